@@ -1,0 +1,24 @@
+/*
+ * syscall.h: the one door to the kernel.
+ *
+ * Other libraries hook open, mmap and the like with code that allocates, so we
+ * never call those wrappers. Tests link their own syscall.c to inject faults.
+ */
+#ifndef BASE_SYSCALL_H
+#define BASE_SYSCALL_H
+
+#include <stddef.h>
+#include <sys/syscall.h>
+
+/* Returns the result or a negated error number. Leaves errno alone; never a cancellation point. */
+long os_syscall(long number, long a, long b, long c, long d, long e, long f);
+
+/* The kernel's page size. */
+size_t os_page_bytes(void);
+
+/* SYSCALL(close, descriptor) */
+#define SYSCALL(...) SYSCALL_PADDED(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+#define SYSCALL_PADDED(name, a, b, c, d, e, f, ...)                                                \
+    os_syscall(SYS_##name, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+
+#endif

@@ -1,0 +1,265 @@
+/*
+ * cgmalloc.h: memory budgets for the tenants of a program.
+ *
+ * Every object belongs to a group. Groups form a tree, and an allocation is
+ * refused if it would take its group or an ancestor past that group's max.
+ *
+ * Any thread may make any call; none may be made from a signal handler. A call
+ * that fails returns 0 (handles), NULL or -1, sets errno and changes nothing.
+ * A stale or invented handle gives ENOENT; an unknown key or flag, EINVAL.
+ *
+ * SPDX-License-Identifier: MIT
+ */
+#ifndef CGMALLOC_H
+#define CGMALLOC_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+#define CGM_VERSION "0.1.0"
+
+#define CGM_UNLIMITED UINT64_MAX
+#define CGM_NAME_MAX 79  /* Bytes in a group's or a cache's name. */
+#define CGM_DEPTH_MAX 32 /* Levels below the root. */
+
+typedef uint64_t cgm_group; /* Never reused, and nothing to close. 0 is no group. */
+typedef uint64_t cgm_scope; /* Opaque. 0 is failure. */
+
+/* ---- The tree ---- */
+
+#define CGM_PERSIST 0x1U /* On a shared ledger, outlive the last process that uses the group. */
+
+cgm_group cgm_root(void);
+cgm_group cgm_home(void); /* The group this process started in. */
+
+/*
+ * A name is UTF-8 without '/' or control characters, and is not "", "." or "..".
+ * NULL asks for a generated one. Errors: EINVAL (malformed name), ENAMETOOLONG,
+ * EEXIST, EMLINK (deeper than CGM_DEPTH_MAX), ENOSPC (ledger full), ENOMEM.
+ */
+cgm_group cgm_create(cgm_group parent, const char *name, unsigned flags);
+
+/* Follows a path such as "a/b" or "../c". A leading '/' starts at the root. */
+cgm_group cgm_find(cgm_group from, const char *path);
+
+/*
+ * Frees no object: objects, threads and scopes pass to the nearest surviving
+ * ancestor. EBUSY if the group has children or is the root or a process's home.
+ */
+int cgm_remove(cgm_group group);
+
+cgm_group cgm_parent(cgm_group group); /* ESRCH for the root. */
+
+/*
+ * The oldest child created after `previous`, which is 0 to begin and may have
+ * been removed since. ECHILD after the last.
+ */
+cgm_group cgm_next_child(cgm_group parent, cgm_group previous);
+
+/* These two return the full length, as snprintf does. The root is "" and "/". */
+ssize_t cgm_name(cgm_group group, char *text, size_t size);
+ssize_t cgm_path(cgm_group group, char *text, size_t size);
+
+/* ---- Who pays for this thread's malloc ---- */
+
+cgm_scope cgm_enter(cgm_group group); /* Until the matching cgm_leave. Nests. */
+cgm_scope cgm_enter_nofail(void);     /* Until cgm_leave, this thread is charged past any max. */
+void cgm_leave(cgm_scope scope);      /* Once per scope. Cannot fail; does nothing for 0. */
+int cgm_switch(cgm_group group);      /* Unpaired, for coroutine schedulers. */
+cgm_group cgm_self(void);
+
+/* ---- Settings and figures ---- */
+
+typedef enum cgm_key {
+    CGM_MIN = 1,     /* Bytes that reclaim never takes. */
+    CGM_LOW = 2,     /* Bytes that reclaim takes last. */
+    CGM_HIGH = 3,    /* Above it: an event, reclaim and a delay, but no refusal. */
+    CGM_MAX = 4,     /* The budget. */
+    CGM_CURRENT = 5, /* Read-only. Usage with stocks, in constant time. Never below live. */
+    CGM_LIVE = 6,    /* Read-only. Current less this process's stocks. Slower. */
+    CGM_PEAK = 7,    /* The highest current. Setting any value resets it. */
+    CGM_RESERVE = 8, /* The last bytes under max, withheld until a refusal opens them. */
+
+    CGM_AT_MAX = 9,                /* A cgm_at_max. */
+    CGM_THROTTLE = 10,             /* 1: take the delay for this group's high inside malloc. */
+    CGM_RECURSIVE_PROTECTION = 11, /* 1: memory_recursiveprot, for this subtree. */
+    CGM_OOM_GROUP = 12,            /* 1: a supervisor kills all processes, not the largest. */
+    CGM_PERSISTENT = 13,           /* Read-only. 1 if created with CGM_PERSIST. */
+    CGM_EXPLICIT = 14,             /* Read-only. The part of live that came from cgm_charge. */
+
+    /*
+     * Memory that a supervisor saw outside the allocator; never part of current.
+     * Setting it replaces this process's report for the group, which ends with
+     * the process. Getting it sums all reports in the subtree.
+     */
+    CGM_UNMANAGED = 15,
+
+    /* Read-only counts for the subtree. */
+    CGM_EVENTS_LOW = 32,
+    CGM_EVENTS_HIGH = 33,
+    CGM_EVENTS_MAX = 34,
+    CGM_EVENTS_OOM = 35, /* Allocations refused by a max. */
+    CGM_EVENTS_OOM_KILL = 36,
+    CGM_EVENTS_OOM_GROUP_KILL = 37,
+
+    /* The same, for the group alone. */
+    CGM_LOCAL_EVENTS_LOW = 64,
+    CGM_LOCAL_EVENTS_HIGH = 65,
+    CGM_LOCAL_EVENTS_MAX = 66,
+    CGM_LOCAL_EVENTS_OOM = 67,
+    CGM_LOCAL_EVENTS_OOM_KILL = 68,
+    CGM_LOCAL_EVENTS_OOM_GROUP_KILL = 69
+} cgm_key;
+
+/* What happens to an allocation that still does not fit after shrinkers and hooks. */
+typedef enum cgm_at_max {
+    CGM_AT_MAX_REFUSE = 0,
+    CGM_AT_MAX_ABORT = 1, /* Print the tree to stderr and abort. */
+    CGM_AT_MAX_COUNT = 2  /* Count a max event and allow it. No shrinker or hook runs. */
+} cgm_at_max;
+
+int cgm_set(cgm_group group, cgm_key key, uint64_t value); /* EPERM for a read-only key. */
+int cgm_get(cgm_group group, cgm_key key, uint64_t *value);
+
+/*
+ * The same through cgroup v2's files: cgm_write(group, "memory.max", "64M").
+ * Errors: ENOTSUP (unknown file), EPERM (cannot be written, or read), EINVAL and
+ * ERANGE (malformed value). cgm_read returns the full length, as snprintf does.
+ */
+int cgm_write(cgm_group group, const char *file, const char *text);
+ssize_t cgm_read(cgm_group group, const char *file, char *text, size_t size);
+
+/* "512M", "1.5 GiB", "80%" or "max". EINVAL if malformed, ERANGE if too large. */
+int cgm_parse_size(const char *text, uint64_t *bytes);
+
+/* ---- Objects ---- */
+
+/* As malloc, calloc and aligned_alloc, charged to `group`. Released by free(). */
+void *cgm_malloc(cgm_group group, size_t size);
+void *cgm_calloc(cgm_group group, size_t count, size_t size);
+void *cgm_aligned_alloc(cgm_group group, size_t alignment, size_t size);
+
+/* Our realloc, free and malloc_usable_size, for a process whose malloc is not ours. */
+void *cgm_realloc(void *object, size_t size);
+void cgm_free(void *object);
+size_t cgm_usable_size(const void *object);
+
+cgm_group cgm_owner(const void *object); /* EINVAL if the object is not ours. */
+
+/* Charges only the groups below the common ancestor. ENOMEM if one of them refuses. */
+int cgm_transfer(void *object, cgm_group to);
+
+/*
+ * For memory that is not ours, such as mappings and device buffers. cgm_uncharge
+ * gives ERANGE for more than this process charged to this group, and accepts a
+ * removed group's handle until those charges are gone.
+ */
+int cgm_charge(cgm_group group, size_t bytes);
+int cgm_uncharge(cgm_group group, size_t bytes);
+
+typedef enum cgm_refusal {
+    CGM_REFUSED_NOTHING = 0,
+    CGM_REFUSED_BY_MAX = 1,      /* A group's max, or its reserve. */
+    CGM_REFUSED_BY_RESIDENT = 2, /* CGM_RESIDENT_MAX. */
+    CGM_REFUSED_BY_OS = 3,
+    CGM_REFUSED_BY_SIZE = 4 /* The size overflows, or is above PTRDIFF_MAX. */
+} cgm_refusal;
+
+/* Why this thread last got ENOMEM. `group`, unless NULL, gets the group that refused, or 0. */
+cgm_refusal cgm_last_refusal(cgm_group *group);
+
+/* ---- Object caches ---- */
+
+typedef uint64_t cgm_cache; /* Never reused. 0 is no cache. */
+typedef void cgm_construct_fn(void *object, void *arg);
+
+#define CGM_CACHE_HWALIGN 0x1U /* Align to the cache line, halved while the object fits in half. */
+
+/*
+ * `construct` may be NULL. It runs once per slot, not per allocation, so free
+ * objects in their constructed state. `alignment` is a power of two, or 0.
+ */
+cgm_cache cgm_cache_create(const char *name, size_t size, size_t alignment,
+                           cgm_construct_fn *construct, void *arg, unsigned flags);
+int cgm_cache_destroy(cgm_cache cache); /* EBUSY while it has objects. */
+
+/* Charged to this thread's group. Released by free(). */
+void *cgm_cache_alloc(cgm_cache cache);
+int cgm_cache_alloc_bulk(cgm_cache cache, size_t count, void **objects); /* All or nothing. */
+void cgm_free_bulk(size_t count, void **objects);
+
+/* Caches and size classes in the format of /proc/slabinfo. Returns as snprintf does. */
+ssize_t cgm_slabinfo(char *text, size_t size);
+
+/* ---- Pressure ---- */
+
+/* Asked to free about `bytes` of the memory that `group` owns. */
+typedef void cgm_shrink_fn(cgm_group group, size_t bytes, void *arg);
+
+#define CGM_SHRINK_DIRECT 0x1U /* Also run inside an allocation that would be refused. */
+
+/* Once removal returns, the shrinker is running in no other thread. ESRCH if never added. */
+int cgm_add_shrinker(cgm_group group, cgm_shrink_fn *shrink, void *arg, unsigned flags);
+int cgm_remove_shrinker(cgm_group group, cgm_shrink_fn *shrink, void *arg);
+
+/* Runs inside an allocation of `bytes` that `group` would refuse. Non-zero asks for a retry. */
+typedef int cgm_max_fn(cgm_group group, size_t bytes, void *arg);
+
+int cgm_add_max_hook(cgm_group group, cgm_max_fn *hook, void *arg, unsigned flags);
+int cgm_remove_max_hook(cgm_group group, cgm_max_fn *hook, void *arg);
+
+/* Runs the subtree's shrinkers until `bytes` are uncharged. EAGAIN if they fall short. */
+int cgm_reclaim(cgm_group group, uint64_t bytes);
+
+#define CGM_CHECKPOINT_NOWAIT 0x1U /* Do not sleep: the caller will take the delay. */
+
+/*
+ * A safe point: reclaims from the groups this thread has pushed over high, then
+ * sleeps if they are still over. Returns the delay in milliseconds.
+ */
+int cgm_checkpoint(unsigned flags);
+
+/*
+ * A non-blocking descriptor that becomes readable when the subtree's event counts
+ * may have changed. Read it empty with a buffer of 64 bytes or more, then read
+ * the counts. Release it with cgm_unwatch, not close.
+ */
+int cgm_watch(cgm_group group, unsigned flags);
+int cgm_unwatch(int descriptor);
+
+/* For supervisors: counts one event, named by its CGM_EVENTS_ key. */
+int cgm_record_event(cgm_group group, cgm_key event);
+
+/* ---- The process ---- */
+
+typedef enum cgm_process_key {
+    CGM_RESIDENT = 128,       /* Read-only. Slabs, spans, caches and metadata that we hold. */
+    CGM_RESIDENT_MAX = 129,   /* A ceiling on CGM_RESIDENT. */
+    CGM_MAPPED = 130,         /* Read-only. Address space for objects and metadata. */
+    CGM_SLAB_BYTES = 131,     /* Read-only. Slabs in use. */
+    CGM_LARGE_BYTES = 132,    /* Read-only. Objects too large for slabs. */
+    CGM_MEMBARRIER = 133,     /* 1 while we use membarrier. Set 0 to never call it again. */
+    CGM_COUNTER_UPDATES = 134 /* Read-only. Updates of shared counters by this process. */
+} cgm_process_key;
+
+int cgm_process_set(cgm_process_key key, uint64_t value);
+int cgm_process_get(cgm_process_key key, uint64_t *value);
+
+int cgm_is_malloc(void);           /* 1 if malloc in this process is ours, else 0. */
+const char *cgm_ledger_path(void); /* The shared ledger, or NULL if ours is private. */
+const char *cgm_version(void);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
