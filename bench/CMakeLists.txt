@@ -1,0 +1,22 @@
+# The benchmark's programs. bench/run builds and drives them; see README.md.
+find_package(Threads REQUIRED)
+
+add_library(bench_harness STATIC native/harness.c native/messages.c)
+target_include_directories(bench_harness PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(bench_harness PUBLIC Threads::Threads)
+# Without these the compiler may remove an allocation that it can see through.
+target_compile_options(bench_harness PUBLIC
+    -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-realloc -fno-builtin-free)
+
+add_executable(bench_launch native/launch.c)
+target_link_libraries(bench_launch PRIVATE bench_harness)
+
+add_library(bench_shim MODULE native/shim.c)
+target_include_directories(bench_shim PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(bench_shim PRIVATE ${CMAKE_DL_LIBS})
+
+add_executable(bench_patterns native/patterns.c)
+target_link_libraries(bench_patterns PRIVATE bench_harness)
+
+add_executable(bench_probes native/probes.c)
+target_link_libraries(bench_probes PRIVATE bench_harness)

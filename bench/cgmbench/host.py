@@ -1,0 +1,76 @@
+"""What the benchmark needs from this machine, and how it describes the machine."""
+
+import functools
+import os
+import platform
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+SEARCH_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
+
+# The Debian package of each program and library.
+PACKAGES = {
+    "cc": "gcc",
+    "cmake": "cmake",
+    "g++": "g++",
+    "lua5.4": "lua5.4",
+    "make": "make",
+    "objdump": "binutils",
+    "pkg-config": "pkg-config",
+    "python3": "python3",
+    "redis-cli": "redis-tools",
+    "redis-server": "redis-server",
+    "sqlite3": "sqlite3",
+    "valgrind": "valgrind",
+    "libc.so.6": "libc6",
+    "libjemalloc.so.2": "libjemalloc2",
+    "libmimalloc.so.2": "libmimalloc2.0",
+    "libtcmalloc_minimal.so.4": "libtcmalloc-minimal4",
+    "liburcu-mb.so": "liburcu-dev",
+}
+
+
+class BenchError(Exception):
+    """A failure whose message is all that the user needs."""
+
+
+@functools.cache
+def _libraries() -> dict[str, str]:
+    ldconfig = shutil.which("ldconfig", path=SEARCH_PATH) or "ldconfig"
+    listing = subprocess.run([ldconfig, "-p"], capture_output=True, text=True, check=True).stdout
+    # The loader prefers the first entry of a name.
+    return dict(reversed(re.findall(r"^\s+(\S+) \(.*\) => (.+)$", listing, re.MULTILINE)))
+
+
+def _find(name: str) -> str | None:
+    if name.startswith("lib"):
+        return _libraries().get(name)
+    # The system's own copy comes first: a version manager's wrapper would be timed too.
+    return shutil.which(name, path=SEARCH_PATH) or shutil.which(name)
+
+
+def require(names: Iterable[str]) -> None:
+    missing = " ".join(sorted({PACKAGES[name] for name in names if _find(name) is None}))
+    if missing:
+        raise BenchError(f"packages are missing; install them with\n  sudo apt-get install {missing}")
+
+
+def locate(name: str) -> str:
+    """The path of a program or a library in PACKAGES."""
+    require([name])
+    return str(_find(name))
+
+
+def describe() -> str:
+    model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    setting = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    huge_pages = re.search(r"\[(\w+)\]", setting.read_text()) if setting.exists() else None
+    return (
+        f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} CPUs, "
+        f"Linux {platform.release()}, {' '.join(platform.libc_ver())}, "
+        f"transparent huge pages: {huge_pages[1] if huge_pages else 'none'}. "
+        f"Load average at the start: {os.getloadavg()[0]:.1f}."
+    )

@@ -1,0 +1,118 @@
+"""The synthetic patterns and the real programs, as jobs to run under any allocator."""
+
+import hashlib
+import random
+import socket
+import time
+from pathlib import Path
+
+from . import host, process
+from .build import SOURCE_DIR
+from .measure import Job, Session
+from .process import Allocator, Run
+
+INPUT_DIR = SOURCE_DIR / "bench" / "programs"
+
+# Steps that take most allocators about 0.1 s. native/patterns.c describes each pattern.
+PATTERN_STEPS = {
+    "bursts": 400_000,
+    "random": 6_000_000,
+    "tree": 40,
+    "pages": 20_000,
+    "large": 400_000,
+    "realloc": 2_000_000,
+    "calloc": 1_200_000,
+    "lifetimes": 6_000_000,
+    "producer": 2_500_000,
+    "inherit": 400,
+}
+
+# What each program needs installed.
+PROGRAMS = {
+    "python": ("python3",),
+    "sqlite": ("sqlite3",),
+    "lua": ("lua5.4",),
+    "redis": ("redis-server", "redis-cli"),
+    "g++": ("g++",),
+}
+
+
+def job(session: Session, name: str) -> Job:
+    if name in PATTERN_STEPS:
+        return session.native("patterns", name, PATTERN_STEPS[name])
+    if name == "redis":
+        return _redis(session)
+    if name == "g++":
+        return _compiler(session)
+    program = host.locate(PROGRAMS[name][0])
+    # Without PYTHONMALLOC, Python serves small objects itself.
+    python = ["PYTHONMALLOC=malloc", "PYTHONHASHSEED=0", program, "-S", "-B"]
+    command, stdin = {
+        "python": ([*python, str(INPUT_DIR / "documents.py")], None),
+        "sqlite": ([program, "-bail", "-init", "/dev/null", ":memory:"], INPUT_DIR / "orders.sql"),
+        "lua": ([program, str(INPUT_DIR / "tables.lua")], None),
+    }[name]
+    return lambda allocator: session.launcher.run(allocator, command, stdin)
+
+
+def _compiler(session: Session) -> Job:
+    assembly = session.scratch_dir / "word_index.s"
+    source = INPUT_DIR / "word_index.cpp"
+    command = [host.locate("g++"), "-O2", "-S", str(source), "-o", str(assembly)]
+
+    def compile_once(allocator: Allocator) -> Run:
+        run = session.launcher.run(allocator, command)
+        run.output += hashlib.sha256(assembly.read_bytes()).hexdigest()
+        return run
+
+    return compile_once
+
+
+def _write_redis_commands(path: Path) -> None:
+    """Strings, hashes, lists and sorted sets that are written, overwritten and deleted."""
+    generator = random.Random(1)
+    with path.open("w", newline="") as file:
+        for _ in range(300_000):
+            key = generator.randrange(60_000)
+            value = "v" * int(2 ** generator.uniform(3, 9))
+            words = generator.choice(
+                [
+                    ("SET", f"string:{key}", value),
+                    ("APPEND", f"string:{key}", value),
+                    ("HSET", f"hash:{key % 5000}", f"field:{key}", value),
+                    ("LPUSH", f"list:{key % 1000}", value),
+                    ("ZADD", f"ranks:{key % 50}", str(len(value)), f"member:{key}"),
+                    ("DEL", f"string:{key}", f"hash:{key}", f"list:{key}"),
+                ]
+            )
+            file.write(f"*{len(words)}\r\n" + "".join(f"${len(w)}\r\n{w}\r\n" for w in words))
+
+
+def _is_listening(address: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(address)) == 0
+
+
+def _redis(session: Session) -> Job:
+    """The time is the client's, which always runs on glibc. The peak RSS is the server's."""
+    commands = session.scratch_dir / "redis-commands"
+    _write_redis_commands(commands)
+    address = session.scratch_dir / "redis.sock"
+    client = [host.locate("redis-cli"), "-s", str(address)]
+    server = [host.locate("redis-server"), "--port", "0", "--unixsocket", str(address)]
+    server += ["--save", "", "--dir", str(session.scratch_dir)]
+
+    def serve_once(allocator: Allocator) -> Run:
+        with process.started(session.launcher.wrap(allocator, server)) as running:
+            deadline = time.monotonic() + process.TIMEOUT_SECONDS
+            while not _is_listening(address):
+                if running.poll() is not None or time.monotonic() > deadline:
+                    raise host.BenchError(f"redis did not start:\n{process.finish(running).output}")
+                time.sleep(0.005)
+            run = session.launcher.run(None, [*client, "--pipe"], commands)
+            run.output += session.launcher.run(None, [*client, "dbsize"]).output
+            session.launcher.run(None, [*client, "shutdown", "nosave"])
+            run.figures["peak_bytes"] = process.finish(running).figures["peak_bytes"]
+        return run
+
+    return serve_once
