@@ -1,0 +1,108 @@
+# shellcheck shell=bash disable=SC2034  # The lists are used by the scripts that source this file.
+#
+# packages.sh: every Debian or Ubuntu package that the scripts need, and how they get them.
+#
+# No package here starts a service: redis-tools holds the server's binary without its
+# service, and promtool is unpacked into the build folder.
+
+BUILD_PACKAGES=(gcc libc6-dev make cmake pkg-config liburcu-dev)
+DEMO_PACKAGES=("${BUILD_PACKAGES[@]}" python3)
+TEST_PACKAGES=("${DEMO_PACKAGES[@]}" g++ libcmocka-dev liblua5.4-dev spin
+    binutils dpkg-dev file git perl redis-tools sqlite3)
+SLOW_TEST_PACKAGES=(default-jdk-headless nodejs stress-ng)
+LINT_PACKAGES=(clang clang-format clang-tidy mandoc mypy shellcheck)
+FUZZ_PACKAGES=(clang libclang-rt-dev)
+AARCH64_PACKAGES=(gcc-aarch64-linux-gnu g++-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
+AARCH64_LIBRARY_PATTERN='lib(cmocka|urcu)(-dev|[0-9]+(t64)?)'
+
+die() {
+    echo "$0: $*" >&2
+    exit 1
+}
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        die "there is no sudo here: install those packages as root, then run this again"
+    fi
+}
+
+# install_packages PACKAGE...: needs root only if one is missing.
+install_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        echo "This is not Debian or Ubuntu. Going on as if it had the equivalents of: $*" >&2
+        return
+    fi
+
+    local package missing=()
+    for package in "$@"; do
+        if [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) != installed* &&
+            " ${missing[*]} " != *" $package "* ]]; then
+            missing+=("$package")
+        fi
+    done
+    ((${#missing[@]} > 0)) || return 0
+
+    echo "Installing missing packages: ${missing[*]}"
+    # One broken third-party source fails the update, yet the install may well work.
+    as_root apt-get -qq update || echo "Going on with the package lists that we have." >&2
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 \
+        install --no-install-recommends "${missing[@]}"
+}
+
+install_slow_test_packages() {
+    install_packages python3 "${SLOW_TEST_PACKAGES[@]}"
+    local version
+    version=$(/usr/bin/python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+    install_packages "libpython$version-testsuite"
+}
+
+# private_apt STATE ARCHITECTURE COMMAND ARGUMENT...: runs apt-get or apt-cache with package
+# lists of its own in the folder STATE, so it needs no root and leaves the system as it was.
+private_apt() {
+    local state=$1 architecture=$2 command=$3
+    shift 3
+    mkdir -p "$state/lists/partial"
+    "$command" -o Dir::State::Lists="$state/lists" -o Dir::State::status=/dev/null \
+        -o Dir::Cache="$state" -o APT::Sandbox::User="$(id -un)" -o Acquire::Languages=none \
+        -o APT::Architecture="$architecture" -o APT::Architectures="$architecture" "$@"
+}
+
+# unpack_packages FOLDER ARCHITECTURE PATTERN: unpacks, and does not install, the packages
+# whose whole name matches the regular expression. FOLDER is an absolute path.
+unpack_packages() (
+    folder=$1 architecture=$2 pattern=$3
+    state=$(mktemp -d)
+    trap 'rm -rf "$state"' EXIT
+    cd "$state" || exit
+
+    private_apt "$state" "$architecture" apt-get -qq update || true # As in install_packages.
+    mapfile -t packages < <(private_apt "$state" "$architecture" apt-cache \
+        search --names-only "^($pattern)\$" | cut -d ' ' -f 1)
+    ((${#packages[@]} > 0)) || die "apt has no $architecture package that matches '$pattern'"
+
+    echo "Unpacking into $folder: ${packages[*]}"
+    private_apt "$state" "$architecture" apt-get -qq download "${packages[@]}"
+    mkdir -p "$folder"
+    for archive in ./*.deb; do
+        dpkg -x "$archive" "$folder"
+    done
+)
+
+# provide_promtool FOLDER: puts promtool on PATH. Installing it would start a Prometheus server.
+provide_promtool() {
+    export PATH="$PATH:$1/usr/bin"
+    if ! command -v promtool >/dev/null && command -v dpkg >/dev/null; then
+        unpack_packages "$1" "$(dpkg --print-architecture)" 'prometheus|promtool'
+    fi
+}
+
+# provide_aarch64_libraries FOLDER: for cmake/aarch64.cmake, without turning on multiarch.
+provide_aarch64_libraries() {
+    [[ -e $1/complete ]] && return
+    unpack_packages "$1" arm64 "$AARCH64_LIBRARY_PATTERN"
+    touch "$1/complete"
+}
