@@ -1,0 +1,83 @@
+# What users of the library get: link options, install rules, pkg-config, find_package and a .deb.
+if(NOT TARGET cgmalloc)
+    return()
+endif()
+
+# A C++ program that only says `new` names none of our symbols. A linker would then drop the
+# shared library (--as-needed is the default on Debian and Ubuntu) or take nothing from the
+# archive, and the program would run without its budget. cgmalloc.pc.in has the same options.
+set(library "$<TARGET_FILE:cgmalloc::cgmalloc>")
+target_link_options(cgmalloc INTERFACE
+    "SHELL:-Wl,--push-state,--no-as-needed \"${library}\" -Wl,--pop-state")
+target_link_options(cgmalloc_static INTERFACE "LINKER:-u,malloc")
+
+if(NOT TARGET cgmalloc::cgmalloc_static)
+    add_library(cgmalloc::cgmalloc_static ALIAS cgmalloc_static)
+endif()
+
+# Plain lib, not lib64 or a multiarch folder. A project that embeds us makes its own choice.
+if(PROJECT_IS_TOP_LEVEL AND NOT DEFINED CMAKE_INSTALL_LIBDIR)
+    set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries are installed")
+endif()
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+# ---- Files ----
+
+install(TARGETS cgmalloc cgmalloc_static EXPORT cgmalloc
+    INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC RENAME copyright)
+
+foreach(section 1 3)
+    file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/man/*.${section})
+    install(FILES ${pages} DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section})
+endforeach()
+
+# Paths between installed files are relative, so that the whole tree can be moved.
+function(cgm_relative_path result from to)
+    cmake_path(RELATIVE_PATH to BASE_DIRECTORY ${from} OUTPUT_VARIABLE path)
+    set(${result} ${path} PARENT_SCOPE)
+endfunction()
+
+if(TARGET cgmalloc_cli)
+    cgm_relative_path(bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+    set_property(TARGET cgmalloc_cli PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+    install(TARGETS cgmalloc_cli)
+endif()
+
+# ---- pkg-config ----
+
+cgm_relative_path(lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(${CMAKE_CURRENT_LIST_DIR}/cgmalloc.pc.in cgmalloc.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/cgmalloc.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+# ---- find_package ----
+
+set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/cgmalloc)
+install(EXPORT cgmalloc NAMESPACE cgmalloc:: FILE cgmalloc-targets.cmake DESTINATION ${config_dir})
+write_basic_package_version_file(${PROJECT_BINARY_DIR}/cgmalloc-config-version.cmake
+    COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/cgmalloc-config-version.cmake DESTINATION ${config_dir})
+install(FILES ${CMAKE_CURRENT_LIST_DIR}/cgmalloc-config.cmake DESTINATION ${config_dir})
+
+# ---- The .deb, made by running cpack in the build folder ----
+
+if(PROJECT_IS_TOP_LEVEL)
+    set(CPACK_GENERATOR DEB)
+    set(CPACK_PACKAGE_CONTACT "The cgmalloc authors" CACHE STRING "The package's maintainer")
+    set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "malloc replacement with memory budgets")
+    set(CPACK_PACKAGE_DESCRIPTION "Holds a process tree, a program or one tenant inside a program
+to a memory budget, in the manner of memory cgroups and without privileges.")
+    set(CPACK_STRIP_FILES ON)
+    set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+    set(CPACK_DEBIAN_PACKAGE_SECTION libs)
+    set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+    set(CPACK_DEBIAN_PACKAGE_SUGGESTS liburcu-dev) # To link the archive.
+    set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+    set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+    set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+    set(CPACK_SOURCE_GENERATOR TGZ)
+    set(CPACK_SOURCE_IGNORE_FILES "/\\\\.git/" "^${PROJECT_SOURCE_DIR}/build")
+    include(CPack)
+endif()
