@@ -19,4 +19,9 @@ add_executable(bench_patterns native/patterns.c)
 target_link_libraries(bench_patterns PRIVATE bench_harness)
 
 add_executable(bench_probes native/probes.c)
-target_link_libraries(bench_probes PRIVATE bench_harness)
+target_link_libraries(bench_probes PRIVATE bench_harness ${CMAKE_DL_LIBS})
+
+if(TARGET cgmalloc)
+    add_executable(bench_tenants native/tenants.c)
+    target_link_libraries(bench_tenants PRIVATE bench_harness cgmalloc)
+endif()

@@ -61,7 +61,9 @@ def _panel(panel: Panel, left: float, colours: dict[str, str], ours: Sequence[st
         shapes.append(_text(x, TOP_PX - 10, f"{tick:g}", 'text-anchor="middle" font-size="10"'))
     for row, (workload, ratios) in enumerate(panel.ratios.items()):
         top = TOP_PX + row * row_px
-        shapes.append(_text(axis - 8, top + (row_px - GAP_PX) / 2 + 4, workload, 'text-anchor="end"'))
+        shapes.append(
+            _text(axis - 8, top + (row_px - GAP_PX) / 2 + 4, workload, 'text-anchor="end"')
+        )
         for index, (name, colour) in enumerate(colours.items()):
             shapes += _bar(axis, top + index * BAR_PX, ratios[name], colour, name in ours)
     return shapes

@@ -55,7 +55,9 @@ def _find(name: str) -> str | None:
 def require(names: Iterable[str]) -> None:
     missing = " ".join(sorted({PACKAGES[name] for name in names if _find(name) is None}))
     if missing:
-        raise BenchError(f"packages are missing; install them with\n  sudo apt-get install {missing}")
+        raise BenchError(
+            f"packages are missing; install them with\n  sudo apt-get install {missing}"
+        )
 
 
 def locate(name: str) -> str:

@@ -111,12 +111,16 @@ def _print_tables(tables: Sequence[Table], markdown: bool) -> None:
         print(table.as_markdown() if markdown else table.as_text(), flush=True)
 
 
-def _conclude(options: argparse.Namespace, allocators: Sequence[Allocator], found: Findings) -> None:
+def _conclude(
+    options: argparse.Namespace, allocators: Sequence[Allocator], found: Findings
+) -> None:
     ours = [allocator.name for allocator in allocators if allocator.is_cgmalloc]
     peers = [allocator.name for allocator in allocators if not allocator.is_cgmalloc]
     if found.verdicts:
         partial = options.only or options.allocators
-        note = "This was a partial run: only the chosen workloads and peers count." if partial else ""
+        note = (
+            "This was a partial run: only the chosen workloads and peers count." if partial else ""
+        )
         _print_tables([verdict_table(found.verdicts, note)], options.markdown)
     if found.panels:
         path = options.chart or options.build_dir / "chart.svg"

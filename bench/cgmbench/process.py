@@ -76,7 +76,9 @@ class Launcher:
         self._builder = builder
         self._environment = environment
 
-    def wrap(self, allocator: Allocator | None, command: Sequence[str], shim: bool = True) -> list[str]:
+    def wrap(
+        self, allocator: Allocator | None, command: Sequence[str], shim: bool = True
+    ) -> list[str]:
         """The command line that measures `command`, which may begin with NAME=VALUE words."""
         variables = {}
         if allocator is not None:

@@ -72,7 +72,7 @@ def _write_redis_commands(path: Path) -> None:
     """Strings, hashes, lists and sorted sets that are written, overwritten and deleted."""
     generator = random.Random(1)
     with path.open("w", newline="") as file:
-        for _ in range(300_000):
+        for _ in range(200_000):
             key = generator.randrange(60_000)
             value = "v" * int(2 ** generator.uniform(3, 9))
             words = generator.choice(

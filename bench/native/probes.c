@@ -1,6 +1,8 @@
 /* probes.c: latency, idle memory, scaling and the fast path, for any allocator. */
 #include "bench/native/harness.h"
 
+#include <dlfcn.h>
+
 #define HISTOGRAM_NS 100000 /* Slower calls share the last bucket. */
 
 static double percentile_ns(const uint32_t *histogram, size_t total, double fraction)
@@ -164,6 +166,11 @@ static void pairs(const size_t *count)
     void *neighbour = make_object(64);
     counted_pairs(*count);
     free(neighbour);
+
+    Dl_info library;
+    if (dladdr(dlsym(RTLD_NEXT, "malloc"), &library) == 0)
+        fail("dladdr");
+    report("library_address", (double)(uintptr_t)library.dli_fbase);
 }
 
 int main(int argc, char **argv)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..measure import Session
 from ..report import Findings
 from ..workloads import PATTERN_STEPS, PROGRAMS
-from . import speed
+from . import behaviour, fast_path, kernel, ledger, scaling, speed, tenants
 
 
 @dataclass(frozen=True)
@@ -25,4 +25,40 @@ def _needing(workloads: Iterable[str], *needs: str) -> dict[str, Sequence[str]]:
 SECTIONS = {
     "synthetic": Section("allocation patterns", speed.synthetic, _needing(PATTERN_STEPS), 7),
     "programs": Section("real programs", speed.programs, PROGRAMS, 7),
+    "latency": Section("median and p99.9", behaviour.latency, _needing(behaviour.LATENCY), 3),
+    "idle": Section("memory kept after a peak", behaviour.idle, _needing(behaviour.IDLE), 1),
+    "fast-path": Section(
+        "instructions in malloc and free",
+        fast_path.run,
+        _needing(["pair"], "valgrind", "objdump"),
+        1,
+    ),
+    "scaling": Section(
+        "ten times the heap, threads or tenants",
+        scaling.run,
+        _needing(scaling.CONTRASTS),
+        5,
+        needs_cgmalloc=True,
+    ),
+    "tenants": Section(
+        "time and memory for tenants",
+        tenants.run,
+        _needing([*tenants.CONTRASTS, *tenants.MEMORY]),
+        9,
+        needs_cgmalloc=True,
+    ),
+    "ledger": Section(
+        "a shared ledger against a private one",
+        ledger.run,
+        {name: PROGRAMS.get(name, ()) for name in (*ledger.SPEED_WORKLOADS, "start")},
+        9,
+        needs_cgmalloc=True,
+    ),
+    "kernel": Section(
+        "the kernel's experiments, on rebuilt libraries",
+        kernel.run,
+        _needing(kernel.EXPERIMENTS),
+        5,
+        needs_cgmalloc=True,
+    ),
 }

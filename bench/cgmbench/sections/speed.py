@@ -21,7 +21,9 @@ class Ratios:
         self.names = [allocator.name for allocator in session.allocators]
         self.peers = [allocator.name for allocator in session.peers]
         self.baseline = BASELINE if BASELINE in self.names else self.names[0]
-        self.units = {load: spread(each[self.baseline], figure).median for load, each in runs.items()}
+        self.units = {
+            load: spread(each[self.baseline], figure).median for load, each in runs.items()
+        }
         self.rows = {
             load: {name: spread(each[name], figure).over(self.units[load]) for name in self.names}
             for load, each in runs.items()
@@ -72,7 +74,9 @@ def synthetic(session: Session) -> Findings:
             ratio, _ = times.against(ours, MEAN, peer)
             add(at_most(f"Patterns: mean time over {peer}'s", ratio, limit))
     if BASELINE in times.peers:
-        ratio, load = max((times.against(ours, load, BASELINE)[0], load) for load in session.workloads)
+        ratio, load = max(
+            (times.against(ours, load, BASELINE)[0], load) for load in session.workloads
+        )
         add(at_most(f"Worst pattern: time over {BASELINE}'s", ratio, 1.0, load))
     (ratio, peer), load = max((times.against(ours, load), load) for load in session.workloads)
     add(at_most("Worst pattern: time over its fastest peer's", ratio, 1.25, f"{load}, {peer}"))

@@ -1,0 +1,313 @@
+/*
+ * tenants.c: measurements through cgmalloc's own interface.
+ *
+ * The shim has put the process in a limited leaf; tenants are made below it.
+ */
+#include "bench/native/harness.h"
+#include "bench/native/messages.h"
+
+#include <cgmalloc.h>
+
+#include <stdatomic.h>
+#include <stdio.h>
+
+#define TENANT_MAX_BYTES (256 * MIB)
+
+static void require(int succeeded, const char *call)
+{
+    if (!succeeded)
+        fail(call);
+}
+
+static double figure(cgm_group group, cgm_key key)
+{
+    uint64_t value = 0;
+    require(cgm_get(group, key, &value) == 0, "cgm_get");
+    return (double)value;
+}
+
+static cgm_group make_tenant(size_t number, uint64_t max_bytes)
+{
+    char name[32];
+    snprintf(name, sizeof name, "tenant-%zu", number);
+    cgm_group tenant = cgm_create(cgm_self(), name, 0);
+    require(tenant != 0, "cgm_create");
+    require(cgm_set(tenant, CGM_MAX, max_bytes) == 0, "cgm_set");
+    return tenant;
+}
+
+static cgm_group *make_tenants(size_t count)
+{
+    cgm_group *tenants = map_table(count, sizeof *tenants);
+    for (size_t i = 0; i < count; i++)
+        tenants[i] = make_tenant(i, TENANT_MAX_BYTES);
+    return tenants;
+}
+
+static inline cgm_scope enter(cgm_group tenant)
+{
+    cgm_scope scope = cgm_enter(tenant);
+    require(scope != 0, "cgm_enter");
+    return scope;
+}
+
+/* ---- Memory ---- */
+
+static void empty_groups(const size_t *count)
+{
+    double before_bytes = resident_bytes();
+    for (size_t i = 0; i < *count; i++)
+        make_tenant(i, TENANT_MAX_BYTES);
+    report("bytes_per_group", (resident_bytes() - before_bytes) / (double)*count);
+}
+
+/* The growth in RSS includes the groups themselves. Every byte is written. */
+static void small_tenants(const size_t *arguments)
+{
+    void **objects = map_table(arguments[0], arguments[1] * sizeof *objects);
+    double resident_before_bytes = resident_bytes();
+    double live_before_bytes = figure(cgm_self(), CGM_LIVE);
+    uint64_t random = 1;
+    for (size_t tenant = 0; tenant < arguments[0]; tenant++) {
+        cgm_scope scope = enter(make_tenant(tenant, TENANT_MAX_BYTES));
+        for (size_t i = 0; i < arguments[1]; i++) {
+            size_t size_bytes = random_size(&random, 16, 8 * KIB);
+            *objects++ = memset(checked(malloc(size_bytes)), 1, size_bytes);
+        }
+        cgm_leave(scope);
+    }
+    double grown_bytes = resident_bytes() - resident_before_bytes;
+    report("resident_per_live", grown_bytes / (figure(cgm_self(), CGM_LIVE) - live_before_bytes));
+}
+
+/* RSS is compared from a tenth of the way in, when every size class has its slab. */
+static void cycles(const size_t *count)
+{
+    double live_before_bytes = figure(cgm_self(), CGM_LIVE);
+    double warm_bytes = 0;
+    uint64_t random = 1;
+    for (size_t cycle = 0; cycle < *count; cycle++) {
+        if (cycle == *count / 10)
+            warm_bytes = resident_bytes();
+        cgm_group tenant = make_tenant(cycle, TENANT_MAX_BYTES);
+        char *object = checked(cgm_malloc(tenant, random_size(&random, 16, KIB)));
+        object[0] = 1;
+        require(cgm_remove(tenant) == 0, "cgm_remove");
+        free(object);
+    }
+    double grown_bytes = resident_bytes() - warm_bytes;
+    double drift_bytes = figure(cgm_self(), CGM_LIVE) - live_before_bytes;
+    report("live_drift_bytes", drift_bytes < 0 ? -drift_bytes : drift_bytes);
+    report("resident_growth_kib", grown_bytes / (double)KIB);
+}
+
+/* ---- Time ---- */
+
+static void plain_pairs(const size_t *steps)
+{
+    uint64_t sum = 0;
+    double start_seconds = now_seconds();
+    for (size_t step = 0; step < *steps; step++)
+        sum += drop_object(make_object(64));
+    report_run(start_seconds, sum);
+}
+
+static uint64_t take_turns(const cgm_group *tenants, size_t count, size_t steps)
+{
+    uint64_t sum = 0;
+    size_t turn = 0;
+    for (size_t step = 0; step < steps; step++) {
+        cgm_scope scope = enter(tenants[turn]);
+        sum += drop_object(make_object(64));
+        cgm_leave(scope);
+        turn = turn + 1 == count ? 0 : turn + 1;
+    }
+    return sum;
+}
+
+static void scoped_pairs(const size_t *arguments)
+{
+    size_t count = arguments[1];
+    const cgm_group *tenants = make_tenants(count);
+    take_turns(tenants, count, count); /* A tenant's first use is part of making it. */
+    double start_seconds = now_seconds();
+    report_run(start_seconds, take_turns(tenants, count, arguments[0]));
+}
+
+/* Reads the usage of a group whose children each hold an object. */
+static void read_current(const size_t *arguments)
+{
+    for (size_t i = 0; i < arguments[1]; i++)
+        checked(cgm_malloc(make_tenant(i, TENANT_MAX_BYTES), 16));
+    cgm_group parent = cgm_self();
+    double start_seconds = now_seconds();
+    for (size_t step = 0; step < arguments[0]; step++)
+        figure(parent, CGM_CURRENT);
+    report("seconds", now_seconds() - start_seconds);
+}
+
+/*
+ * A server's requests. Each enters a session's tenant, allocates scratch objects,
+ * replaces some of the objects that the session keeps, and frees the scratch. The
+ * calls are the same for any number of tenants; only the owners differ.
+ */
+static void requests(const size_t *arguments)
+{
+    enum {
+        SESSIONS = 100,
+        KEPT = 100,
+        SCRATCH = 64,
+        REPLACED = 8
+    };
+    const cgm_group *tenants = make_tenants(arguments[1]);
+    void **kept = map_table(SESSIONS, KEPT * sizeof *kept);
+    void *scratch[SCRATCH];
+    uint64_t random = 1;
+    uint64_t sum = 0;
+    double start_seconds = now_seconds();
+    for (size_t step = 0; step < arguments[0]; step++) {
+        size_t session = random_below(&random, SESSIONS);
+        cgm_scope scope = enter(tenants[session % arguments[1]]);
+        for (size_t i = 0; i < SCRATCH; i++)
+            scratch[i] = make_object(random_size(&random, 16, 512));
+        for (size_t i = 0; i < REPLACED; i++) {
+            void **slot = &kept[session * KEPT + random_below(&random, KEPT)];
+            sum += replace_object(slot, random_size(&random, 16, 512));
+        }
+        sum += drop_objects(scratch, SCRATCH);
+        cgm_leave(scope);
+    }
+    report_run(start_seconds, sum);
+}
+
+/* A cache shared by all tenants, where each insertion evicts a random tenant's object. */
+static void evictions(const size_t *arguments)
+{
+    enum {
+        SLOTS = 10000,
+        INSERTED = 64
+    };
+    const cgm_group *tenants = make_tenants(arguments[1]);
+    void **slots = map_table(SLOTS, sizeof *slots);
+    uint64_t random = 1;
+    uint64_t sum = 0;
+    double start_seconds = now_seconds();
+    for (size_t step = 0; step < arguments[0]; step++) {
+        cgm_scope scope = enter(tenants[random_below(&random, arguments[1])]);
+        for (size_t i = 0; i < INSERTED; i++) {
+            void **slot = &slots[random_below(&random, SLOTS)];
+            sum += replace_object(slot, random_size(&random, 16, 512));
+        }
+        cgm_leave(scope);
+    }
+    report_run(start_seconds, sum);
+}
+
+/* ---- A neighbour at its limit ---- */
+
+struct neighbour {
+    cgm_group tenant;
+    int retries;
+    pthread_barrier_t full;
+    atomic_int stop; /* Relaxed: it carries no data. */
+};
+
+/* Fills its budget, then retries; or spins instead, to keep the other core as busy. */
+static void *sit_at_limit(void *argument)
+{
+    struct neighbour *neighbour = argument;
+    cgm_scope scope = enter(neighbour->tenant);
+    void **held = NULL;
+    for (void **object; (object = malloc(64)) != NULL; held = object)
+        *object = held;
+    pthread_barrier_wait(&neighbour->full);
+    while (!atomic_load_explicit(&neighbour->stop, memory_order_relaxed)) {
+        if (neighbour->retries)
+            free(malloc(64));
+    }
+    cgm_leave(scope);
+    return held;
+}
+
+/* The bursts are larger than the stocks, so this thread needs the shared counters too. */
+static void work_beside(size_t steps, int retries)
+{
+    enum {
+        BURST = 10000
+    };
+    struct neighbour neighbour = {.tenant = make_tenant(0, MIB), .retries = retries};
+    cgm_group worker = make_tenant(1, TENANT_MAX_BYTES);
+    void **objects = map_table(BURST, sizeof *objects);
+    pthread_barrier_init(&neighbour.full, NULL, 2);
+    pthread_t thread = start_thread(sit_at_limit, &neighbour);
+    pthread_barrier_wait(&neighbour.full);
+
+    cgm_scope scope = enter(worker);
+    uint64_t random = 1;
+    uint64_t sum = 0;
+    double start_seconds = now_seconds();
+    for (size_t step = 0; step < steps; step++) {
+        for (size_t i = 0; i < BURST; i++)
+            objects[i] = make_object(random_size(&random, 16, 512));
+        sum += drop_objects(objects, BURST);
+    }
+    cgm_leave(scope);
+    report_run(start_seconds, sum);
+    atomic_store_explicit(&neighbour.stop, 1, memory_order_relaxed);
+    join_thread(thread);
+}
+
+static void beside_spinner(const size_t *steps)
+{
+    work_beside(*steps, 0);
+}
+
+static void beside_retrier(const size_t *steps)
+{
+    work_beside(*steps, 1);
+}
+
+/* ---- The kernel's experiments ---- */
+
+static double counter_updates(void)
+{
+    uint64_t count = 0;
+    require(cgm_process_get(CGM_COUNTER_UPDATES, &count) == 0, "cgm_process_get");
+    return (double)count;
+}
+
+static void messages(const size_t *arguments)
+{
+    double updates_before = counter_updates();
+    double start_seconds = now_seconds();
+    report_run(start_seconds, pass_messages(arguments[0], arguments[1], arguments[1]));
+    report("counter_updates", counter_updates() - updates_before);
+}
+
+/* With min and low set, each charge also propagates protected usage up the tree. */
+static void protected_messages(const size_t *arguments)
+{
+    cgm_group top = cgm_parent(cgm_parent(cgm_self()));
+    require(cgm_set(top, CGM_MIN, 64 * MIB) == 0, "cgm_set");
+    require(cgm_set(top, CGM_LOW, 128 * MIB) == 0, "cgm_set");
+    messages(arguments);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct command commands[] = {
+        {"empty-groups", 1, empty_groups},             /* GROUPS */
+        {"small-tenants", 2, small_tenants},           /* TENANTS OBJECTS_EACH */
+        {"cycles", 1, cycles},                         /* COUNT */
+        {"plain-pairs", 1, plain_pairs},               /* STEPS */
+        {"scoped-pairs", 2, scoped_pairs},             /* STEPS TENANTS */
+        {"read-current", 2, read_current},             /* STEPS GROUPS */
+        {"requests", 2, requests},                     /* STEPS TENANTS */
+        {"evictions", 2, evictions},                   /* STEPS TENANTS */
+        {"beside-spinner", 1, beside_spinner},         /* STEPS */
+        {"beside-retrier", 1, beside_retrier},         /* STEPS */
+        {"messages", 2, messages},                     /* COUNT BYTES */
+        {"protected-messages", 2, protected_messages}, /* COUNT BYTES */
+    };
+    return run_command(commands, COUNT_OF(commands), argc, argv);
+}
