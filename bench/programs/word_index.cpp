@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+std::vector<std::string> commonest_first(const std::vector<std::string> &words);
+
 std::vector<std::string> commonest_first(const std::vector<std::string> &words)
 {
     std::map<std::string, int> counts;
