@@ -275,13 +275,12 @@ static void memory_is_the_lesser_of_the_limit_and_ram(void **state)
     assert_int_equal(bytes, (uint64_t)machine.totalram * machine.mem_unit);
 }
 
-static int count_descriptors(void)
+static int lowest_free_descriptor(void)
 {
-    int count = 0;
+    int descriptor = open(root, O_RDONLY | O_CLOEXEC);
 
-    for (int descriptor = 0; descriptor < 256; descriptor++)
-        count += fcntl(descriptor, F_GETFD) >= 0;
-    return count;
+    assert_ok(close(descriptor));
+    return descriptor;
 }
 
 static void no_descriptor_is_kept_and_errno_is_left_alone(void **state)
@@ -289,13 +288,13 @@ static void no_descriptor_is_kept_and_errno_is_left_alone(void **state)
     (void)state;
     put_proc("0::/a/b\n", V2_MOUNT);
     put("/sys/fs/cgroup/a/memory.max", "4000\n");
-    int descriptors = count_descriptors();
+    int descriptor = lowest_free_descriptor();
 
     errno = EDOM;
     assert_int_equal(limit(), 4000);
 
     assert_int_equal(errno, EDOM);
-    assert_int_equal(count_descriptors(), descriptors);
+    assert_int_equal(lowest_free_descriptor(), descriptor);
 }
 
 #define FIXTURE_TEST(test) cmocka_unit_test_setup_teardown(test, make_root, remove_root)
