@@ -1,0 +1,50 @@
+/*
+ * model.h: what the accounting should say, in the plainest way.
+ *
+ * No stocks, no batches, no slots: a group is a parent, a limit and a sum.
+ * Threads may call model_add and model_subtract at once; the rest is for one
+ * thread, while the others are at rest.
+ */
+#ifndef TESTS_MODEL_MODEL_H
+#define TESTS_MODEL_MODEL_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <cgmalloc.h>
+
+struct model_group {
+    cgm_group handle;
+    struct model_group *parent; /* NULL at the top of the modelled tree. */
+    unsigned child_count;
+    bool removed;
+    uint64_t max_bytes;
+    uint64_t explicit_bytes;     /* This group's own. */
+    _Atomic uint64_t live_bytes; /* With descendants. */
+};
+
+/* These three make the real call too, which must succeed. */
+void model_create(struct model_group *group, struct model_group *parent);
+void model_remove(struct model_group *group);
+void model_set_max(struct model_group *group, uint64_t max_bytes);
+
+/* The group itself, or the nearest ancestor that has not been removed. */
+struct model_group *model_survivor(struct model_group *group);
+struct model_group *model_common_ancestor(struct model_group *a, struct model_group *b);
+
+/* The most that `group` can be charged, counting the limits below `stop`, which may be NULL. */
+uint64_t model_room(const struct model_group *group, const struct model_group *stop);
+
+/* Whether `handle` is a group from `group` up to below `stop` that has no room for `bytes`. */
+bool model_may_refuse(const struct model_group *group, const struct model_group *stop,
+                      uint64_t bytes, cgm_group handle);
+
+/* Returns false if that took a group past its max. The bytes are added all the same. */
+bool model_add(struct model_group *group, uint64_t bytes);
+void model_subtract(struct model_group *group, uint64_t bytes);
+
+/* Aborts unless the real group agrees with the model. */
+void model_check(const struct model_group *group);
+
+#endif
