@@ -1,0 +1,27 @@
+add_executable(cgmalloc_cli
+    child.c edit.c footprint.c groups.c ls.c main.c message.c metrics.c options.c overrun.c
+    preload.c processes.c report.c run.c sampler.c screen.c settings.c signals.c snapshot.c
+    supervisor.c table.c text.c top.c)
+target_include_directories(cgmalloc_cli PRIVATE "${PROJECT_SOURCE_DIR}")
+target_link_libraries(cgmalloc_cli PRIVATE cgmalloc_core)
+set_target_properties(cgmalloc_cli PROPERTIES
+    OUTPUT_NAME cgmalloc RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+
+# Tells `run` where the library will be. It preloads the soname, which every package has.
+function(cgm_locate_library_for_cli)
+    include(GNUInstallDirs)
+    file(RELATIVE_PATH relative "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+    set(name libcgmalloc.so)
+    if(TARGET cgmalloc)
+        add_dependencies(cgmalloc_cli cgmalloc)
+        set(name "$<TARGET_SONAME_FILE_NAME:cgmalloc>")
+    endif()
+    set_property(TARGET cgmalloc_cli PROPERTY LIBDIR_FROM_BINDIR "${relative}") # For the tests.
+    target_compile_definitions(cgmalloc_cli PRIVATE
+        CLI_LIBRARY_NAME="${name}"
+        CLI_LIBDIR="${CMAKE_INSTALL_FULL_LIBDIR}"
+        CLI_LIBDIR_FROM_BINDIR="${relative}")
+endfunction()
+
+# The install rules choose the directories, and they come after this folder.
+cmake_language(DEFER DIRECTORY "${PROJECT_SOURCE_DIR}" CALL cgm_locate_library_for_cli)

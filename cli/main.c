@@ -1,0 +1,164 @@
+/*
+ * main.c: picks the subcommand, checks its arguments and prints help.
+ *
+ * The command uses only the public interface. It links a copy of the library that does
+ * not replace malloc, so it can choose its ledger after it has started.
+ */
+#include "cli/commands.h"
+#include "cli/groups.h"
+#include "cli/message.h"
+#include "cli/numbers.h"
+#include "cli/settings.h"
+#include "cli/text.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+
+#define COMMON_OPTIONS                                                                             \
+    (OPTION_BIT(OPTION_LEDGER) | OPTION_BIT(OPTION_HELP) | OPTION_BIT(OPTION_VERSION))
+
+#define SIZE_HELP "A SIZE is 512M, 1.5G, 80% (of the container's limit, else of RAM) or max.\n"
+
+struct command {
+    const char *name;
+    int (*perform)(const struct arguments *arguments);
+    const char *operands;
+    int operands_min;
+    int operands_max;
+    unsigned options;
+    bool wraps_program; /* Its operands are another program's command line. */
+    const char *summary;
+    const char *details;
+};
+
+static const struct command commands[] = {
+    {"run", command_run, "[--] COMMAND [ARG]...", 1, INT_MAX,
+     SETTINGS_OPTIONS | OPTION_BIT(OPTION_GROUP) | OPTION_BIT(OPTION_SUMMARY) |
+         OPTION_BIT(OPTION_QUIET),
+     true, "Run a command and its descendants under one budget",
+     SIZE_HELP "Limits never change a group that exists: they go on a new group below it.\n"
+               "Memory that bypasses malloc is sampled, and a runaway process is killed.\n"
+               "The status is COMMAND's, or 125 (cgmalloc failed), 126 (COMMAND cannot be\n"
+               "executed) or 127 (COMMAND was not found).\n"},
+    {"create", command_create, "GROUP", 1, 1, SETTINGS_OPTIONS, false,
+     "Make a group that stays until it is removed", SIZE_HELP "Missing parents are made too.\n"},
+    {"remove", command_remove, "GROUP", 1, 1, OPTION_BIT(OPTION_RECURSIVE), false, "Remove a group",
+     "Nothing is freed or killed: the group's memory passes to its parent.\n"},
+    {"get", command_get, "GROUP FILE", 2, 2, 0, false, "Print one of a group's files",
+     "FILE is memory.current, .peak, .stat, .events, .events.local, or one that\n"
+     "'cgmalloc set' can change.\n"},
+    {"set", command_set, "GROUP FILE VALUE", 3, 3, 0, false,
+     "Change one of a group's files, at once",
+     "  memory.max, .high, .low, .min, .reserve   a SIZE\n"
+     "  memory.oom.group, .throttle               0 or 1\n"
+     "  memory.at_max                             refuse, abort or count\n"
+     "  memory.peak                               anything: resets the peak\n" SIZE_HELP},
+    {"ls", command_ls, "[GROUP]", 0, 1, OPTION_BIT(OPTION_JSON), false,
+     "List groups with their usage, limits and events",
+     "UNMANAGED is memory outside malloc, as sampled by 'cgmalloc run'.\n"},
+    {"top", command_top, "[GROUP]", 0, 1, OPTION_BIT(OPTION_INTERVAL), false, "Watch usage live",
+     "Keys: q quits; the arrows, j, k, PgUp and PgDn scroll.\n"},
+    {"metrics", command_metrics, "[GROUP]", 0, 1, OPTION_BIT(OPTION_OUTPUT), false,
+     "Print metrics in the Prometheus text format",
+     "For the node exporter's textfile collector, use --output DIR/cgmalloc.prom.\n"},
+};
+
+static void print_help(void)
+{
+    puts("Usage: cgmalloc SUBCOMMAND [OPTION]... [OPERAND]...\n"
+         "Hold process trees to memory budgets, without root.\n\nSubcommands:");
+    for (size_t i = 0; i < ARRAY_COUNT(commands); i++)
+        printf("  %-8s %s\n", commands[i].name, commands[i].summary);
+    putchar('\n');
+    options_print_help(COMMON_OPTIONS);
+    puts("\nExamples:\n"
+         "  cgmalloc run --max 2G -- make -j8\n"
+         "  cgmalloc create ci --max 8G\n"
+         "  cgmalloc run --group ci/job7 --max 512M -- ./tests\n"
+         "  cgmalloc set ci memory.max 4G\n\n"
+         "See 'cgmalloc SUBCOMMAND --help' and 'man cgmalloc'.");
+}
+
+static void print_command_help(const struct command *command)
+{
+    printf("Usage: cgmalloc %s [OPTION]... %s\n%s.\n\n", command->name, command->operands,
+           command->summary);
+    options_print_help(command->options | COMMON_OPTIONS);
+    printf("\n%sA GROUP is a path such as ci/job7. Inside a run it starts at that run's group,\n"
+           "unless it begins with '/'.\n",
+           command->details);
+}
+
+static const struct command *find_command(const char *name)
+{
+    const char *names[ARRAY_COUNT(commands)];
+
+    for (size_t i = 0; i < ARRAY_COUNT(commands); i++) {
+        if (strcmp(name, commands[i].name) == 0)
+            return &commands[i];
+        names[i] = commands[i].name;
+    }
+
+    const char *closest = text_closest(name, names, ARRAY_COUNT(names));
+    if (closest != NULL)
+        fail_usage("unknown subcommand '%s'; did you mean '%s'?", name, closest);
+    fail_usage("unknown subcommand '%s'; use run, create, remove, get, set, ls, top or metrics",
+               name);
+}
+
+static void check_operands(const struct command *command, const struct arguments *arguments)
+{
+    if (arguments->operand_count < command->operands_min)
+        fail_usage("too few operands; the form is: cgmalloc %s [OPTION]... %s", command->name,
+                   command->operands);
+    if (arguments->operand_count > command->operands_max)
+        fail_usage("unexpected '%s'; the form is: cgmalloc %s [OPTION]... %s",
+                   arguments->operands[command->operands_max], command->name, command->operands);
+}
+
+/* Returns NULL if the command line names no subcommand. */
+static const struct command *parse(struct arguments *arguments, char **words)
+{
+    options_parse(arguments, words, COMMON_OPTIONS, true);
+    words = arguments->operands;
+    if (*words != NULL && strcmp(*words, "help") == 0) {
+        arguments->options[OPTION_HELP] = "";
+        words++;
+    }
+    if (*words == NULL)
+        return NULL;
+
+    const struct command *command = find_command(*words);
+    message_set_command(command->name);
+    if (command->wraps_program)
+        message_use_run_status();
+    options_parse(arguments, words + 1, command->options | COMMON_OPTIONS, command->wraps_program);
+    return command;
+}
+
+int main(int argc, char **argv)
+{
+    struct arguments arguments = {0};
+    const struct command *command = parse(&arguments, argc > 0 ? argv + 1 : argv);
+    int status = 0;
+
+    if (arguments.options[OPTION_VERSION] != NULL) {
+        puts("cgmalloc " CGM_VERSION);
+    } else if (arguments.options[OPTION_HELP] != NULL) {
+        if (command != NULL)
+            print_command_help(command);
+        else
+            print_help();
+    } else if (command == NULL) {
+        fail_usage("no subcommand; for example: cgmalloc run --max 2G -- make -j8");
+    } else {
+        check_operands(command, &arguments);
+        groups_join_ledger(arguments.options[OPTION_LEDGER]);
+        status = command->perform(&arguments);
+    }
+
+    if (fflush(stdout) != 0 || ferror(stdout))
+        fail("cannot write the output: %s", strerror(errno));
+    return status;
+}

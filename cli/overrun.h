@@ -1,0 +1,43 @@
+/*
+ * overrun.h: decides when unmanaged memory has put a group over its max.
+ *
+ * Being over is not enough. Every program has some unmanaged memory (stacks, static data), so
+ * one that fills its budget through malloc is over too, and must live to handle the refusal.
+ * Unmanaged memory is to blame when, with the group clearly over, it has either grown since
+ * the group last fitted or is a large part of the whole.
+ */
+#ifndef CLI_OVERRUN_H
+#define CLI_OVERRUN_H
+
+#include <cgmalloc.h>
+#include <stdbool.h>
+
+/* One for the run's group, and one for each ancestor. */
+struct overrun {
+    cgm_group group;
+
+    /* From overrun_read. Without a max, the others are stale. */
+    uint64_t max_bytes;
+    uint64_t current_bytes;
+    uint64_t unmanaged_bytes;
+
+    uint64_t baseline_bytes; /* Unmanaged, when the group last fitted or was then first refused. */
+    uint64_t refusals_when_fitting;
+    bool refused;
+
+    uint64_t kills_seen;
+    unsigned strikes; /* Consecutive samples that blamed unmanaged memory. */
+    uint64_t first_strike_ms;
+    uint64_t calm_until_ms;
+};
+
+void overrun_init(struct overrun *overrun, cgm_group group);
+void overrun_read(struct overrun *overrun);
+
+/* How much more unmanaged memory the group can take before a sample would blame it. */
+uint64_t overrun_headroom_bytes(const struct overrun *overrun);
+
+/* Takes a new sample, of which `own_bytes` is this run's report. True if this run should kill. */
+bool overrun_judge(struct overrun *overrun, uint64_t own_bytes, uint64_t now_ms);
+
+#endif

@@ -1,0 +1,245 @@
+#include "cli/processes.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/kcmp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Fields of /proc/PID/stat, numbered as in proc(5). */
+enum {
+    STAT_STATE = 3,
+    STAT_PARENT = 4,
+    STAT_START = 22,
+    STAT_RESIDENT = 24
+};
+
+/* Sorted by pid, as /proc lists them. */
+struct table {
+    struct process *items;
+    size_t count;
+    size_t capacity;
+};
+
+static struct table known;
+static struct table spare; /* The next scan is built here. */
+static pid_t own_pid;
+
+static bool table_append(struct table *table, const struct process *process)
+{
+    if (table->count == table->capacity) {
+        size_t capacity = table->capacity * 2 + 256;
+        void *items = table->items == NULL
+                          ? mmap(NULL, capacity * sizeof(*process), PROT_READ | PROT_WRITE,
+                                 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                          : mremap(table->items, table->capacity * sizeof(*process),
+                                   capacity * sizeof(*process), MREMAP_MAYMOVE);
+        if (items == MAP_FAILED)
+            return false;
+        table->items = items;
+        table->capacity = capacity;
+    }
+    table->items[table->count++] = *process;
+    return true;
+}
+
+static int compare_pid(const void *pid, const void *process)
+{
+    return *(const pid_t *)pid - ((const struct process *)process)->pid;
+}
+
+static struct process *find(pid_t pid)
+{
+    if (known.count == 0)
+        return NULL;
+    return bsearch(&pid, known.items, known.count, sizeof(*known.items), compare_pid);
+}
+
+/* Fills in what the stat file at `path` says. False if the process has gone. */
+static bool read_stat(int directory, const char *path, struct process *process)
+{
+    char text[1024];
+    int descriptor = openat(directory, path, O_RDONLY | O_CLOEXEC);
+
+    if (descriptor < 0)
+        return false;
+    ssize_t length = read(descriptor, text, sizeof(text) - 1);
+    close(descriptor);
+    text[length > 0 ? length : 0] = '\0';
+
+    /* The name may itself hold spaces and parentheses. */
+    char *name = strchr(text, '(');
+    char *cursor = strrchr(text, ')');
+    if (name == NULL || cursor == NULL || strlen(cursor) < strlen(") S "))
+        return false;
+    snprintf(process->name, sizeof(process->name), "%.*s", (int)(cursor - name - 1), name + 1);
+
+    uint64_t fields[STAT_RESIDENT + 1];
+    cursor += strlen(") S");
+    for (int field = STAT_STATE + 1; field <= STAT_RESIDENT; field++)
+        fields[field] = strtoull(cursor, &cursor, 10);
+    process->parent_pid = (pid_t)fields[STAT_PARENT];
+    process->start_ticks = fields[STAT_START];
+    process->resident_bytes = fields[STAT_RESIDENT] * (uint64_t)sysconf(_SC_PAGESIZE);
+    return true;
+}
+
+/* Returns false if the entry is not a process that exists. */
+static bool read_entry(int proc, const struct dirent64 *entry, struct process *process)
+{
+    pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+    const struct process *before = find(pid);
+
+    if (pid <= 0)
+        return false;
+    if (before != NULL && before->kinship == KINSHIP_STRANGER && before->inode == entry->d_ino) {
+        *process = *before;
+        return true;
+    }
+
+    char path[32];
+    struct process now = {.pid = pid, .inode = entry->d_ino};
+    snprintf(path, sizeof(path), "%d/stat", pid);
+    if (!read_stat(proc, path, &now))
+        return false;
+    if (before != NULL && before->start_ticks == now.start_ticks) {
+        now.kinship = before->kinship;
+        now.killed = before->killed;
+        now.footprint = before->footprint;
+        now.resident_when_measured_bytes = before->resident_when_measured_bytes;
+    }
+    *process = now;
+    return true;
+}
+
+/* On failure the old table stands. */
+static bool list_processes(void)
+{
+    _Alignas(struct dirent64) char entries[16384];
+    int proc = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool complete = true;
+    ssize_t length = 0;
+
+    if (proc < 0)
+        return false;
+    spare.count = 0;
+    while (complete && (length = getdents64(proc, entries, sizeof(entries))) > 0) {
+        for (ssize_t offset = 0; complete && offset < length;) {
+            const struct dirent64 *entry = (const void *)(entries + offset);
+            struct process process;
+
+            if (read_entry(proc, entry, &process))
+                complete = table_append(&spare, &process);
+            offset += entry->d_reclen;
+        }
+    }
+    close(proc);
+    if (!complete || length < 0)
+        return false;
+
+    struct table old = known;
+    known = spare;
+    spare = old;
+    return true;
+}
+
+static enum kinship kinship_by_parent(const struct process *process)
+{
+    if (process->parent_pid == own_pid)
+        return KINSHIP_DESCENDANT;
+    if (process->parent_pid == 0 || process->pid == own_pid)
+        return KINSHIP_STRANGER;
+
+    /* A parent that is missing, or younger than its child, died during the scan. */
+    const struct process *parent = find(process->parent_pid);
+    if (parent == NULL || parent->start_ticks > process->start_ticks)
+        return KINSHIP_UNKNOWN;
+    return parent->kinship;
+}
+
+void processes_scan(void)
+{
+    /* One pass is enough until pids wrap around and a child is listed before its parent. */
+    for (bool learned = list_processes(); learned;) {
+        learned = false;
+        for (size_t i = 0; i < known.count; i++) {
+            struct process *process = &known.items[i];
+            if (process->kinship == KINSHIP_UNKNOWN) {
+                process->kinship = kinship_by_parent(process);
+                learned |= process->kinship != KINSHIP_UNKNOWN;
+            }
+        }
+    }
+}
+
+bool processes_init(void)
+{
+    char link[16] = "";
+    siginfo_t unused;
+
+    /* A /proc mounted for another pid namespace numbers everyone differently. */
+    own_pid = getpid();
+    if (readlink("/proc/self", link, sizeof(link) - 1) < 0 || strtol(link, NULL, 10) != own_pid)
+        return false;
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+
+    /* A shell can leave us children that are no part of the job, as in `> >(tee log)`. */
+    if (waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT) == 0 && list_processes())
+        for (size_t i = 0; i < known.count; i++)
+            known.items[i].kinship = KINSHIP_STRANGER;
+    return true;
+}
+
+struct process *processes_next(struct process *previous)
+{
+    for (size_t i = previous != NULL ? (size_t)(previous - known.items) + 1 : 0; i < known.count;
+         i++)
+        if (known.items[i].kinship == KINSHIP_DESCENDANT && !known.items[i].killed)
+            return &known.items[i];
+    return NULL;
+}
+
+const struct process *process_parent(const struct process *process)
+{
+    const struct process *parent = find(process->parent_pid);
+
+    if (parent == NULL || parent->kinship != KINSHIP_DESCENDANT ||
+        parent->start_ticks > process->start_ticks)
+        return NULL;
+    return parent;
+}
+
+bool process_borrows_memory(const struct process *process)
+{
+    return syscall(SYS_kcmp, process->pid, process->parent_pid, KCMP_VM, 0, 0) == 0;
+}
+
+bool process_kill(struct process *process)
+{
+    char path[32];
+    struct process now;
+
+    /* The descriptor names one process for good, so no reuse of the pid can follow the check. */
+    snprintf(path, sizeof(path), "/proc/%d", process->pid);
+    int directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool sent = false;
+
+    if (directory >= 0) {
+        if (read_stat(directory, "stat", &now) && now.start_ticks == process->start_ticks) {
+            sent = syscall(SYS_pidfd_send_signal, directory, SIGKILL, NULL, 0) == 0;
+            if (!sent && errno != ESRCH) /* Before Linux 5.1, or under a seccomp filter. */
+                sent = kill(process->pid, SIGKILL) == 0;
+        }
+        close(directory);
+    }
+    process->killed = true;
+    return sent;
+}

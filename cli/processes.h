@@ -1,0 +1,52 @@
+/*
+ * processes.h: finds this process's descendants in /proc, and kills them safely.
+ *
+ * We are a subreaper, so a descendant stays one and a stranger never becomes one. A stranger
+ * is therefore read once, and afterwards costs a scan only its directory entry.
+ * Nothing here calls malloc, which an outer run's budget may refuse.
+ */
+#ifndef CLI_PROCESSES_H
+#define CLI_PROCESSES_H
+
+#include "cli/footprint.h"
+
+#include <stddef.h>
+
+enum kinship {
+    KINSHIP_UNKNOWN,
+    KINSHIP_STRANGER,
+    KINSHIP_DESCENDANT
+};
+
+struct process {
+    pid_t pid;
+    uint64_t inode;       /* Of its directory. These two tell it from others with the same pid. */
+    uint64_t start_ticks; /* Since boot. */
+    enum kinship kinship;
+    bool killed;
+
+    /* As of the last scan, for descendants. */
+    pid_t parent_pid;
+    uint64_t resident_bytes;
+    char name[16];
+
+    /* The sampler's; kept from scan to scan. */
+    struct footprint footprint;
+    uint64_t resident_when_measured_bytes;
+};
+
+/* Comes before the fork. False if /proc does not show our processes. */
+bool processes_init(void);
+
+/* Ends the life of every struct process pointer. */
+void processes_scan(void);
+
+/* The descendants that we have not killed, by pid. Begin with NULL. */
+struct process *processes_next(struct process *previous);
+
+const struct process *process_parent(const struct process *process); /* NULL if it is us. */
+bool process_borrows_memory(const struct process *process); /* It is between vfork and exec. */
+
+bool process_kill(struct process *process); /* False if it had gone, or is beyond our reach. */
+
+#endif

@@ -1,0 +1,201 @@
+#include "cli/supervisor.h"
+
+#include "cli/groups.h"
+#include "cli/message.h"
+#include "cli/numbers.h"
+#include "cli/sampler.h"
+#include "cli/text.h"
+
+#include <time.h>
+
+/* We glance again before a process that touches new pages flat out could use the headroom. */
+#define GROWTH_BYTES_PER_MS (2 * MIB)
+#define GLANCE_MIN_MS 10
+#define GLANCE_MAX_MS 250
+
+/* Far from any limit, a measurement only keeps the figures fresh. */
+#define REFRESH_GROWTH_BYTES MIB
+#define REFRESH_GROWING_MS 100
+#define REFRESH_IDLE_MS 1000
+
+/* Rest for each unit of processor time spent: glances get 5% of a core, refreshes 1%. */
+#define GLANCE_REST_FACTOR 20
+#define REFRESH_REST_FACTOR 100
+#define NEAR_LIMIT_REST_FACTOR 3
+
+/* Each round kills whatever was forked during the one before. */
+#define KILL_ROUNDS_MAX 100
+
+static uint64_t clock_us(clockid_t clock)
+{
+    struct timespec now = {0};
+
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+static uint64_t now_ms(void)
+{
+    return clock_us(CLOCK_MONOTONIC) / 1000;
+}
+
+static cgm_group own_group(const struct supervisor *supervisor)
+{
+    return supervisor->levels[0].group;
+}
+
+void supervisor_start(struct supervisor *supervisor, cgm_group group)
+{
+    *supervisor = (struct supervisor){.can_sample = processes_init()};
+    for (; group != 0 && supervisor->level_count <= CGM_DEPTH_MAX; group = cgm_parent(group)) {
+        int level = supervisor->level_count++;
+        overrun_init(&supervisor->levels[level], group);
+        supervisor->group_kills_seen[level] = group_value(group, CGM_LOCAL_EVENTS_OOM_GROUP_KILL);
+    }
+
+    if (supervisor->can_sample)
+        footprint_init(cgm_ledger_path());
+    else
+        say("/proc does not show our processes, so memory that bypasses malloc is not watched");
+    supervisor->next_glance_ms = now_ms() + GLANCE_MIN_MS;
+}
+
+static void report(struct supervisor *supervisor, uint64_t unmanaged_bytes)
+{
+    if (cgm_set(own_group(supervisor), CGM_UNMANAGED, unmanaged_bytes) == 0)
+        supervisor->reported_bytes = unmanaged_bytes;
+}
+
+static void kill_one(struct supervisor *supervisor, struct process *victim)
+{
+    /* The report drops before the kill is counted, so that other runs see the two together. */
+    report(supervisor, sub_or_zero(supervisor->reported_bytes, victim->footprint.unmanaged_bytes));
+    if (process_kill(victim))
+        cgm_record_event(own_group(supervisor), CGM_EVENTS_OOM_KILL);
+}
+
+static void kill_all(struct supervisor *supervisor)
+{
+    for (int round = 0; round < KILL_ROUNDS_MAX; round++) {
+        processes_scan();
+        if (processes_next(NULL) == NULL)
+            return;
+        for (struct process *each = processes_next(NULL); each != NULL; each = processes_next(each))
+            kill_one(supervisor, each);
+    }
+}
+
+/* A group dies whole, but each run under it has to kill its own descendants. */
+static void follow_group_kills(struct supervisor *supervisor)
+{
+    for (int level = 0; level < supervisor->level_count; level++) {
+        cgm_group group = supervisor->levels[level].group;
+        uint64_t kills = group_value(group, CGM_LOCAL_EVENTS_OOM_GROUP_KILL);
+
+        if (kills > supervisor->group_kills_seen[level]) {
+            supervisor->group_kills_seen[level] = kills;
+            say("killing every process, because %s has memory.oom.group set",
+                group_path(group).text);
+            kill_all(supervisor);
+        }
+    }
+}
+
+static void enforce(struct supervisor *supervisor, int level)
+{
+    const struct overrun *overrun = &supervisor->levels[level];
+    struct process *victim = sampler_pick_victim();
+
+    if (victim == NULL)
+        return;
+
+    /* As in the kernel, the highest flag between the victim and the limit decides. */
+    while (level >= 0 && group_value(supervisor->levels[level].group, CGM_OOM_GROUP) == 0)
+        level--;
+    if (level >= 0)
+        cgm_record_event(supervisor->levels[level].group, CGM_EVENTS_OOM_GROUP_KILL);
+
+    /* Kill first: a full pipe on stderr must not give a runaway more time. */
+    kill_one(supervisor, victim);
+    say("killed %s (pid %d), which held %s: %s is over its memory.max of %s, with %s from malloc "
+        "and %s unmanaged",
+        victim->name, victim->pid,
+        text_size(victim->footprint.heap_bytes + victim->footprint.unmanaged_bytes).text,
+        group_path(overrun->group).text, text_size(overrun->max_bytes).text,
+        text_size(overrun->current_bytes).text, text_size(overrun->unmanaged_bytes).text);
+    follow_group_kills(supervisor);
+}
+
+static void measure_and_judge(struct supervisor *supervisor)
+{
+    cgm_group group = own_group(supervisor);
+    uint64_t started_us = clock_us(CLOCK_THREAD_CPUTIME_ID);
+
+    report(supervisor, sampler_measure(footprint_is_exact() ? 0 : group_value(group, CGM_CURRENT)));
+    supervisor->measure_cost_us = clock_us(CLOCK_THREAD_CPUTIME_ID) - started_us;
+    supervisor->measured_ms = now_ms();
+    supervisor->peak_unmanaged_bytes =
+        greater(supervisor->peak_unmanaged_bytes, group_value(group, CGM_UNMANAGED));
+
+    /* After a kill, the levels above see its event and calm down. */
+    for (int level = 0; level < supervisor->level_count; level++)
+        if (overrun_judge(&supervisor->levels[level], supervisor->reported_bytes, now_ms()))
+            enforce(supervisor, level);
+}
+
+static uint64_t headroom_bytes(const struct supervisor *supervisor)
+{
+    uint64_t least = CGM_UNLIMITED;
+
+    for (int level = 0; level < supervisor->level_count; level++) {
+        const struct overrun *overrun = &supervisor->levels[level];
+        /* Strikes must be consecutive, so the sample that clears them cannot be skipped. */
+        least = lesser(least, overrun->strikes > 0 ? 0 : overrun_headroom_bytes(overrun));
+    }
+    return least;
+}
+
+static bool should_measure(const struct supervisor *supervisor, uint64_t growth_bytes)
+{
+    uint64_t age_ms = now_ms() - supervisor->measured_ms;
+    uint64_t headroom = headroom_bytes(supervisor);
+
+    /* Memory is running out: do not rest. */
+    if (headroom == 0 && supervisor->reported_bytes > 0 && growth_bytes >= REFRESH_GROWTH_BYTES)
+        return true;
+    if (growth_bytes >= headroom)
+        return age_ms >= supervisor->measure_cost_us * NEAR_LIMIT_REST_FACTOR / 1000;
+    return age_ms >= supervisor->measure_cost_us * REFRESH_REST_FACTOR / 1000 &&
+           age_ms >= (growth_bytes >= REFRESH_GROWTH_BYTES ? REFRESH_GROWING_MS : REFRESH_IDLE_MS);
+}
+
+/* Returns the milliseconds until the next glance. */
+static uint64_t glance(struct supervisor *supervisor)
+{
+    uint64_t started_us = clock_us(CLOCK_THREAD_CPUTIME_ID);
+
+    follow_group_kills(supervisor);
+    uint64_t growth_bytes = sampler_glance();
+    for (int level = 0; level < supervisor->level_count; level++)
+        overrun_read(&supervisor->levels[level]);
+    uint64_t rest_ms = (clock_us(CLOCK_THREAD_CPUTIME_ID) - started_us) * GLANCE_REST_FACTOR / 1000;
+
+    if (should_measure(supervisor, growth_bytes)) {
+        measure_and_judge(supervisor);
+        growth_bytes = 0;
+    }
+
+    uint64_t safe_ms = sub_or_zero(headroom_bytes(supervisor), growth_bytes) / GROWTH_BYTES_PER_MS;
+    return greater(greater(lesser(safe_ms, GLANCE_MAX_MS), GLANCE_MIN_MS), rest_ms);
+}
+
+int supervisor_poll(struct supervisor *supervisor)
+{
+    if (!supervisor->can_sample)
+        return INT32_MAX;
+    if (now_ms() >= supervisor->next_glance_ms) {
+        uint64_t delay_ms = glance(supervisor);
+        supervisor->next_glance_ms = now_ms() + delay_ms;
+    }
+    return (int)sub_or_zero(supervisor->next_glance_ms, now_ms());
+}

@@ -1,0 +1,37 @@
+# The cgmalloc command, driven as a user would drive it.
+if(CMAKE_CROSSCOMPILING OR NOT TARGET cgmalloc_cli)
+    return()
+endif()
+
+set(environment "CGM_TEST_COMMAND=$<TARGET_FILE:cgmalloc_cli>")
+
+function(add_command_test name)
+    add_test(NAME cli_${name} COMMAND /usr/bin/python3 -B -m unittest -v test_${name}
+        WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+    set_tests_properties(cli_${name} PROPERTIES
+        LABELS "${ARGN}" TIMEOUT 600 ENVIRONMENT "${environment}")
+endfunction()
+
+# These need no library to preload, so they run under the sanitizers too.
+add_command_test(groups)
+add_command_test(listing)
+if(NOT TARGET cgmalloc)
+    return()
+endif()
+
+foreach(name cli_workload cli_workload_static)
+    add_executable(${name} workload.c)
+    target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+    target_compile_options(${name} PRIVATE -fno-builtin)
+endforeach()
+target_link_options(cli_workload_static PRIVATE -static)
+
+list(APPEND environment
+    "CGM_TEST_LIBRARY=$<TARGET_SONAME_FILE:cgmalloc>"
+    "CGM_TEST_LIBDIR_FROM_BINDIR=$<TARGET_PROPERTY:cgmalloc_cli,LIBDIR_FROM_BINDIR>"
+    "CGM_TEST_WORKLOAD=$<TARGET_FILE:cli_workload>")
+add_command_test(run)
+add_command_test(signals)
+add_command_test(budget)
+add_command_test(unmanaged)
+add_command_test(runtimes slow)

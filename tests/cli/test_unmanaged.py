@@ -1,0 +1,218 @@
+"""run: memory that bypasses malloc."""
+
+import os
+import signal
+
+from harness import MIB, WORKLOAD, CommandTest, run, shell, state_of, wait_until, workload
+
+KILLED = -signal.SIGKILL
+SAMPLES = 4  # One more than it takes to be killed.
+PROBES = " wait map 1" * SAMPLES + " wait"  # For assert_survives_sampling.
+IDLE = workload("say ready wait")
+
+
+class Unmanaged(CommandTest):
+    def await_unmanaged(self, group, mebibytes):
+        wait_until(lambda: self.unmanaged_mib(group) >= mebibytes, f"{mebibytes} MiB are seen")
+        return self.unmanaged_mib(group)
+
+    def assert_survives_sampling(self, job, group, mebibytes):
+        """The job holds that much and has come to PROBES, each of which a new sample must see."""
+        for _ in range(SAMPLES):
+            seen = self.await_unmanaged(group, mebibytes)
+            mebibytes = seen + 0.75
+            job.proceed()
+        self.await_unmanaged(group, mebibytes)
+        status, stderr = job.finish()
+        self.assertEqual(status, 0)
+        self.assertNotIn("killed", stderr)
+
+    def events(self, group, file="memory.events"):
+        events = self.table(group, file)
+        return events["oom_kill"], events["oom_group_kill"]
+
+
+class Sampling(Unmanaged):
+    def assert_sampled(self, command, mebibytes, **options):
+        job = self.start("-g job", command, **options)
+        while job.line() not in ["ready", ""]:
+            pass
+        self.assertLess(self.await_unmanaged("job", mebibytes - 1), mebibytes + 4)
+        return job
+
+    def test_mappings_are_shown_but_our_heap_is_not_and_nothing_enters_the_counters(self):
+        self.assert_sampled(
+            workload("malloc 24 map 8 map-shared 8 map-noreserve 8 say ready wait"), 24)
+        self.assertEqual(int(self.get("job", "memory.current")) // MIB, 24)
+
+    def test_static_program_is_wholly_unmanaged(self):
+        self.assert_sampled([WORKLOAD + "_static", *"malloc 24 say ready wait".split()], 24)
+
+    def test_program_that_left_the_ledger_is_wholly_unmanaged(self):
+        leave = ["env", "-u", "CGMALLOC_LEDGER", "-u", "CGMALLOC_GROUP"]
+        self.assert_sampled([*leave, *workload("malloc 24 say ready wait")], 24)
+
+    def test_run_on_another_ledger_is_unmanaged(self):
+        self.assert_sampled(run("--ledger other", workload("malloc 24 say ready wait")), 24)
+
+    def test_pages_shared_after_fork_count_once(self):
+        self.assert_sampled(workload("map 16 fork 3 map 8 say ready wait"), 24)
+
+    def test_memory_lent_by_vfork_counts_once(self):
+        lender = workload("map 24 say ready vfork")
+        job = self.start("-g job --max 32M", shell(
+            "mkfifo hold; {} <hold & exec 3>hold; {}", lender, workload(PROBES)))
+        job.line()
+        self.assert_survives_sampling(job, "job", 24)
+
+    def test_nested_runs_count_once(self):
+        inner = run("-g in", workload("map 16 say ready wait"))
+        job = self.start("-g job", shell("exec 3<&0; {} <&3 & {}", inner,
+                                         workload("map 8 say ready wait")))
+        job.line()
+        job.line()
+        self.await_unmanaged("job/in", 16)
+        self.assertLess(self.await_unmanaged("job", 24), 28)
+
+    def test_report_ends_with_the_run(self):
+        self.cgmalloc("create", "job")
+        self.assert_sampled(workload("map 8 say ready wait"), 8).finish()
+        self.assertEqual(self.unmanaged_mib("job"), 0)
+
+
+class Killing(Unmanaged):
+    def setUp(self):
+        super().setUp()
+        self.cgmalloc("create", "ci")
+
+    def test_runaway_is_killed_and_the_reason_given(self):
+        status, stderr = self.start("-g ci/job --max 32M", workload("map 99 wait")).await_end()
+        self.assertEqual(status, KILLED)
+        self.assertRegex(stderr, r"killed cli_workload \(pid \d+\), which held [\d.]+M: /ci/job is "
+                                 r"over its memory.max of 32M, with .* and [\d.]+M unmanaged\n"
+                                 r"cgmalloc: peak of /ci/job")
+        self.assertEqual(self.events("ci"), (1, 0))
+
+    def test_malloc_and_unmanaged_memory_add_up(self):
+        job = self.start("-g job --max 64M", workload("malloc 56 wait map 24 wait"))
+        self.assertEqual(job.line(), "got 56")
+        job.proceed()
+        self.assertEqual(job.await_end()[0], KILLED)
+
+    def test_lowering_an_ancestors_max_kills(self):
+        job = self.start("-g ci/job", workload("map 48 say ready wait"))
+        job.line()
+        self.cgmalloc("set", "ci", "memory.max", "16M")
+        status, stderr = job.await_end()
+        self.assertEqual(status, KILLED)
+        self.assertIn("/ci is over its memory.max of 16M", stderr)
+
+    def test_program_that_is_only_refused_is_not_killed(self):
+        job = self.start("-g job --max 64M", workload("map 20 wait malloc 99" + PROBES))
+        self.await_unmanaged("job", 20)
+        job.proceed()
+        self.assertRegex(job.line(), "^refused 6")
+        self.assert_survives_sampling(job, "job", 20)
+
+    def test_refusal_is_no_licence_to_map_more(self):
+        job = self.start("--max 64M", workload("malloc 99 map 48 wait"))
+        self.assertEqual(job.await_end()[0], KILLED)
+
+    def test_lowering_max_below_malloc_usage_kills_nobody(self):
+        job = self.start("-g job", workload("malloc 32" + PROBES))
+        job.line()
+        self.cgmalloc("set", "job", "memory.max", "1M")
+        self.assert_survives_sampling(job, "job", 0.01)
+
+    def test_mapping_that_was_charged_explicitly_counts_once(self):
+        job = self.start("-g job --max 48M", workload("charge 40 map 40 say ready" + PROBES))
+        job.line()
+        self.assert_survives_sampling(job, "job", 40)
+
+    def test_count_only_kills_nobody(self):
+        job = self.start("-g job --max 8M --count-only", workload("map 32 say ready" + PROBES))
+        job.line()
+        self.assert_survives_sampling(job, "job", 32)
+
+    def start_pair(self, options, first, second):
+        """Starts the second once the first has printed a line, and prints both statuses."""
+        return self.start(options, shell(
+            "exec 3<&0; mkfifo go; {} <&3 >go & read line <go; {}; echo $?; wait $!; echo $?",
+            workload(first), workload(second)))
+
+    def test_largest_process_alone_is_killed(self):
+        job = self.start_pair("-g ci --max 64M", "map 20 say go wait", "map 60 wait")
+        self.assertEqual(job.line(), "137")
+        job.proceed()
+        self.assertEqual(job.line(), "0")
+        self.assertEqual(self.events("ci"), (1, 0))
+
+    def test_larger_process_that_keeps_to_malloc_is_spared(self):
+        job = self.start_pair("--max 64M", "malloc 60 wait", "map 40 wait")
+        self.assertEqual(job.line(), "137")
+        job.proceed()
+        self.assertEqual(job.line(), "0")
+
+    def test_orphan_in_its_own_session_is_still_ours(self):
+        job = self.start("--max 16M", shell("exec 3<&0; (setsid {} <&3 & echo $!); read line",
+                                            workload("map 48 wait")))
+        orphan = job.line()
+        wait_until(lambda: state_of(orphan) == "Z", "the orphan is killed")
+        self.assertIn(f"(pid {orphan})", job.finish()[1])
+
+    def test_oom_group_kills_every_descendant_and_no_one_else(self):
+        library = os.environ["CGM_TEST_LIBRARY"]
+        member = self.spawn(IDLE, env={"CGMALLOC_GROUP": "/ci", "LD_PRELOAD": library})
+        self.cgmalloc("set", "ci", "memory.max", "16M")
+        self.cgmalloc("set", "ci", "memory.oom.group", "1")
+        member.line()
+        # The shell's earlier child becomes the run's child, but is no part of the job.
+        job = self.spawn(shell("exec 3<&0; {} <&3 >/dev/null 2>&1 & echo $!; exec {}",
+                               workload("wait"), run("-g ci", shell(
+                                   "{}; :", workload("fork 2 map 48 wait")))))
+        bystander = job.line()
+        self.assertEqual(job.wait(), KILLED)
+        self.assertEqual(self.events("ci", "memory.events.local"), (4, 1))
+        self.assertNotEqual(state_of(bystander), "Z")
+        self.assertEqual(member.finish(), (0, ""))
+        self.assertIn("/ci has memory.oom.group set", job.finish()[1])
+
+    def test_under_a_shared_limit_only_the_offenders_run_kills(self):
+        self.cgmalloc("set", "ci", "memory.max", "48M")
+        for innocents, offenders in [("ci/a", "ci/b"), ("ci", "ci")]:
+            innocent = self.start(f"-g {innocents}", workload("map 4 say ready" + PROBES))
+            self.await_unmanaged("ci", 4)
+            offender = self.start(f"-g {offenders}", workload("map 99 wait"))
+            self.assertEqual(offender.await_end()[0], KILLED)
+            self.assert_survives_sampling(innocent, "ci", 4)
+
+    def test_oom_group_on_an_ancestor_takes_its_other_runs_too(self):
+        self.cgmalloc("create", "ci/all", "--max", "16M", "--oom-group")
+        sibling, outsider = (self.start(f"-g {group}", IDLE) for group in ["ci/all/a", "ci/b"])
+        sibling.line()
+        outsider.line()
+        offender = self.start("-g ci/all/b", workload("map 48 wait"))
+        self.assertEqual([offender.await_end()[0], sibling.await_end()[0]], [KILLED] * 2)
+        self.assertEqual(outsider.finish(), (0, ""))
+        self.assertEqual(self.events("ci/all"), (2, 1))
+
+    def test_nested_run_enforces_the_outer_limit_once(self):
+        job = self.start("-g ci/out --max 16M", run("", workload("map 48 wait")))
+        status, stderr = job.await_end()
+        self.assertEqual((status, stderr.count("killed")), (KILLED, 1))
+        self.assertEqual(self.events("ci"), (1, 0))
+
+
+class WithoutHugePages(Unmanaged):
+    """On such a kernel, any MAP_NORESERVE mapping looks like our heap."""
+
+    def start(self, options, command):
+        return self.spawn([*workload("no-thp"), *run(options, command)])
+
+    def test_our_heap_is_still_not_unmanaged(self):
+        job = self.start("-g job --max 128M", workload("malloc 200 map 8 wait"))
+        self.assertLess(self.await_unmanaged("job", 8), 12)
+
+    def test_heap_that_looks_like_ours_is_still_stopped(self):
+        job = self.start("--max 16M", workload("map-noreserve 99 wait"))
+        self.assertEqual(job.await_end()[0], KILLED)
