@@ -1,0 +1,77 @@
+/* lock.h: a mutex that works from zeroed memory, and the order in which all of ours nest. */
+#ifndef BASE_LOCK_H
+#define BASE_LOCK_H
+
+#include "base/compiler.h"
+
+#include <sys/single_threaded.h>
+
+/* Outermost first. The debug build checks it. No user code runs under any of them. */
+enum lock_rank {
+    RANK_START,
+    RANK_RCU,
+    RANK_CALLBACKS,
+    RANK_WATCHES,
+    RANK_CACHE_LIST,
+    RANK_CACHE,
+    RANK_HEAP_POOL,
+    RANK_HEAP,
+    RANK_ORPHANAGE,
+    RANK_SPAN_CACHE,
+    RANK_SPANS,
+    RANK_DRAIN,
+    RANK_THREAD_STOCK,
+    RANK_PAGE_STOCK,
+    RANK_OBJ_CGROUPS,
+    RANK_REAPER,
+    RANK_LEDGER,
+    RANK_STATS,
+    RANK_META
+};
+
+enum lock_state {
+    LOCK_FREE,
+    LOCK_HELD,
+    LOCK_CONTENDED
+};
+
+struct lock {
+    _Atomic uint32_t state;
+};
+
+SLOW_PATH void lock_wait(struct lock *lock);
+SLOW_PATH void lock_wake(struct lock *lock);
+void lock_note_taken(enum lock_rank rank);
+void lock_note_released(enum lock_rank rank);
+
+/*
+ * Locks of one rank nest only where one thread takes them all, in list order, under the
+ * list's own lock. Until a process has a second thread, a lock costs two plain stores.
+ */
+static inline void lock_take(struct lock *lock, enum lock_rank rank)
+{
+    uint32_t expected = LOCK_FREE;
+
+    if (CGM_DEBUG)
+        lock_note_taken(rank);
+    if (__libc_single_threaded)
+        store_relaxed(&lock->state, LOCK_HELD);
+    else if (!atomic_compare_exchange_strong_explicit(&lock->state, &expected, LOCK_HELD,
+                                                      memory_order_acquire, memory_order_relaxed))
+        lock_wait(lock);
+}
+
+static inline void lock_release(struct lock *lock, enum lock_rank rank)
+{
+    if (CGM_DEBUG)
+        lock_note_released(rank);
+    if (__libc_single_threaded)
+        store_relaxed(&lock->state, LOCK_FREE);
+    else if (atomic_exchange_explicit(&lock->state, LOCK_FREE, memory_order_release) != LOCK_HELD)
+        lock_wake(lock);
+}
+
+/* Waits a little, and longer as `*round` grows, for a thread that is a few instructions away. */
+void back_off(unsigned *round);
+
+#endif

@@ -1,0 +1,18 @@
+/*
+ * meta.h: memory for our own records. No group pays for it.
+ *
+ * Small blocks are reused but never unmapped, so a stale pointer to one is safe to read.
+ */
+#ifndef BASE_META_H
+#define BASE_META_H
+
+#include "base/compiler.h"
+
+/* Zeroed and aligned to a cache line, or NULL. Sizes round up to a power of two. */
+void *meta_alloc(size_t bytes);
+void meta_free(void *block, size_t bytes);
+
+void meta_lock(void);
+void meta_unlock(void);
+
+#endif

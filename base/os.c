@@ -1,0 +1,174 @@
+#include "base/os.h"
+
+#include "base/syscall.h"
+
+#include <errno.h>
+#include <linux/membarrier.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <time.h>
+
+static _Atomic size_t mapped_bytes;
+static _Atomic bool barrier_works;
+
+static char *map_anonymous(size_t bytes, int flags)
+{
+    long result =
+        SYSCALL(mmap, NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1);
+
+    return result < 0 ? NULL : (char *)result;
+}
+
+static size_t whole_pages(size_t bytes)
+{
+    return align_up(bytes, os_page_bytes());
+}
+
+void os_unmap(void *start, size_t bytes)
+{
+    bytes = whole_pages(bytes);
+    if (bytes == 0)
+        return;
+    /* Splitting a mapping fails at the kernel's limit on their number. */
+    if (SYSCALL(munmap, start, bytes) == 0)
+        sub_relaxed(&mapped_bytes, bytes);
+    else
+        SYSCALL(madvise, start, bytes, MADV_DONTNEED);
+}
+
+void *os_map(size_t bytes, size_t alignment, bool huge_pages)
+{
+    size_t slack_bytes = sub_or_zero(alignment, os_page_bytes());
+    size_t total_bytes;
+
+    bytes = whole_pages(bytes);
+    if (__builtin_add_overflow(bytes, slack_bytes, &total_bytes))
+        return NULL;
+
+    char *mapping = map_anonymous(total_bytes, MAP_NORESERVE);
+
+    if (mapping == NULL)
+        return NULL;
+    add_relaxed(&mapped_bytes, total_bytes);
+    if (((uintptr_t)mapping + total_bytes - 1) >> ADDRESS_BITS != 0) {
+        os_unmap(mapping, total_bytes);
+        return NULL;
+    }
+
+    size_t head_bytes = slack_bytes == 0 ? 0 : -(uintptr_t)mapping & (alignment - 1);
+    char *start = mapping + head_bytes;
+
+    os_unmap(mapping, head_bytes);
+    os_unmap(start + bytes, slack_bytes - head_bytes);
+    os_set_huge_pages(start, bytes, huge_pages);
+    return start;
+}
+
+bool os_resize(void *start, size_t old_bytes, size_t new_bytes)
+{
+    if (SYSCALL(mremap, start, old_bytes, new_bytes) < 0)
+        return false;
+    add_relaxed(&mapped_bytes, new_bytes - old_bytes);
+    return true;
+}
+
+bool os_move(void *from, size_t from_bytes, void *to, size_t to_bytes)
+{
+    bool moved =
+        SYSCALL(mremap, from, from_bytes, to_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, to) >= 0;
+
+    /* A failed mremap may have unmapped `to`, and another thread may own that range by now. */
+    sub_relaxed(&mapped_bytes, moved ? from_bytes : to_bytes);
+    return moved;
+}
+
+/* Some emulators report success and leave the data, so the first purge is checked. */
+static bool purged_and_zeroed(volatile char *start, size_t bytes)
+{
+    static _Atomic bool trusted;
+
+    if (load_relaxed(&trusted))
+        return SYSCALL(madvise, start, bytes, MADV_DONTNEED) == 0;
+
+    *start = 1;
+    if (SYSCALL(madvise, start, bytes, MADV_DONTNEED) != 0 || *start != 0)
+        return false;
+    store_relaxed(&trusted, true);
+    return true;
+}
+
+bool os_purge(void *start, size_t bytes)
+{
+    return bytes == 0 || purged_and_zeroed(start, bytes);
+}
+
+void os_set_huge_pages(void *start, size_t bytes, bool huge_pages)
+{
+    SYSCALL(madvise, start, bytes, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+
+bool os_can_commit(size_t bytes)
+{
+    char *probe = map_anonymous(bytes, 0);
+
+    if (probe != NULL)
+        SYSCALL(munmap, probe, whole_pages(bytes));
+    return probe != NULL;
+}
+
+size_t os_mapped_bytes(void)
+{
+    return load_relaxed(&mapped_bytes);
+}
+
+unsigned os_cpu(void)
+{
+    int saved_errno = errno;
+    int cpu = sched_getcpu();
+
+    errno = saved_errno;
+    return cpu < 0 ? 0 : (unsigned)cpu;
+}
+
+uint64_t os_coarse_ms(void)
+{
+    struct timespec now = {0};
+    int saved_errno = errno;
+
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    errno = saved_errno;
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+void os_sleep_us(uint64_t delay_us)
+{
+    struct timespec delay = {.tv_sec = (time_t)(delay_us / 1000000),
+                             .tv_nsec = (long)(delay_us % 1000000 * 1000)};
+
+    while (SYSCALL(nanosleep, &delay, &delay) == -EINTR)
+        continue;
+}
+
+void os_barrier_enable(void)
+{
+    store_relaxed(&barrier_works,
+                  SYSCALL(membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0);
+}
+
+void os_barrier_disable(void)
+{
+    store_relaxed(&barrier_works, false);
+}
+
+bool os_barrier_works(void)
+{
+    return load_relaxed(&barrier_works);
+}
+
+bool os_barrier(void)
+{
+    if (os_barrier_works() && SYSCALL(membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0)
+        return true;
+    os_barrier_disable();
+    return false;
+}

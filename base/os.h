@@ -1,0 +1,50 @@
+/* os.h: memory, time and barriers from the kernel. Nothing here changes errno. */
+#ifndef BASE_OS_H
+#define BASE_OS_H
+
+#include "base/compiler.h"
+
+/* Our unit for spans and stocks. The kernel's own page may be larger: see os_page_bytes. */
+#define PAGE_SHIFT 12
+#define PAGE_BYTES ((size_t)1 << PAGE_SHIFT)
+#define HUGE_PAGE_BYTES (2 * MIB)
+#define ADDRESS_BITS 48
+
+/*
+ * Zeroed memory, or NULL. Every mapping is MAP_NORESERVE and has a huge-page policy, which is
+ * how the cgmalloc command tells ours from a program's own in /proc/PID/smaps.
+ */
+void *os_map(size_t bytes, size_t alignment, bool huge_pages);
+
+/* If the kernel cannot unmap, the pages are still given back. */
+void os_unmap(void *start, size_t bytes);
+
+/* Resizes a mapping where it is. */
+bool os_resize(void *start, size_t old_bytes, size_t new_bytes);
+
+/* Moves a mapping's pages onto a larger mapping of ours. On failure `to` is gone. */
+bool os_move(void *from, size_t from_bytes, void *to, size_t to_bytes);
+
+/* Gives back whole kernel pages. True only if they are known to read as zero now. */
+bool os_purge(void *start, size_t bytes);
+
+void os_set_huge_pages(void *start, size_t bytes, bool huge_pages);
+
+/* Whether the kernel's overcommit policy would allow this much; MAP_NORESERVE never asks. */
+bool os_can_commit(size_t bytes);
+
+size_t os_mapped_bytes(void);
+
+unsigned os_cpu(void);
+uint64_t os_coarse_ms(void);
+void os_sleep_us(uint64_t delay_us);
+
+/* Registering takes milliseconds once threads exist, so start-up does it. */
+void os_barrier_enable(void);
+void os_barrier_disable(void);
+bool os_barrier_works(void);
+
+/* Runs a full memory barrier in every thread. False, for good, once the host refuses. */
+bool os_barrier(void);
+
+#endif

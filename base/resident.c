@@ -1,0 +1,42 @@
+#include "base/resident.h"
+
+/* Plain figures that publish nothing, so relaxed. */
+static _Atomic size_t held_bytes;
+static _Atomic uint64_t max_bytes = UINT64_MAX;
+
+bool resident_try_add(size_t bytes)
+{
+    size_t held = load_relaxed(&held_bytes);
+
+    do {
+        if (bytes > sub_or_zero(resident_max(), held))
+            return false;
+    } while (!atomic_compare_exchange_weak_explicit(&held_bytes, &held, held + bytes,
+                                                    memory_order_relaxed, memory_order_relaxed));
+    return true;
+}
+
+void resident_add(size_t bytes)
+{
+    add_relaxed(&held_bytes, bytes);
+}
+
+void resident_sub(size_t bytes)
+{
+    sub_relaxed(&held_bytes, bytes);
+}
+
+size_t resident_bytes(void)
+{
+    return load_relaxed(&held_bytes);
+}
+
+uint64_t resident_max(void)
+{
+    return load_relaxed(&max_bytes);
+}
+
+void resident_set_max(uint64_t bytes)
+{
+    store_relaxed(&max_bytes, bytes);
+}

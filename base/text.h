@@ -1,0 +1,38 @@
+/* text.h: formatting and last words, without stdio, which allocates. */
+#ifndef BASE_TEXT_H
+#define BASE_TEXT_H
+
+#include "base/compiler.h"
+
+#include <inttypes.h>
+
+#define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
+
+/* Like snprintf's buffer: always terminated, and `length` counts what did not fit too. */
+struct text {
+    char *buffer;
+    size_t size;
+    size_t length;
+};
+
+struct text text_in(char *buffer, size_t size);
+
+/* Knows %s, %p, %u and PRIu64, with a width. Control characters in a %s become '?'. */
+PRINTF_LIKE(2) void text_add(struct text *text, const char *format, ...);
+
+/* Each writes one line, "cgmalloc: ...", to stderr. */
+PRINTF_LIKE(1) SLOW_PATH void report(const char *format, ...);
+PRINTF_LIKE(1) SLOW_PATH _Noreturn void report_and_abort(const char *format, ...);
+
+/* For a setting or a ledger that cannot be honoured: exits with status 125. */
+PRINTF_LIKE(1) SLOW_PATH _Noreturn void report_and_exit(const char *format, ...);
+
+/* As strerror, but untranslated. */
+const char *error_text(int error);
+
+#define debug_assert(condition)                                                                    \
+    (CGM_DEBUG && !(condition)                                                                     \
+         ? report_and_abort("%s:%u: broken invariant: %s", __FILE__, __LINE__, #condition)         \
+         : (void)0)
+
+#endif
