@@ -1,0 +1,31 @@
+/*
+ * member.h: a process's place in a shared ledger.
+ *
+ * A member is alive while a lock on its byte of the file is held. We keep that lock through
+ * a mapping that fork does not copy, so it survives a program that closes every descriptor,
+ * and drops at exit, exec or kill.
+ */
+#ifndef LEDGER_MEMBER_H
+#define LEDGER_MEMBER_H
+
+#include "base/compiler.h"
+
+/* A place that is claimed but not yet taken. Closing the descriptor everywhere gives it up. */
+struct seat {
+    uint32_t member;
+    int descriptor;
+    int error; /* ENOSPC for a full filesystem, EUSERS for a full table. */
+};
+
+/* For ourselves at start-up, or for the child of a fork, which inherits the descriptor. */
+struct seat member_claim(void);
+
+/* Makes the seat this process's own, or ends the process with the reason. */
+void member_take(struct seat seat);
+
+void member_leave_to_child(struct seat seat);
+
+/* True in a child that was made without fork's handlers, and so is in its parent's seat. */
+bool member_is_stowaway(void);
+
+#endif

@@ -1,0 +1,24 @@
+/*
+ * reaper.h: takes dead processes' charges out of a shared ledger.
+ *
+ * Every step is a transaction that first checks that the member is still the one found dead,
+ * so any number of processes may reap at once, and may die doing it.
+ */
+#ifndef LEDGER_REAPER_H
+#define LEDGER_REAPER_H
+
+#include "base/compiler.h"
+
+/* These three do nothing on a private ledger, or if the file can no longer be opened. */
+void reap_all(void);
+void reap_some(void);   /* A bounded share, in turn, to keep joining quick. */
+void reap_if_due(void); /* Often enough that the dead do not inflate peaks. */
+
+/* Frees a member whose lock the caller has taken. */
+void reap_locked_member(uint32_t member);
+
+/* Keeps this process's threads from opening the file, for fork. */
+void reaper_lock(void);
+void reaper_unlock(void);
+
+#endif
