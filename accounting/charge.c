@@ -1,0 +1,159 @@
+#include "accounting/charge.h"
+
+#include "accounting/drain.h"
+#include "accounting/events.h"
+#include "accounting/home.h"
+#include "accounting/pressure.h"
+#include "accounting/task.h"
+#include "ledger/reaper.h"
+
+#include <errno.h>
+
+/* Returns 0 or the refusing slot, once neither stocks nor dead processes are to blame. */
+static uint32_t try_hard(struct counter_charge *charge)
+{
+    uint32_t refuser = drain_and_charge(charge);
+
+    if (refuser == 0 || !ledger_is_shared())
+        return refuser;
+    reap_all();
+    return drain_and_charge(charge);
+}
+
+static unsigned policy_at_max(uint32_t slot)
+{
+    return group_option(ledger_group(slot), OPTION_AT_MAX);
+}
+
+static void refuse(uint32_t slot, uint64_t bytes)
+{
+    event_record(slot, EVENT_OOM);
+    if (policy_at_max(slot) == CGM_AT_MAX_ABORT)
+        pressure_abort(slot, bytes);
+    page_counter_open_reserve(slot);
+    task_refuse(CGM_REFUSED_BY_MAX, group_handle(slot));
+}
+
+bool charge_exact(struct obj_cgroup *objcg, uint32_t row, uint32_t from_row, uint64_t bytes)
+{
+    struct counter_charge charge = {.row = row, .from_row = from_row, .bytes = bytes};
+    int saved_errno = errno;
+    uint32_t recorded = 0;
+    unsigned attempt = 0;
+
+    for (uint32_t refuser; (refuser = try_hard(&charge)) != 0;) {
+        /* With no limit to blame, the counters would have overflowed. */
+        if (charge.enforcement == ENFORCE_NONE ||
+            (refuser == ROOT_GROUP &&
+             page_counter_limit(ledger_group(refuser)) == USAGE_MAX_BYTES)) {
+            task_refuse(CGM_REFUSED_BY_SIZE, 0);
+            return false;
+        }
+        if (refuser != recorded)
+            event_record(refuser, EVENT_MAX);
+        recorded = refuser;
+
+        if (charge.enforcement == ENFORCE_ALL && policy_at_max(refuser) == CGM_AT_MAX_COUNT) {
+            charge.enforcement = ENFORCE_REFUSING;
+        } else if (pressure_make_room(refuser, bytes, attempt++)) {
+            continue;
+        } else if (this_task.nofail_depth > 0) {
+            charge.enforcement = ENFORCE_NONE;
+        } else {
+            refuse(refuser, bytes);
+            return false;
+        }
+    }
+    if (charge.over_high)
+        pressure_over_high(obj_cgroup_slot(objcg), bytes);
+    errno = saved_errno;
+    return true;
+}
+
+static bool charge_through_stock(struct thread_stock *stocks, struct obj_cgroup *objcg,
+                                 size_t bytes)
+{
+    uint64_t over_high_bytes = 0;
+
+    thread_stock_lock(stocks);
+    struct byte_stock *stock = thread_stock_attach(stocks, objcg);
+    bool charged = stock != NULL && byte_stock_refill(stock, bytes, &over_high_bytes);
+
+    thread_stock_unlock(stocks);
+    if (charged && over_high_bytes != 0)
+        pressure_over_high(obj_cgroup_slot(objcg), over_high_bytes);
+    return charged;
+}
+
+bool charge_owner_slow(struct thread_stock *stocks, owner_id owner, size_t bytes)
+{
+    struct obj_cgroup *objcg = obj_cgroup_at(owner);
+
+    home_check_seat();
+    reap_if_due();
+    if (!obj_cgroup_is_dying(objcg) && charge_through_stock(stocks, objcg, bytes))
+        return true;
+
+    /* A callback may move this thread to another group, or remove this one. */
+    obj_cgroup_get(objcg);
+
+    bool charged = charge_exact(objcg, objcg->row, 0, bytes);
+
+    obj_cgroup_put(objcg);
+    return charged;
+}
+
+owner_id charge_current_slow(struct thread_stock *stocks, size_t bytes)
+{
+    home_check_seat();
+    if (thread_stock_leave_dying(stocks) != 0) {
+        task_refuse(CGM_REFUSED_BY_OS, 0);
+        return OWNER_NONE;
+    }
+
+    owner_id owner = stocks->current->owner;
+
+    return charge_owner_slow(stocks, owner, bytes) ? owner : OWNER_NONE;
+}
+
+void uncharge_trim(struct thread_stock *stocks, struct byte_stock *stock, size_t bytes)
+{
+    const struct obj_cgroup *objcg = obj_cgroup_at(stock->owner);
+
+    home_check_seat();
+    thread_stock_lock(stocks);
+    byte_stock_trim(stock, bytes);
+    thread_stock_unlock(stocks);
+    if (obj_cgroup_is_dying(objcg))
+        thread_stock_forget(stocks, objcg->id);
+}
+
+void uncharge_slow(struct thread_stock *stocks, owner_id owner, size_t bytes)
+{
+    struct obj_cgroup *objcg = obj_cgroup_at(owner);
+    struct byte_stock *stock = NULL;
+
+    home_check_seat();
+    if (stocks != NULL && !obj_cgroup_is_dying(objcg)) {
+        thread_stock_lock(stocks);
+        stock = thread_stock_attach(stocks, objcg);
+        if (stock != NULL && !byte_stock_credit(stock, bytes))
+            byte_stock_trim(stock, bytes);
+        thread_stock_unlock(stocks);
+    }
+    if (stock == NULL) {
+        obj_cgroup_get(objcg);
+        page_counter_uncharge(objcg->row, bytes);
+        obj_cgroup_put(objcg);
+    }
+}
+
+bool charge_is_doomed(const struct obj_cgroup *objcg, uint64_t bytes)
+{
+    FOR_EACH_LEVEL (level, obj_cgroup_slot(objcg)) {
+        if (bytes > page_counter_limit(ledger_group(level)) &&
+            policy_at_max(level) != CGM_AT_MAX_COUNT)
+            return this_task.nofail_depth == 0;
+    }
+    return false;
+}

@@ -1,0 +1,19 @@
+/* task.h: what accounting knows about the calling thread. */
+#ifndef ACCOUNTING_TASK_H
+#define ACCOUNTING_TASK_H
+
+#include "accounting/thread_stock.h"
+
+struct task {
+    struct thread_stock *stocks; /* NULL until the thread needs them, and once it has ended. */
+    cgm_group refuser;
+    cgm_refusal refusal;
+    uint32_t nofail_depth;
+};
+
+INTERNAL THREAD_LOCAL struct task this_task;
+
+/* The one way to fail for lack of memory: records the reason and sets errno. */
+SLOW_PATH void task_refuse(cgm_refusal refusal, cgm_group refuser);
+
+#endif
