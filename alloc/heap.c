@@ -1,0 +1,426 @@
+#include "alloc/heap.h"
+
+#include "accounting/task.h"
+#include "alloc/misuse.h"
+
+/* A full slab is listed again once this share of it is free, so that switching to it pays. */
+#define RELIST_SHARE 8
+
+#define OUTGOING_MAX_BYTES (16 * KIB)
+
+/* Huge pages only for a heap that has grown this much, in a process that holds this much. */
+#define DENSE_HEAP_BYTES (2 * MIB)
+#define LARGE_PROCESS_BYTES (4 * MIB)
+
+/* Before the heap grows, a cache of this size is merged in case that makes room. */
+#define CACHE_WORTH_MERGING_BYTES (512 * KIB)
+
+struct slab empty_slab;
+struct heap orphanage = {.is_idle = true};
+
+static enum lock_rank rank_of(const struct heap *heap)
+{
+    return heap == &orphanage ? RANK_ORPHANAGE : RANK_HEAP;
+}
+
+void heap_lock(struct heap *heap)
+{
+    lock_take(&heap->lock, rank_of(heap));
+}
+
+void heap_unlock(struct heap *heap)
+{
+    lock_release(&heap->lock, rank_of(heap));
+}
+
+/* ---- A slab's state. All of these need the heap's lock. ---- */
+
+static void list_slab(struct heap *heap, struct slab *slab)
+{
+    if (slab->is_listed)
+        return;
+    slab->is_listed = true;
+    list_append(&heap->listed[slab->size_class], &slab->link);
+    store_relaxed(&heap->listed_classes,
+                  load_relaxed(&heap->listed_classes) | 1U << slab->size_class);
+}
+
+static void unlist_slab(struct heap *heap, struct slab *slab)
+{
+    if (!slab->is_listed)
+        return;
+    slab->is_listed = false;
+    list_remove(&heap->listed[slab->size_class], &slab->link);
+    if (heap->listed[slab->size_class].first == NULL)
+        store_relaxed(&heap->listed_classes,
+                      load_relaxed(&heap->listed_classes) & ~(1U << slab->size_class));
+}
+
+static struct slab *unlist_first(struct heap *heap, unsigned size_class)
+{
+    struct link *link = heap->listed[size_class].first;
+    struct slab *slab = link == NULL ? NULL : CONTAINER_OF(link, struct slab, link);
+
+    if (slab != NULL)
+        unlist_slab(heap, slab);
+    return slab;
+}
+
+/* Moves the remote frees to the free list, and returns how many objects are still out. */
+static uint32_t collect(struct slab *slab, enum remote_mode mode)
+{
+    struct chain chain = chain_unpack(
+        atomic_exchange_explicit(&slab->remote, remote_empty(mode), memory_order_acq_rel));
+
+    if (chain.count != 0) {
+        slab_object_at(slab, chain.last)->next = load_relaxed(&slab->free_list);
+        store_release(&slab->free_list, slab_object_at(slab, chain.first));
+    }
+    return load_acquire(&slab->countdown) + load_relaxed(&slab->uncounted) - chain.count -
+           (chain.mode == REMOTE_CURRENT);
+}
+
+static void make_current(struct heap *heap, struct slab *slab)
+{
+    store_relaxed(&slab->countdown, collect(slab, REMOTE_CURRENT) + 1);
+    store_relaxed(&slab->uncounted, 0);
+    store_release(&slab->heap, heap);
+    store_relaxed(&slab->local_heap, heap);
+    heap->current[slab->size_class] = slab;
+}
+
+/* Makes a slab listed or full. If it is empty instead, returns true: release it. */
+static bool set_aside(struct heap *heap, struct slab *slab)
+{
+    uint32_t out = collect(slab, REMOTE_FIRST);
+    uint32_t countdown = out < slab->capacity ? out : out / RELIST_SHARE;
+
+    store_relaxed(&slab->countdown, countdown);
+    store_relaxed(&slab->uncounted, out - countdown);
+    store_relaxed(&slab->local_heap, heap);
+    if (out != 0 && out < slab->capacity)
+        list_slab(heap, slab);
+    return out == 0;
+}
+
+static bool retire_current(struct heap *heap, unsigned size_class)
+{
+    struct slab *slab = heap->current[size_class];
+
+    heap->current[size_class] = &empty_slab;
+    return slab != &empty_slab && set_aside(heap, slab);
+}
+
+/* Lists a slab that has gained room. If it is empty instead, returns true: release it. */
+static bool file_slab(struct heap *heap, struct slab *slab)
+{
+    uint32_t countdown = load_acquire(&slab->countdown);
+    struct chain remote = chain_unpack(load_acquire(&slab->remote));
+
+    if (countdown + load_relaxed(&slab->uncounted) != remote.count) {
+        list_slab(heap, slab);
+        return false;
+    }
+    unlist_slab(heap, slab);
+    return true;
+}
+
+/* ---- Slabs in and out. No lock is held. ---- */
+
+static void count_slab_bytes(int64_t bytes)
+{
+    if (this_task.stocks != NULL)
+        stat_add(&this_task.stocks->stat_deltas, STAT_SLAB_BYTES, bytes);
+    else
+        stat_fold(NULL, STAT_SLAB_BYTES, bytes);
+}
+
+/* The span goes to the heap that used it, which is the likeliest to want another. */
+static void release_slab(struct heap *heap, struct slab *slab)
+{
+    struct span *span = slab_destroy(slab);
+
+    count_slab_bytes(-(int64_t)SLAB_BYTES);
+    if (load_relaxed(&heap->is_idle))
+        span_give_back(span);
+    else
+        span_cache_put(&heap->span_cache, SLAB_BIN, span);
+}
+
+static bool wants_huge_pages(const struct heap *heap)
+{
+    return heap->grown_bytes >= DENSE_HEAP_BYTES && spans_may_use_huge_pages() &&
+           stat_read(STAT_SLAB_BYTES) + stat_read(STAT_LARGE_BYTES) >= LARGE_PROCESS_BYTES;
+}
+
+struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment, cgm_refusal *refusal)
+{
+    struct span *span = NULL;
+
+    heap->grown_bytes += bytes;
+    if (load_relaxed(&heap->span_cache.bytes) >= CACHE_WORTH_MERGING_BYTES) {
+        span = span_reuse(bytes, alignment);
+        if (span == NULL)
+            span_cache_flush(&heap->span_cache);
+    }
+    return span != NULL ? span : span_take(bytes, alignment, wants_huge_pages(heap), refusal);
+}
+
+static struct slab *new_slab(struct heap *heap, unsigned size_class, owner_id owner,
+                             cgm_refusal *refusal)
+{
+    struct span *span = span_cache_take(&heap->span_cache, SLAB_BIN);
+    size_t bytes = size_class_bytes[size_class];
+
+    if (span == NULL)
+        span = heap_take_span(heap, SLAB_BYTES, SLAB_BYTES, refusal);
+    if (span == NULL)
+        return NULL;
+
+    struct slab *slab = slab_create(span, bytes, bytes, owner);
+
+    count_slab_bytes(SLAB_BYTES);
+    slab->size_class = (uint8_t)size_class;
+    store_relaxed(&slab->countdown, 1);
+    store_relaxed(&slab->remote, remote_empty(REMOTE_CURRENT));
+    store_release(&slab->heap, heap);
+    store_relaxed(&slab->local_heap, heap);
+    compiler_barrier();
+    heap->current[size_class] = slab;
+    return slab;
+}
+
+/* ---- Allocating ---- */
+
+static bool replenish(struct slab *slab)
+{
+    if (load_relaxed(&slab->free_list) != NULL)
+        return true;
+    if (chain_unpack(load_relaxed(&slab->remote)).count == 0)
+        return slab_carve(slab);
+    store_relaxed(&slab->countdown, collect(slab, REMOTE_CURRENT) + 1);
+    return true;
+}
+
+/* Swaps the spent current slab for a listed one, an orphan, or none. */
+static void switch_slab(struct heap *heap, unsigned size_class)
+{
+    struct slab *spent = heap->current[size_class];
+
+    heap_lock(heap);
+    /* Remote frees can empty it at the last moment. */
+    struct slab *slab = retire_current(heap, size_class) ? spent : unlist_first(heap, size_class);
+
+    if (slab != NULL) {
+        make_current(heap, slab);
+    } else if (load_relaxed(&orphanage.listed_classes) >> size_class & 1) {
+        heap_lock(&orphanage);
+        slab = unlist_first(&orphanage, size_class);
+        if (slab != NULL)
+            make_current(heap, slab);
+        heap_unlock(&orphanage);
+    }
+    heap_unlock(heap);
+}
+
+void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal)
+{
+    while (!replenish(heap->current[size_class])) {
+        switch_slab(heap, size_class);
+        if (heap->current[size_class] == &empty_slab &&
+            new_slab(heap, size_class, owner, refusal) == NULL)
+            return NULL;
+    }
+
+    struct slab *slab = heap->current[size_class];
+    struct object *object = load_relaxed(&slab->free_list);
+
+    if (!slab_admit(slab, owner, refusal))
+        return NULL;
+    if (CGM_DEBUG)
+        misuse_check_reuse(slab, object);
+    slab_set_owner(slab, object, owner);
+    slab_pop(slab, object);
+    return object;
+}
+
+/* ---- Freeing ---- */
+
+void heap_review_slab(struct heap *heap, struct slab *slab)
+{
+    heap_lock(heap);
+    store_relaxed(&slab->countdown, load_relaxed(&slab->uncounted));
+    store_relaxed(&slab->uncounted, 0);
+
+    bool is_empty = file_slab(heap, slab);
+
+    heap_unlock(heap);
+    if (is_empty)
+        release_slab(heap, slab);
+}
+
+/* The caller's objects keep the slab in being, but it may move to another heap. */
+static struct heap *lock_heap_of(const struct slab *slab)
+{
+    for (;;) {
+        struct heap *heap = load_acquire(&slab->heap);
+
+        heap_lock(heap);
+        if (load_relaxed(&slab->heap) == heap)
+            return heap;
+        heap_unlock(heap);
+    }
+}
+
+/* `*seen` is the word as last read, and is read again on failure. */
+static bool try_push(struct slab *slab, struct chain chain, uint64_t *seen)
+{
+    struct chain present = chain_unpack(*seen);
+
+    slab_object_at(slab, chain.last)->next =
+        present.count == 0 ? NULL : slab_object_at(slab, present.first);
+    if (present.count != 0)
+        chain.last = present.last;
+    chain.count = (uint16_t)(chain.count + present.count);
+    chain.mode = present.mode == REMOTE_CURRENT ? REMOTE_CURRENT : REMOTE_PLAIN;
+    return atomic_compare_exchange_weak_explicit(&slab->remote, seen, chain_pack(chain),
+                                                 memory_order_acq_rel, memory_order_relaxed);
+}
+
+/* A guess, made without the lock. A wrong "no" leaves an empty slab listed until its turn. */
+static bool push_needs_lock(const struct slab *slab, struct chain chain, struct chain present)
+{
+    return present.mode == REMOTE_FIRST ||
+           (present.mode == REMOTE_PLAIN &&
+            (uint32_t)present.count + chain.count >=
+                load_relaxed(&slab->countdown) + load_relaxed(&slab->uncounted));
+}
+
+static void push_remote(struct slab *slab, struct chain chain)
+{
+    uint64_t seen = load_relaxed(&slab->remote);
+
+    /* After a push without the lock, the slab is no longer ours to touch. */
+    while (!push_needs_lock(slab, chain, chain_unpack(seen))) {
+        if (try_push(slab, chain, &seen))
+            return;
+    }
+
+    struct heap *heap = lock_heap_of(slab);
+    bool is_empty = false;
+
+    while (!try_push(slab, chain, &seen))
+        continue;
+    if (chain_unpack(seen).mode != REMOTE_CURRENT) {
+        /* From now its own thread frees remotely too, so that the last free of all is seen. */
+        store_relaxed(&slab->local_heap, NULL);
+        /* At 0, that thread is on its way to heap_review_slab, which will file it. */
+        is_empty = load_acquire(&slab->countdown) != 0 && file_slab(heap, slab);
+    }
+    heap_unlock(heap);
+    if (is_empty)
+        release_slab(heap, slab);
+}
+
+static void send(struct outgoing *outgoing)
+{
+    struct slab *slab = outgoing->slab;
+
+    outgoing->slab = NULL;
+    if (slab != NULL)
+        push_remote(slab, outgoing->chain);
+}
+
+/* A thread that inherits objects from one that has ended inherits their slabs as well. */
+static bool try_adopt(struct heap *heap, struct slab *slab)
+{
+    struct heap *former = lock_heap_of(slab);
+    bool is_abandoned = load_relaxed(&former->is_idle);
+
+    if (is_abandoned) {
+        unlist_slab(former, slab);
+        store_relaxed(&slab->local_heap, NULL);
+        store_release(&slab->heap, heap);
+    }
+    heap_unlock(former);
+    if (is_abandoned) {
+        heap_lock(heap);
+        set_aside(heap, slab);
+        heap_unlock(heap);
+    }
+    return is_abandoned;
+}
+
+static bool was_just_freed(const struct slab *slab, struct chain chain, const struct object *object)
+{
+    return chain.count != 0 && slab_object_at(slab, chain.first) == object;
+}
+
+void heap_free_remote(struct heap *heap, struct slab *slab, struct object *object)
+{
+    struct outgoing alone = {0};
+    struct outgoing *outgoing = heap == NULL ? &alone : &heap->outgoing[slab->size_class];
+    uint16_t offset = slab_offset_of(object);
+
+    if (outgoing->slab == slab) {
+        if (outgoing->chain.first == offset)
+            misuse_double_free(object);
+        object->next = slab_object_at(slab, outgoing->chain.first);
+        outgoing->chain.first = offset;
+        if (++outgoing->chain.count * slab->stride_bytes >= OUTGOING_MAX_BYTES)
+            send(outgoing);
+        return;
+    }
+
+    if (was_just_freed(slab, chain_unpack(load_relaxed(&slab->remote)), object) ||
+        load_relaxed(&slab->free_list) == object)
+        misuse_double_free(object);
+    if (heap != NULL && load_relaxed(&load_acquire(&slab->heap)->is_idle) &&
+        try_adopt(heap, slab)) {
+        slab_push(slab, object, load_relaxed(&slab->free_list));
+        heap_count_free(heap, slab);
+        return;
+    }
+    send(outgoing);
+    *outgoing = (struct outgoing){slab, {.count = 1, .first = offset, .last = offset}};
+    send(&alone);
+}
+
+/* ---- Letting go ---- */
+
+void heap_trim(struct heap *heap)
+{
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
+        struct slab *slab = heap->current[size_class];
+
+        send(&heap->outgoing[size_class]);
+        if (slab == &empty_slab)
+            continue;
+        heap_lock(heap);
+
+        bool is_empty = retire_current(heap, size_class);
+
+        heap_unlock(heap);
+        if (is_empty)
+            release_slab(heap, slab);
+    }
+}
+
+void heap_abandon(struct heap *heap)
+{
+    heap_trim(heap);
+    heap_lock(heap);
+    heap_lock(&orphanage);
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
+        for (struct slab *slab; (slab = unlist_first(heap, size_class)) != NULL;) {
+            store_relaxed(&slab->local_heap, NULL);
+            store_release(&slab->heap, &orphanage);
+            list_slab(&orphanage, slab);
+        }
+    }
+    heap_unlock(&orphanage);
+    store_relaxed(&heap->is_idle, true);
+    heap_unlock(heap);
+    span_cache_flush(&heap->span_cache);
+    heap->grown_bytes = 0;
+}

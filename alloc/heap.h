@@ -1,0 +1,105 @@
+/*
+ * heap.h: the slabs that one thread allocates from.
+ *
+ * Each slab of a heap is in one of three states, which also decide what its countdown means:
+ *
+ *   current   the one in use for its class    objects out + 1, so it never reaches 0
+ *   listed    has room, waits its turn        objects out, so 0 means empty
+ *   full      on no list                      frees until it is worth listing
+ *
+ * The heap's thread frees into all three with plain stores. Other threads push on the slab's
+ * remote word, and list or release the slab themselves, so a sleeping thread strands nothing.
+ * States change only under the heap's lock.
+ *
+ * Plain stores are ordered so that, should a fork catch the thread between any two, the child
+ * loses an object at worst.
+ */
+#ifndef ALLOC_HEAP_H
+#define ALLOC_HEAP_H
+
+#include "accounting/thread_stock.h"
+#include "alloc/remote.h"
+#include "alloc/span_cache.h"
+
+/* Frees bound for another heap's slab, sent together to save atomic operations. */
+struct outgoing {
+    struct slab *slab;
+    struct chain chain;
+};
+
+struct heap {
+    /* The thread's alone. An unused class points at empty_slab. */
+    struct slab *current[SIZE_CLASS_COUNT];
+    struct thread_stock stocks;
+    struct outgoing outgoing[SIZE_CLASS_COUNT];
+    size_t grown_bytes;
+    struct span_cache span_cache;
+
+    /* Any thread, under the lock. */
+    _Alignas(CACHE_LINE_BYTES) struct lock lock;
+    _Atomic bool is_idle; /* It has no thread, so others may adopt its slabs. */
+    _Atomic uint32_t listed_classes;
+    struct list listed[SIZE_CLASS_COUNT];
+
+    /* Under the pool's lock. */
+    struct heap *next;
+    struct heap *next_idle;
+
+    /* Left by a thread's creator. */
+    union start_routine {
+        void *(*posix)(void *);
+        int (*c11)(void *);
+    } start_routine;
+    void *start_argument;
+    unsigned exit_rounds_left;
+};
+
+INTERNAL struct slab empty_slab;
+
+/* Holds the slabs with room that ended threads left behind. */
+INTERNAL struct heap orphanage;
+
+void heap_lock(struct heap *heap);
+void heap_unlock(struct heap *heap);
+
+FAST_PATH void slab_pop(struct slab *slab, const struct object *object)
+{
+    store_relaxed(&slab->countdown, load_relaxed(&slab->countdown) + 1);
+    store_release(&slab->free_list, object->next);
+}
+
+FAST_PATH void slab_push(struct slab *slab, struct object *object, struct object *first)
+{
+    object->next = first;
+    store_release(&slab->free_list, object);
+}
+
+NOINLINE void heap_review_slab(struct heap *heap, struct slab *slab);
+
+/* Ends a local free. Release, because another thread may now find the slab empty and reuse it. */
+FAST_PATH void heap_count_free(struct heap *heap, struct slab *slab)
+{
+    uint32_t countdown = load_relaxed(&slab->countdown) - 1;
+
+    store_release(&slab->countdown, countdown);
+    if (unlikely(countdown == 0))
+        heap_review_slab(heap, slab);
+}
+
+/* Allocates for an owner that has paid already. On failure, `*refusal` says why. */
+void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal);
+
+/* Frees into a slab that is not local to `heap`, which is NULL if the thread has none. */
+void heap_free_remote(struct heap *heap, struct slab *slab, struct object *object);
+
+/* Pages for a slab or a large object, when the heap's cache has none. */
+struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment,
+                            cgm_refusal *refusal);
+
+/* Sends the outgoing frees and releases the empty slabs. */
+void heap_trim(struct heap *heap);
+
+/* Hands over all that the heap holds, and makes it idle. */
+void heap_abandon(struct heap *heap);
+
+#endif

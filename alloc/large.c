@@ -1,0 +1,174 @@
+#include "alloc/large.h"
+
+#include "alloc/misuse.h"
+#include "base/resident.h"
+#include "base/syscall.h"
+
+static void set_usable(struct heap *heap, struct span *span, size_t usable_bytes)
+{
+    int64_t delta = (int64_t)usable_bytes - (int64_t)span->usable_bytes;
+
+    span->usable_bytes = usable_bytes;
+    if (heap != NULL)
+        stat_add(&heap->stocks.stat_deltas, STAT_LARGE_BYTES, delta);
+    else
+        stat_fold(NULL, STAT_LARGE_BYTES, delta);
+}
+
+static size_t stepped(size_t bytes)
+{
+    return round_up_to_step(bytes / PAGE_BYTES) * PAGE_BYTES;
+}
+
+/* Growth is geometric, so that copying stays linear. Under a ceiling, slack is kept small. */
+static size_t span_bytes_for(size_t usable_bytes, bool will_grow)
+{
+    if (unlikely(resident_is_capped()))
+        return usable_bytes + (will_grow ? align_down(usable_bytes / 16, PAGE_BYTES) : 0);
+    if (will_grow)
+        return stepped(usable_bytes + align_down(usable_bytes / 4, PAGE_BYTES));
+    return usable_bytes <= CACHED_SPAN_MAX_BYTES ? stepped(usable_bytes) : usable_bytes;
+}
+
+static bool is_cacheable(size_t bytes)
+{
+    return bytes <= CACHED_SPAN_MAX_BYTES && stepped(bytes) == bytes;
+}
+
+/* ---- Mappings ---- */
+
+static char *map_covered(size_t bytes, size_t alignment)
+{
+    bool huge_pages = spans_may_use_huge_pages() && bytes >= MAPPING_MIN_BYTES;
+    char *start = os_map(bytes, max_u64(alignment, huge_pages ? HUGE_PAGE_BYTES : 0), huge_pages);
+
+    if (start != NULL && !page_map_cover(start, PAGE_BYTES)) {
+        os_unmap(start, bytes);
+        return NULL;
+    }
+    return start;
+}
+
+static struct span *take_mapping(size_t bytes, size_t alignment, cgm_refusal *refusal)
+{
+    bytes = align_up(bytes, os_page_bytes());
+    *refusal = CGM_REFUSED_BY_RESIDENT;
+    if (!spans_make_resident(bytes))
+        return NULL;
+    *refusal = CGM_REFUSED_BY_OS;
+
+    struct span *span = span_record_create();
+    char *start = span == NULL ? NULL : map_covered(bytes, alignment);
+
+    if (start == NULL) {
+        if (span != NULL)
+            span_record_destroy(span);
+        resident_sub(bytes);
+        return NULL;
+    }
+    span->start = start;
+    span->bytes = bytes;
+    span->is_zeroed = true;
+    page_map_set(start, span);
+    return span;
+}
+
+/* The page map entry goes first: once unmapped, the address may be another thread's. */
+static void release_mapping(struct span *span)
+{
+    page_map_set(span->start, NULL);
+    os_unmap(span->start, span->bytes);
+    resident_sub(span->bytes);
+    span_record_destroy(span);
+}
+
+static bool move_mapping(struct span *span, size_t bytes)
+{
+    char *start = map_covered(bytes, 0);
+
+    if (start == NULL)
+        return false;
+    page_map_set(span->start, NULL);
+
+    bool moved = os_move(span->start, span->bytes, start, bytes);
+
+    if (moved)
+        span->start = start;
+    page_map_set(span->start, span);
+    return moved;
+}
+
+static bool resize_mapping(struct span *span, size_t bytes)
+{
+    bytes = align_up(bytes, os_page_bytes());
+
+    size_t added_bytes = sub_or_zero(bytes, span->bytes);
+
+    if (added_bytes != 0 && !spans_make_resident(added_bytes))
+        return false;
+    if (!os_resize(span->start, span->bytes, bytes) &&
+        (added_bytes == 0 || !move_mapping(span, bytes))) {
+        resident_sub(added_bytes);
+        return false;
+    }
+    resident_sub(sub_or_zero(span->bytes, bytes));
+    span->bytes = bytes;
+    return true;
+}
+
+/* ---- Either kind ---- */
+
+struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment, bool will_grow,
+                        cgm_refusal *refusal)
+{
+    size_t bytes = span_bytes_for(usable_bytes, will_grow);
+    struct span *span = NULL;
+
+    if (alignment <= PAGE_BYTES && is_cacheable(bytes))
+        span = span_cache_take(&heap->span_cache, span_cache_bin(bytes));
+    if (CGM_DEBUG && span != NULL)
+        misuse_check_span_reuse(span);
+
+    if (span == NULL && (usable_bytes >= MAPPING_MIN_BYTES || alignment > HUGE_PAGE_BYTES))
+        span = take_mapping(bytes, alignment, refusal);
+    else if (span == NULL)
+        span = heap_take_span(heap, bytes, max_u64(alignment, PAGE_BYTES), refusal);
+
+    if (span != NULL)
+        set_usable(heap, span, usable_bytes);
+    return span;
+}
+
+void large_release(struct heap *heap, struct span *span)
+{
+    set_usable(heap, span, 0);
+    if (span->state == SPAN_MAPPING) {
+        release_mapping(span);
+    } else if (heap != NULL && is_cacheable(span->bytes)) {
+        if (CGM_DEBUG)
+            misuse_poison(span->start, span->bytes);
+        span_cache_put(&heap->span_cache, span_cache_bin(span->bytes), span);
+    } else {
+        span_give_back(span);
+    }
+}
+
+static bool resize(struct span *span, size_t bytes)
+{
+    return span->state == SPAN_MAPPING ? resize_mapping(span, bytes) : span_resize(span, bytes);
+}
+
+bool large_resize(struct heap *heap, struct span *span, size_t usable_bytes)
+{
+    if (usable_bytes > span->bytes) {
+        if (span->state != SPAN_MAPPING && usable_bytes >= MAPPING_MIN_BYTES)
+            return false;
+        if (!resize(span, span_bytes_for(usable_bytes, true)))
+            return false;
+    } else if (usable_bytes < span->usable_bytes &&
+               span_bytes_for(usable_bytes, true) < span->bytes) {
+        resize(span, span_bytes_for(usable_bytes, false));
+    }
+    set_usable(heap, span, usable_bytes);
+    return true;
+}

@@ -1,0 +1,206 @@
+#include "alloc/object.h"
+
+#include "accounting/task.h"
+#include "alloc/kmem_cache.h"
+#include "alloc/large.h"
+
+#include <string.h>
+
+/* Below this, the kernel's overcommit heuristic refuses nothing on a machine that we can use. */
+#define ASK_KERNEL_MIN_BYTES (256 * MIB)
+
+FAST_PATH struct found_object find(const void *pointer)
+{
+    struct slab *slab = page_map_slab(pointer);
+
+    if (slab == NULL)
+        return (struct found_object){0};
+
+    size_t object_bytes = load_relaxed(&slab->object_bytes);
+
+    /* Slots are multiples of 8, so anything else cannot be an object. */
+    if (object_bytes != 0 && slab_index(slab, pointer) < slab->capacity &&
+        (uintptr_t)pointer % sizeof(struct object) == 0)
+        return (struct found_object){slab, NULL, object_bytes, slab_owner_of(slab, pointer)};
+
+    struct span *span = large_find(pointer);
+
+    return span == NULL ? (struct found_object){0}
+                        : (struct found_object){NULL, span, span->usable_bytes, span->owner};
+}
+
+struct found_object object_find(const void *pointer)
+{
+    return find(pointer);
+}
+
+size_t object_usable_bytes(size_t size, size_t alignment)
+{
+    if (unlikely(size > PTRDIFF_MAX - PAGE_BYTES || alignment > PTRDIFF_MAX - size)) {
+        task_refuse(CGM_REFUSED_BY_SIZE, 0);
+        return 0;
+    }
+    size = max_u64(size, 1);
+
+    size_t padded = alignment == 0 ? size : align_up(size, alignment);
+
+    return padded <= KMALLOC_MAX_CACHE_SIZE ? size_class_bytes[size_class_of(padded)]
+                                            : align_up(size, PAGE_BYTES);
+}
+
+bool object_is_feasible(owner_id owner, size_t usable_bytes)
+{
+    if (likely(usable_bytes < ASK_KERNEL_MIN_BYTES) ||
+        charge_is_doomed(obj_cgroup_at(owner), usable_bytes) || os_can_commit(usable_bytes))
+        return true;
+    objects_make_room(CGM_REFUSED_BY_OS);
+    if (os_can_commit(usable_bytes))
+        return true;
+    task_refuse(CGM_REFUSED_BY_OS, 0);
+    return false;
+}
+
+void objects_trim(void)
+{
+    if (this_heap != &no_heap)
+        heap_trim(this_heap);
+    kmem_caches_trim();
+    span_cache_flush_all();
+    spans_purge();
+}
+
+void objects_make_room(cgm_refusal refusal)
+{
+    objects_trim();
+    if (refusal == CGM_REFUSED_BY_OS)
+        spans_unmap_free();
+}
+
+FAST_PATH void *try_take(struct heap *heap, const struct request *request, owner_id owner,
+                         cgm_refusal *refusal)
+{
+    size_t bytes = request->usable_bytes;
+
+    if (bytes <= KMALLOC_MAX_CACHE_SIZE && request->alignment <= bytes) {
+        void *object = heap_take(heap, size_class_of(bytes), owner, refusal);
+
+        return object != NULL && request->zeroed ? memset(object, 0, bytes) : object;
+    }
+
+    struct span *span = large_take(heap, bytes, request->alignment, request->will_grow, refusal);
+
+    if (span == NULL)
+        return NULL;
+    span->owner = owner;
+    return request->zeroed && !span->is_zeroed ? memset(span->start, 0, bytes) : span->start;
+}
+
+SLOW_PATH static void *take_after_trimming(struct heap *heap, struct request request,
+                                           owner_id owner, cgm_refusal refusal)
+{
+    objects_make_room(refusal);
+    request.will_grow = false;
+
+    void *object = try_take(heap, &request, owner, &refusal);
+
+    if (object == NULL)
+        task_refuse(refusal, 0);
+    return object;
+}
+
+void *object_take(struct heap *heap, const struct request *request, owner_id owner)
+{
+    cgm_refusal refusal = CGM_REFUSED_BY_OS;
+    void *object = try_take(heap, request, owner, &refusal);
+
+    return likely(object != NULL) ? object : take_after_trimming(heap, *request, owner, refusal);
+}
+
+static void *charge_and_take(struct heap *heap, const struct request *request)
+{
+    size_t cost = object_cost(request->usable_bytes);
+
+    if (!object_is_feasible(heap->stocks.current->owner, request->usable_bytes))
+        return NULL;
+
+    owner_id owner = charge_current(&heap->stocks, cost);
+
+    if (unlikely(owner == OWNER_NONE))
+        return NULL;
+
+    void *object = object_take(heap, request, owner);
+
+    if (unlikely(object == NULL))
+        uncharge(&heap->stocks, owner, cost);
+    return object;
+}
+
+void *object_alloc_general(size_t size, size_t alignment, bool zeroed)
+{
+    const struct request request = {object_usable_bytes(size, alignment), alignment, zeroed, false};
+
+    if (unlikely(request.usable_bytes == 0))
+        return NULL;
+
+    struct heap_use use = thread_begin();
+    void *object = use.heap == NULL ? NULL : charge_and_take(use.heap, &request);
+
+    thread_end(use);
+    return object;
+}
+
+void *object_alloc_slow(size_t size)
+{
+    return object_alloc_general(size, 0, false);
+}
+
+static void release_to_slab(struct heap *heap, struct slab *slab, void *object)
+{
+    if (CGM_DEBUG)
+        misuse_check_free(slab, object);
+    if (slab->cache != NULL) {
+        kmem_cache_free(slab, object);
+    } else if (heap == NULL || load_relaxed(&slab->local_heap) != heap) {
+        heap_free_remote(heap, slab, object);
+    } else {
+        struct object *first = load_relaxed(&slab->free_list);
+
+        if (first == object)
+            misuse_double_free(object);
+        slab_push(slab, object, first);
+        heap_count_free(heap, slab);
+    }
+}
+
+void object_release(struct heap *heap, struct found_object found, void *object)
+{
+    if (found.slab != NULL)
+        release_to_slab(heap, found.slab, object);
+    else
+        large_release(heap, found.span);
+}
+
+void object_free_slow(void *pointer)
+{
+    if (pointer == NULL)
+        return;
+
+    struct found_object found = find(pointer);
+
+    if (unlikely(found.usable_bytes == 0))
+        misuse_foreign_pointer("free", pointer);
+
+    struct heap *heap = likely(this_heap != &no_heap) ? this_heap : thread_heap_if_possible();
+
+    object_release(heap, found, pointer);
+    if (likely(heap != NULL))
+        uncharge(&heap->stocks, found.owner, object_cost(found.usable_bytes));
+    else
+        uncharge_slow(NULL, found.owner, object_cost(found.usable_bytes));
+}
+
+void object_free_and_trim(struct heap *heap, struct slab *slab, struct byte_stock *stock)
+{
+    uncharge_trim(&heap->stocks, stock, load_relaxed(&slab->object_bytes));
+    heap_count_free(heap, slab);
+}

@@ -1,0 +1,111 @@
+#include "alloc/resize.h"
+
+#include "accounting/task.h"
+#include "alloc/large.h"
+
+#include <errno.h>
+#include <string.h>
+
+/* Changes the memory and the recorded owner, and charges nobody. NULL leaves the object as is. */
+static void *reshape(struct heap *heap, struct found_object found, void *object,
+                     size_t usable_bytes, owner_id owner)
+{
+    if (found.span != NULL && usable_bytes > KMALLOC_MAX_CACHE_SIZE &&
+        large_resize(heap, found.span, usable_bytes)) {
+        found.span->owner = owner;
+        return found.span->start;
+    }
+
+    const struct request request = {.usable_bytes = usable_bytes,
+                                    .will_grow = usable_bytes > found.usable_bytes};
+    void *moved = object_take(heap, &request, owner);
+
+    if (moved != NULL) {
+        memcpy(moved, object, min_u64(usable_bytes, found.usable_bytes));
+        object_release(heap, found, object);
+    }
+    return moved;
+}
+
+static void *shrink(struct heap *heap, struct found_object found, void *object, size_t usable_bytes)
+{
+    const struct task before = this_task;
+    int saved_errno = errno;
+    void *shrunk = reshape(heap, found, object, usable_bytes, found.owner);
+
+    if (shrunk != NULL) {
+        uncharge(&heap->stocks, found.owner, found.usable_bytes - usable_bytes);
+        return shrunk;
+    }
+    /* With nowhere to move to, it stays as large as it was, and nothing was refused. */
+    this_task = before;
+    errno = saved_errno;
+    return object;
+}
+
+static void *grow(struct heap *heap, struct found_object found, void *object, size_t usable_bytes,
+                  owner_id owner, size_t extra_bytes)
+{
+    if (!object_is_feasible(owner, extra_bytes) || !charge_owner(&heap->stocks, owner, extra_bytes))
+        return NULL;
+
+    void *grown = reshape(heap, found, object, usable_bytes, owner);
+
+    if (grown == NULL)
+        uncharge(&heap->stocks, owner, extra_bytes);
+    return grown;
+}
+
+/* The parent of a fork pays for what we inherited. Once we grow it, all of it is ours. */
+SLOW_PATH static void *grow_inherited(struct heap *heap, struct found_object found, void *object,
+                                      size_t usable_bytes)
+{
+    struct obj_cgroup *heir;
+
+    if (obj_cgroup_open_survivor(obj_cgroup_at(found.owner), &heir) != 0) {
+        task_refuse(CGM_REFUSED_BY_OS, 0);
+        return NULL;
+    }
+
+    void *grown = grow(heap, found, object, usable_bytes, heir->id, object_cost(usable_bytes));
+
+    if (grown != NULL)
+        uncharge(&heap->stocks, found.owner, object_cost(found.usable_bytes));
+    obj_cgroup_put(heir);
+    return grown;
+}
+
+void *object_resize(void *object, size_t size)
+{
+    struct found_object found = object_find(object);
+
+    if (unlikely(found.usable_bytes == 0))
+        misuse_foreign_pointer("realloc", object);
+    if (unlikely(size == 0)) {
+        object_free_slow(object);
+        return NULL;
+    }
+
+    size_t usable_bytes = object_usable_bytes(size, 0);
+    bool fits = size <= found.usable_bytes;
+
+    if (unlikely(usable_bytes == 0))
+        return NULL;
+    if (fits && usable_bytes >= found.usable_bytes)
+        return object;
+
+    struct heap_use use = thread_begin();
+    void *resized;
+
+    if (unlikely(use.heap == NULL))
+        resized = fits ? object : NULL;
+    else if (fits)
+        resized = shrink(use.heap, found, object, usable_bytes);
+    else if (unlikely(load_relaxed(&obj_cgroup_at(found.owner)->is_inherited)))
+        resized = grow_inherited(use.heap, found, object, usable_bytes);
+    else
+        resized = grow(use.heap, found, object, usable_bytes, found.owner,
+                       usable_bytes - found.usable_bytes);
+    thread_end(use);
+    return resized;
+}

@@ -1,0 +1,113 @@
+#include "alloc/slab.h"
+
+#include "alloc/misuse.h"
+#include "alloc/page_map.h"
+#include "base/meta.h"
+
+struct slab *slab_create(struct span *span, size_t object_bytes, size_t stride_bytes,
+                         owner_id owner)
+{
+    struct slab *slab = page_map_slab(span->start);
+
+    slab->span = span;
+    slab->start = span->start;
+    slab->stride_bytes = (uint32_t)stride_bytes;
+    slab->stride_reciprocal = UINT32_MAX / (uint32_t)stride_bytes + 1;
+    slab->capacity = (uint16_t)((uint32_t)SLAB_BYTES / (uint32_t)stride_bytes);
+    slab->carved_count = 0;
+    store_relaxed(&slab->owner, owner);
+    store_relaxed(&slab->object_bytes, (uint32_t)object_bytes);
+    return slab;
+}
+
+static size_t vector_bytes(const struct slab *slab)
+{
+    return slab->capacity * sizeof(owner_id);
+}
+
+static void free_vector(const struct slab *slab, owner_id *owners, struct span *span)
+{
+    if (span != NULL)
+        span_give_back(span);
+    else
+        meta_free(owners, vector_bytes(slab));
+}
+
+struct span *slab_destroy(struct slab *slab)
+{
+    if (load_relaxed(&slab->owners) != NULL)
+        free_vector(slab, load_relaxed(&slab->owners), slab->owners_span);
+    store_relaxed(&slab->owners, NULL);
+    store_relaxed(&slab->object_bytes, 0);
+    store_relaxed(&slab->local_heap, NULL);
+    store_relaxed(&slab->heap, NULL);
+    store_relaxed(&slab->free_list, NULL);
+    store_relaxed(&slab->countdown, 0);
+    store_relaxed(&slab->uncounted, 0);
+    store_relaxed(&slab->remote, 0);
+    slab->owners_span = NULL;
+    slab->cache = NULL;
+    return slab->span;
+}
+
+bool slab_carve(struct slab *slab)
+{
+    size_t stride = slab->stride_bytes;
+    size_t count = slab->capacity - slab->carved_count;
+
+    if (count == 0)
+        return false;
+
+    /* Linking touches the objects. Go a page at a time, unless they are resident anyway. */
+    bool is_resident = !slab->span->is_zeroed || slab->span->has_huge_pages;
+    size_t batch_bytes = is_resident ? max_u64(PAGE_BYTES, 32 * stride) : PAGE_BYTES;
+
+    count = min_u64(count, max_u64(batch_bytes * slab->stride_reciprocal >> 32, 1));
+
+    char *first = slab->start + slab->carved_count * stride;
+    char *last = first + (count - 1) * stride;
+
+    if (CGM_DEBUG)
+        misuse_poison(first, count * stride);
+    for (char *at = first; at < last; at += stride)
+        ((struct object *)(void *)at)->next = (void *)(at + stride);
+    ((struct object *)(void *)last)->next = NULL;
+
+    slab->carved_count = (uint16_t)(slab->carved_count + count);
+    store_release(&slab->free_list, (struct object *)(void *)first);
+    return true;
+}
+
+/*
+ * The vector is prefilled, so the heap's thread may go on allocating for the old owner without
+ * knowing of it. Large vectors are spans, so that they return to the kernel with their slabs.
+ */
+bool slab_share(struct slab *slab, cgm_refusal *refusal)
+{
+    owner_id owner = load_acquire(&slab->owner);
+    struct span *span = NULL;
+    owner_id *owners;
+    owner_id *none = NULL;
+
+    if (owner == OWNER_MIXED)
+        return true;
+    if (vector_bytes(slab) > PAGE_BYTES / 2) {
+        span = span_take(align_up(vector_bytes(slab), PAGE_BYTES), PAGE_BYTES, false, refusal);
+        owners = span == NULL ? NULL : (void *)span->start;
+    } else {
+        *refusal = CGM_REFUSED_BY_OS;
+        owners = meta_alloc(vector_bytes(slab));
+    }
+    if (owners == NULL)
+        return false;
+    for (size_t i = 0, count = slab->capacity; i < count; i++)
+        owners[i] = owner;
+
+    if (atomic_compare_exchange_strong_explicit(&slab->owners, &none, owners, memory_order_acq_rel,
+                                                memory_order_acquire))
+        slab->owners_span = span;
+    else
+        free_vector(slab, owners, span);
+    store_release(&slab->owner, OWNER_MIXED);
+    return true;
+}

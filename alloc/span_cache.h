@@ -1,0 +1,58 @@
+/*
+ * span_cache.h: a heap's recently freed spans, kept whole for reuse.
+ *
+ * All caches share one allowance. A busy cache takes it from the others, so threads that have
+ * gone to sleep do not hoard. Any thread may call.
+ */
+#ifndef ALLOC_SPAN_CACHE_H
+#define ALLOC_SPAN_CACHE_H
+
+#include "alloc/size_class.h"
+#include "alloc/span.h"
+#include "base/lock.h"
+#include "base/os.h"
+
+#define CACHED_SPAN_MAX_BYTES MIB
+#define SLAB_BIN 28 /* Follows the steps up to 256 pages. Its spans are aligned for slabs. */
+
+struct span_cache {
+    struct lock lock; /* Guards all but `next`. */
+    uint32_t overflow_count;
+    _Atomic size_t bytes;
+    _Atomic size_t allowance_bytes;
+    struct link *bins[SLAB_BIN + 1];
+    struct span_cache *next; /* Set before the cache is published. */
+};
+
+static inline unsigned span_cache_bin(size_t bytes)
+{
+    return step_of(bytes / PAGE_BYTES);
+}
+
+/* Caches are never unregistered. Callers take turns. */
+void span_cache_register(struct span_cache *cache);
+
+static inline struct span *span_cache_take(struct span_cache *cache, unsigned bin)
+{
+    lock_take(&cache->lock, RANK_SPAN_CACHE);
+    struct link *link = cache->bins[bin];
+    struct span *span = link == NULL ? NULL : CONTAINER_OF(link, struct span, link);
+
+    if (span != NULL) {
+        cache->bins[bin] = link->next;
+        store_relaxed(&cache->bytes, load_relaxed(&cache->bytes) - span->bytes);
+    }
+    lock_release(&cache->lock, RANK_SPAN_CACHE);
+    return span;
+}
+
+/* Keeps the span, or gives it back. */
+void span_cache_put(struct span_cache *cache, unsigned bin, struct span *span);
+
+void span_cache_flush(struct span_cache *cache);
+void span_cache_flush_all(void);
+
+void span_cache_lock_all(void);
+void span_cache_unlock_all(void);
+
+#endif

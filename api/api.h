@@ -1,0 +1,43 @@
+/* api.h: how the public functions begin and end. */
+#ifndef API_API_H
+#define API_API_H
+
+#include "accounting/home.h"
+#include "alloc/startup.h"
+
+#include <errno.h>
+
+/* Before anything that reads or writes the ledger. */
+static inline void api_begin(void)
+{
+    ensure_started();
+    home_check_seat();
+}
+
+/* Takes a reference that keeps the group's slot in use. Returns 0 or an error number. */
+static inline int api_open(cgm_group group, struct obj_cgroup **objcg)
+{
+    api_begin();
+    return obj_cgroup_open(group, objcg);
+}
+
+/* From 0 or an error number to 0 or -1 with errno. */
+static inline int api_status(int error)
+{
+    if (error == 0)
+        return 0;
+    errno = error;
+    return -1;
+}
+
+static inline uint64_t api_handle(int error, uint64_t handle)
+{
+    return api_status(error) == 0 ? handle : 0;
+}
+
+static inline ssize_t api_length(int error, const struct text *text)
+{
+    return api_status(error) == 0 ? (ssize_t)text->length : -1;
+}
+
+#endif

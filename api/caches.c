@@ -1,0 +1,115 @@
+/* caches.c: object caches, charged like any object. */
+#include "accounting/task.h"
+#include "alloc/kmem_cache.h"
+#include "alloc/object.h"
+#include "alloc/slabinfo.h"
+#include "api/api.h"
+
+static size_t alignment_for(size_t size, size_t alignment, unsigned flags)
+{
+    size_t line = (flags & CGM_CACHE_HWALIGN) != 0 ? CACHE_LINE_BYTES : 1;
+
+    while (line > 1 && size <= line / 2)
+        line /= 2;
+    if (alignment != 0)
+        return is_power_of_two(alignment) ? max_u64(alignment, line) : alignment;
+
+    /* Left to us, it is what malloc would give any type of this size. */
+    return max_u64(line, size % MIN_ALIGNMENT == 0 ? MIN_ALIGNMENT : 1);
+}
+
+cgm_cache cgm_cache_create(const char *name, size_t size, size_t alignment,
+                           cgm_construct_fn *construct, void *arg, unsigned flags)
+{
+    cgm_cache cache = 0;
+
+    if (name == NULL || (flags & ~CGM_CACHE_HWALIGN) != 0)
+        return api_handle(EINVAL, 0);
+    ensure_started();
+
+    int error = kmem_cache_create(name, size, alignment_for(size, alignment, flags), construct, arg,
+                                  &cache);
+
+    return api_handle(error, cache);
+}
+
+int cgm_cache_destroy(cgm_cache cache)
+{
+    return api_status(kmem_cache_destroy(cache));
+}
+
+/* Returns how many objects the caller holds, each of them paid for. */
+static size_t charge_and_take(struct heap *heap, struct kmem_cache *cache, size_t cost,
+                              size_t count, void **objects)
+{
+    owner_id owner = charge_current(&heap->stocks, count * cost);
+    cgm_refusal refusal = CGM_REFUSED_BY_OS;
+
+    if (owner == OWNER_NONE)
+        return 0;
+
+    size_t taken = kmem_cache_take(heap, cache, owner, count, objects, &refusal);
+
+    if (taken < count) {
+        objects_make_room(refusal);
+        taken += kmem_cache_take(heap, cache, owner, count - taken, objects + taken, &refusal);
+    }
+    if (taken < count) {
+        uncharge(&heap->stocks, owner, (count - taken) * cost);
+        task_refuse(refusal, 0);
+    }
+    return taken;
+}
+
+int cgm_cache_alloc_bulk(cgm_cache handle, size_t count, void **objects)
+{
+    size_t object_bytes;
+
+    if (objects == NULL && count != 0)
+        return api_status(EINVAL);
+    if (count > PTRDIFF_MAX / SLAB_BYTES) {
+        task_refuse(CGM_REFUSED_BY_SIZE, 0);
+        return -1;
+    }
+
+    struct kmem_cache *cache = kmem_cache_reserve(handle, count, &object_bytes);
+
+    if (cache == NULL || count == 0)
+        return api_status(cache == NULL ? ENOENT : 0);
+
+    struct heap_use use = thread_begin();
+    size_t taken = use.heap == NULL ? 0
+                                    : charge_and_take(use.heap, cache, object_cost(object_bytes),
+                                                      count, objects);
+
+    if (taken < count) {
+        cgm_free_bulk(taken, objects);
+        kmem_cache_unreserve(cache, count - taken);
+    }
+    thread_end(use);
+    return taken == count ? 0 : -1;
+}
+
+void *cgm_cache_alloc(cgm_cache cache)
+{
+    void *object = NULL;
+
+    return cgm_cache_alloc_bulk(cache, 1, &object) == 0 ? object : NULL;
+}
+
+void cgm_free_bulk(size_t count, void **objects)
+{
+    for (size_t i = 0; i < count; i++)
+        object_free(objects[i]);
+}
+
+ssize_t cgm_slabinfo(char *text, size_t size)
+{
+    if (text == NULL && size != 0)
+        return api_status(EINVAL);
+
+    struct text report = text_in(text, size);
+
+    slabinfo_add(&report);
+    return api_length(0, &report);
+}

@@ -1,0 +1,167 @@
+/* keys.c: a group's settings and figures. */
+#include "accounting/drain.h"
+#include "accounting/pressure.h"
+#include "api/api.h"
+#include "ledger/reaper.h"
+
+enum key_kind {
+    KEY_UNKNOWN,
+    KEY_SETTING,
+    KEY_OPTION,
+    KEY_FIGURE,
+    KEY_EVENT,
+    KEY_LOCAL_EVENT
+};
+
+struct key {
+    enum key_kind kind;
+    unsigned index;
+    bool is_writable;
+    uint64_t highest;
+};
+
+static struct key describe(cgm_key key)
+{
+    static const struct key keys[] = {
+        [CGM_MIN] = {KEY_SETTING, SETTING_MIN, true, UINT64_MAX},
+        [CGM_LOW] = {KEY_SETTING, SETTING_LOW, true, UINT64_MAX},
+        [CGM_HIGH] = {KEY_SETTING, SETTING_HIGH, true, UINT64_MAX},
+        [CGM_MAX] = {KEY_SETTING, SETTING_MAX, true, UINT64_MAX},
+        [CGM_RESERVE] = {KEY_SETTING, SETTING_RESERVE, true, UINT64_MAX},
+        [CGM_AT_MAX] = {KEY_OPTION, OPTION_AT_MAX, true, CGM_AT_MAX_COUNT},
+        [CGM_THROTTLE] = {KEY_OPTION, OPTION_THROTTLE, true, 1},
+        [CGM_RECURSIVE_PROTECTION] = {KEY_OPTION, OPTION_RECURSIVE_PROTECTION, true, 1},
+        [CGM_OOM_GROUP] = {KEY_OPTION, OPTION_OOM_GROUP, true, 1},
+        [CGM_PERSISTENT] = {KEY_OPTION, OPTION_PERSIST, false, 0},
+        [CGM_CURRENT] = {KEY_FIGURE, 0, false, 0},
+        [CGM_LIVE] = {KEY_FIGURE, 0, false, 0},
+        [CGM_EXPLICIT] = {KEY_FIGURE, 0, false, 0},
+        [CGM_PEAK] = {KEY_FIGURE, 0, true, UINT64_MAX},
+        [CGM_UNMANAGED] = {KEY_FIGURE, 0, true, UINT64_MAX},
+    };
+    unsigned event = (unsigned)key - CGM_EVENTS_LOW;
+    unsigned local_event = (unsigned)key - CGM_LOCAL_EVENTS_LOW;
+
+    if (event < EVENT_COUNT)
+        return (struct key){.kind = KEY_EVENT, .index = event};
+    if (local_event < EVENT_COUNT)
+        return (struct key){.kind = KEY_LOCAL_EVENT, .index = local_event};
+    return keys[(unsigned)key < ARRAY_COUNT(keys) ? key : 0];
+}
+
+static uint64_t read_figure(uint32_t slot, cgm_key key)
+{
+    const struct ledger_group *group = ledger_group(slot);
+
+    switch (key) {
+    case CGM_LIVE:
+        return live_bytes(slot);
+    case CGM_PEAK:
+        /* A charge raises the peak just after the usage. */
+        return max_u64(txn_read_wide(&group->usage), load_acquire(&group->peak));
+    case CGM_EXPLICIT:
+        return txn_read_wide(&group->explicit_bytes);
+    case CGM_UNMANAGED:
+        return txn_read_wide(&group->unmanaged_bytes);
+    default:
+        return txn_read_wide(&group->usage);
+    }
+}
+
+static uint64_t read_key(uint32_t slot, cgm_key key)
+{
+    const struct ledger_group *group = ledger_group(slot);
+    struct key described = describe(key);
+
+    switch (described.kind) {
+    case KEY_SETTING:
+        return group_setting(group, described.index);
+    case KEY_OPTION:
+        return group_option(group, described.index);
+    case KEY_EVENT:
+        return load_acquire(&group->events[described.index]);
+    case KEY_LOCAL_EVENT:
+        return load_acquire(&group->local_events[described.index]);
+    default:
+        return read_figure(slot, key);
+    }
+}
+
+/* Reading takes no hold. Handles are never reused, so a group that is still there was there. */
+int cgm_get(cgm_group group, cgm_key key, uint64_t *value)
+{
+    if (describe(key).kind == KEY_UNKNOWN || value == NULL)
+        return api_status(EINVAL);
+    api_begin();
+    if (describe(key).kind == KEY_FIGURE)
+        reap_all();
+    if (!group_exists(group))
+        return api_status(ENOENT);
+
+    uint64_t found = read_key(handle_slot(group), key);
+
+    if (!group_exists(group))
+        return api_status(ENOENT);
+    *value = found;
+    return 0;
+}
+
+static void write_setting(uint32_t slot, enum group_setting setting, uint64_t value)
+{
+    struct ledger_group *group = ledger_group(slot);
+
+    store_release(&group->settings[setting], value);
+    if (setting == SETTING_MIN || setting == SETTING_LOW)
+        return;
+
+    /* No charge or grant that was sized for the old limit outlives this call. */
+    txn_fence();
+    drain_all_stock(slot);
+    page_counter_close_reserve(slot);
+    if (setting == SETTING_RESERVE || txn_read_wide(&group->usage) <= value)
+        return;
+    reap_all();
+    if (txn_read_wide(&group->usage) > value)
+        pressure_limit_lowered(slot, setting);
+}
+
+static int write_key(struct obj_cgroup *objcg, cgm_key key, uint64_t value)
+{
+    uint32_t slot = obj_cgroup_slot(objcg);
+    struct ledger_group *group = ledger_group(slot);
+    struct key described = describe(key);
+    uint32_t row;
+
+    if (described.kind == KEY_SETTING) {
+        write_setting(slot, described.index, value);
+    } else if (described.kind == KEY_OPTION) {
+        store_release(&group->options[described.index], (uint8_t)value);
+    } else if (key == CGM_PEAK) {
+        reap_all();
+        page_counter_reset_peak(slot);
+    } else {
+        int error = obj_cgroup_extra_row(objcg, ROW_UNMANAGED, &row);
+
+        return error != 0 || page_counter_report(row, value) ? error : ERANGE;
+    }
+    return 0;
+}
+
+int cgm_set(cgm_group group, cgm_key key, uint64_t value)
+{
+    struct key described = describe(key);
+    struct obj_cgroup *objcg;
+
+    if (described.kind != KEY_UNKNOWN && !described.is_writable)
+        return api_status(EPERM);
+    if (described.kind == KEY_UNKNOWN || value > described.highest)
+        return api_status(EINVAL);
+
+    int error = api_open(group, &objcg);
+
+    if (error == 0) {
+        error = write_key(objcg, key, value);
+        obj_cgroup_put(objcg);
+    }
+    return api_status(error);
+}

@@ -1,0 +1,141 @@
+/* objects.c: allocating for a named group, owners, transfers and explicit charges. */
+#include "accounting/task.h"
+#include "alloc/resize.h"
+#include "api/api.h"
+
+NOINLINE static void *alloc_in(cgm_group group, size_t size, size_t alignment, bool zeroed)
+{
+    struct heap_use use = thread_begin();
+    cgm_scope scope = use.heap == NULL ? 0 : cgm_enter(group);
+    void *object = scope == 0 ? NULL : object_alloc_general(size, alignment, zeroed);
+
+    cgm_leave(scope);
+    thread_end(use);
+    return object;
+}
+
+void *cgm_malloc(cgm_group group, size_t size)
+{
+    struct heap *heap = this_heap;
+    struct byte_stock *stock = thread_stock_find(&heap->stocks, group);
+    void *object = stock == NULL ? NULL : object_try_alloc(heap, stock, size);
+
+    return likely(object != NULL) ? object : alloc_in(group, size, 0, false);
+}
+
+void *cgm_calloc(cgm_group group, size_t count, size_t size)
+{
+    return alloc_in(group, array_bytes(count, size), 0, true);
+}
+
+void *cgm_aligned_alloc(cgm_group group, size_t alignment, size_t size)
+{
+    if (is_power_of_two(alignment))
+        return alloc_in(group, size, alignment, false);
+    errno = EINVAL;
+    return NULL;
+}
+
+void *cgm_realloc(void *object, size_t size)
+{
+    return object_realloc(object, size);
+}
+
+void cgm_free(void *object)
+{
+    object_free(object);
+}
+
+size_t cgm_usable_size(const void *object)
+{
+    return object_find(object).usable_bytes;
+}
+
+cgm_group cgm_owner(const void *object)
+{
+    struct found_object found = object_find(object);
+
+    if (found.usable_bytes == 0)
+        return api_handle(EINVAL, 0);
+    return group_survivor(obj_cgroup_slot(obj_cgroup_at(found.owner)));
+}
+
+static bool transfer(struct found_object found, const void *object, struct obj_cgroup *to)
+{
+    cgm_refusal refusal = CGM_REFUSED_BY_OS;
+
+    if (found.slab != NULL && !slab_admit(found.slab, to->id, &refusal)) {
+        objects_make_room(refusal);
+        if (!slab_admit(found.slab, to->id, &refusal)) {
+            task_refuse(refusal, 0);
+            return false;
+        }
+    }
+
+    struct obj_cgroup *from = obj_cgroup_get(obj_cgroup_at(found.owner));
+    bool moved = charge_exact(to, to->row, from->row, object_cost(found.usable_bytes));
+
+    if (moved && found.slab != NULL)
+        slab_set_owner(found.slab, object, to->id);
+    else if (moved)
+        found.span->owner = to->id;
+    obj_cgroup_put(from);
+    return moved;
+}
+
+int cgm_transfer(void *object, cgm_group to)
+{
+    struct found_object found = object_find(object);
+    struct obj_cgroup *objcg;
+    int error = found.usable_bytes == 0 ? EINVAL : api_open(to, &objcg);
+
+    if (error != 0)
+        return api_status(error);
+    if (objcg->id != found.owner && !transfer(found, object, objcg))
+        error = ENOMEM;
+    obj_cgroup_put(objcg);
+    return api_status(error);
+}
+
+int cgm_charge(cgm_group group, size_t bytes)
+{
+    struct obj_cgroup *objcg;
+    uint32_t row;
+    int error = api_open(group, &objcg);
+
+    if (error != 0)
+        return api_status(error);
+    error = obj_cgroup_extra_row(objcg, ROW_EXPLICIT, &row);
+    if (error == 0 && bytes > PTRDIFF_MAX) {
+        task_refuse(CGM_REFUSED_BY_SIZE, 0);
+        error = ENOMEM;
+    }
+    if (error == 0 && !charge_exact(objcg, row, 0, bytes))
+        error = ENOMEM;
+    obj_cgroup_put(objcg);
+    return api_status(error);
+}
+
+int cgm_uncharge(cgm_group group, size_t bytes)
+{
+    api_begin();
+
+    struct obj_cgroup *objcg = obj_cgroup_find(group);
+    uint32_t row = objcg == NULL ? 0 : load_acquire(&objcg->explicit_row);
+    int error;
+
+    if (row != 0 && row_bytes(row) != 0)
+        error = page_counter_uncharge(row, bytes) ? 0 : ERANGE;
+    else
+        error = !group_exists(group) ? ENOENT : bytes != 0 ? ERANGE : 0;
+    if (objcg != NULL)
+        obj_cgroup_put(objcg);
+    return api_status(error);
+}
+
+cgm_refusal cgm_last_refusal(cgm_group *group)
+{
+    if (group != NULL)
+        *group = this_task.refuser;
+    return this_task.refusal;
+}

@@ -1,0 +1,108 @@
+/* process.c: what holds for the whole process. */
+#include "accounting/drain.h"
+#include "accounting/task.h"
+#include "alloc/object.h"
+#include "api/api.h"
+#include "base/resident.h"
+#include "base/size.h"
+#include "ledger/file.h"
+
+#include <stdlib.h>
+
+int cgm_process_get(cgm_process_key key, uint64_t *value)
+{
+    if (value == NULL)
+        return api_status(EINVAL);
+    ensure_started();
+
+    switch (key) {
+    case CGM_RESIDENT:
+        *value = resident_bytes();
+        return 0;
+    case CGM_RESIDENT_MAX:
+        *value = resident_max();
+        return 0;
+    case CGM_MAPPED:
+        *value = os_mapped_bytes();
+        return 0;
+    case CGM_SLAB_BYTES:
+        *value = stat_sum(STAT_SLAB_BYTES);
+        return 0;
+    case CGM_LARGE_BYTES:
+        *value = stat_sum(STAT_LARGE_BYTES);
+        return 0;
+    case CGM_MEMBARRIER:
+        *value = os_barrier_works();
+        return 0;
+    case CGM_COUNTER_UPDATES:
+        *value = page_counter_update_count() + stat_fold_count();
+        return 0;
+    }
+    return api_status(EINVAL);
+}
+
+static int set_membarrier(uint64_t value)
+{
+    if (value > 1 || (value == 1 && !os_barrier_works()))
+        return EINVAL;
+    /* Larger stocks than the fallback allows go back while they still can. */
+    if (value == 0) {
+        drain_all_stock(ROOT_GROUP);
+        os_barrier_disable();
+    }
+    return 0;
+}
+
+int cgm_process_set(cgm_process_key key, uint64_t value)
+{
+    uint64_t present;
+
+    api_begin();
+    if (key == CGM_MEMBARRIER)
+        return api_status(set_membarrier(value));
+    if (key != CGM_RESIDENT_MAX)
+        return api_status(cgm_process_get(key, &present) == 0 ? EPERM : EINVAL);
+
+    resident_set_max(value);
+    if (resident_bytes() > value)
+        objects_trim();
+    return 0;
+}
+
+/* Asks malloc itself, since addresses of functions differ with how the program was linked. */
+int cgm_is_malloc(void)
+{
+    void *(*volatile allocate)(size_t) = malloc;
+    void (*volatile release)(void *) = free;
+    const struct task before = this_task;
+    int saved_errno = errno;
+
+    this_task.refusal = CGM_REFUSED_NOTHING;
+    this_task.nofail_depth++;
+
+    void *object = allocate(1);
+    bool is_ours =
+        object_find(object).usable_bytes != 0 || this_task.refusal != CGM_REFUSED_NOTHING;
+
+    release(object);
+    this_task.nofail_depth--;
+    task_refuse(before.refusal, before.refuser);
+    errno = saved_errno;
+    return is_ours;
+}
+
+int cgm_parse_size(const char *text, uint64_t *bytes)
+{
+    return api_status(text == NULL || bytes == NULL ? EINVAL : size_parse(text, bytes));
+}
+
+const char *cgm_ledger_path(void)
+{
+    ensure_started();
+    return ledger_file_path();
+}
+
+const char *cgm_version(void)
+{
+    return CGM_VERSION;
+}

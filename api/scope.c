@@ -1,0 +1,124 @@
+/*
+ * scope.c: which group a thread is in.
+ *
+ * A scope is the owner to return to. It is counted in the thread's own stock for that owner,
+ * so entering and leaving write nothing shared.
+ */
+#include "accounting/task.h"
+#include "alloc/thread.h"
+#include "api/api.h"
+
+#define NOFAIL_SCOPE ((cgm_scope)1 << 63)
+
+FAST_PATH cgm_scope open_scope(const struct thread_stock *stocks)
+{
+    stocks->current->scope_count++;
+    return stocks->current->owner;
+}
+
+/* `scope`, unless NULL, gets the way back. */
+NOINLINE static int switch_slow(cgm_group group, cgm_scope *scope)
+{
+    struct obj_cgroup *objcg;
+    int error = api_open(group, &objcg);
+
+    if (error != 0)
+        return api_status(error);
+
+    struct heap *heap = thread_keep_heap();
+
+    if (heap != NULL) {
+        if (scope != NULL)
+            *scope = open_scope(&heap->stocks);
+        thread_stock_switch(&heap->stocks, objcg);
+    }
+    obj_cgroup_put(objcg);
+    return heap != NULL ? 0 : -1;
+}
+
+NOINLINE static cgm_scope enter_slow(cgm_group group)
+{
+    cgm_scope scope = 0;
+
+    switch_slow(group, &scope);
+    return scope;
+}
+
+cgm_scope cgm_enter(cgm_group group)
+{
+    struct thread_stock *stocks = &this_heap->stocks;
+    struct byte_stock *stock = thread_stock_find(stocks, group);
+
+    if (unlikely(stock == NULL))
+        return enter_slow(group);
+
+    cgm_scope scope = open_scope(stocks);
+
+    stocks->current = stock;
+    return scope;
+}
+
+int cgm_switch(cgm_group group)
+{
+    struct thread_stock *stocks = &this_heap->stocks;
+    struct byte_stock *stock = thread_stock_find(stocks, group);
+
+    if (unlikely(stock == NULL))
+        return switch_slow(group, NULL);
+    stocks->current = stock;
+    return 0;
+}
+
+cgm_scope cgm_enter_nofail(void)
+{
+    this_task.nofail_depth++;
+    return NOFAIL_SCOPE;
+}
+
+NOINLINE static void leave_slow(cgm_scope scope)
+{
+    if (scope == NOFAIL_SCOPE && this_task.nofail_depth > 0) {
+        this_task.nofail_depth--;
+        return;
+    }
+
+    int saved_errno = errno;
+
+    api_begin();
+
+    struct obj_cgroup *objcg = scope < OWNERS_MAX ? obj_cgroup_find_id((owner_id)scope) : NULL;
+
+    if (objcg == NULL)
+        report_and_abort("cgm_leave(%" PRIu64 "): not an open scope", scope);
+
+    struct heap *heap = thread_keep_heap();
+
+    atomic_fetch_sub_explicit(&objcg->scope_count, 1, memory_order_release);
+    if (heap != NULL)
+        thread_stock_switch(&heap->stocks, objcg);
+    obj_cgroup_put(objcg);
+    errno = saved_errno;
+}
+
+/* A dying group is returned to as it is: its stock is closed, so the next malloc moves on. */
+void cgm_leave(cgm_scope scope)
+{
+    struct thread_stock *stocks = &this_heap->stocks;
+    struct byte_stock *stock = thread_stock_place(stocks, (owner_id)scope);
+
+    if (unlikely(scope == 0))
+        return;
+    if (unlikely(stock->owner != scope)) {
+        leave_slow(scope);
+        return;
+    }
+    stock->scope_count--;
+    stocks->current = stock;
+}
+
+cgm_group cgm_self(void)
+{
+    if (this_heap == &no_heap)
+        return cgm_home();
+    return group_survivor(obj_cgroup_slot(thread_stock_objcg(&this_heap->stocks)));
+}

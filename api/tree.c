@@ -1,0 +1,168 @@
+/* tree.c: creating, finding, walking and removing groups. */
+#include "accounting/drain.h"
+#include "accounting/pressure.h"
+#include "accounting/task.h"
+#include "alloc/object.h"
+#include "api/api.h"
+#include "base/name.h"
+#include "base/resident.h"
+#include "ledger/reaper.h"
+
+#include <string.h>
+
+cgm_group cgm_root(void)
+{
+    ensure_started();
+    return group_handle(ROOT_GROUP);
+}
+
+cgm_group cgm_home(void)
+{
+    ensure_started();
+    return home_group();
+}
+
+static int create(cgm_group parent, const char *name, bool persist, cgm_group *group)
+{
+    struct obj_cgroup *objcg;
+    uint32_t row;
+    int error = row_create_group(parent, name, persist, &row);
+
+    if (error != 0)
+        return error;
+    *group = group_handle(cell_read(&ledger_row(row)->group));
+
+    /* On a shared ledger the group lasts as long as someone uses it, and its creator does. */
+    if (ledger_is_shared() && !persist) {
+        error = obj_cgroup_open(*group, &objcg);
+        if (error == 0)
+            obj_cgroup_put(objcg);
+    }
+    row_close(row);
+    return error == ENOENT ? 0 : error;
+}
+
+/* A group is metadata, which is counted without asking. So ask here. */
+static bool fits_under_ceiling(void)
+{
+    if (resident_bytes() >= resident_max())
+        objects_trim();
+    if (resident_bytes() < resident_max())
+        return true;
+    task_refuse(CGM_REFUSED_BY_RESIDENT, 0);
+    return false;
+}
+
+cgm_group cgm_create(cgm_group parent, const char *name, unsigned flags)
+{
+    int error = name == NULL ? 0 : name_check(name, strnlen(name, CGM_NAME_MAX + 1));
+    cgm_group group = 0;
+
+    api_begin();
+    if (error != 0 || (flags & ~CGM_PERSIST) != 0)
+        return api_handle(error != 0 ? error : EINVAL, 0);
+    if (!fits_under_ceiling())
+        return 0;
+
+    error = create(parent, name, flags & CGM_PERSIST, &group);
+    if (ledger_is_shared() && (error == EEXIST || error == ENOSPC)) {
+        reap_all();
+        obj_cgroup_sweep();
+        error = create(parent, name, flags & CGM_PERSIST, &group);
+    }
+    return api_handle(error, group);
+}
+
+cgm_group cgm_find(cgm_group from, const char *path)
+{
+    cgm_group found = 0;
+
+    api_begin();
+    reap_all();
+
+    int error = path == NULL ? EINVAL : group_find(from, path, &found);
+
+    return api_handle(error, found);
+}
+
+/* Takes back the stocks, so that the last free is what releases the group. */
+static void let_go_of(cgm_group removed)
+{
+    struct obj_cgroup *objcg = obj_cgroup_find(removed);
+
+    pressure_group_removed(removed);
+    if (objcg == NULL)
+        return;
+    drain_all_stock(handle_slot(removed));
+    if (this_task.stocks != NULL)
+        thread_stock_forget(this_task.stocks, objcg->id);
+    obj_cgroup_put(objcg);
+}
+
+int cgm_remove(cgm_group group)
+{
+    uint32_t row = 0;
+
+    api_begin();
+    reap_all();
+
+    /* Removal needs a hold on the group. One that we have works even in a full ledger. */
+    struct obj_cgroup *objcg = obj_cgroup_find(group);
+    int error = objcg != NULL ? 0 : row_open(group, ROW_OBJECTS, &row);
+
+    if (error == 0)
+        error = group_remove(group);
+    if (error == 0)
+        let_go_of(group);
+    if (objcg != NULL)
+        obj_cgroup_put(objcg);
+    if (row != 0)
+        row_close(row);
+    return api_status(error);
+}
+
+cgm_group cgm_parent(cgm_group group)
+{
+    cgm_group parent;
+
+    api_begin();
+
+    int error = group_get_parent(group, &parent);
+
+    return api_handle(error, parent);
+}
+
+cgm_group cgm_next_child(cgm_group parent, cgm_group previous)
+{
+    cgm_group child;
+
+    api_begin();
+    if (previous == 0 && cell_read(&ledger_group(handle_slot(parent))->first_child) != 0)
+        reap_all();
+
+    int error = group_next_child(parent, previous, &child);
+
+    return api_handle(error, child);
+}
+
+static ssize_t describe(cgm_group group, char *buffer, size_t size,
+                        int (*add)(cgm_group, struct text *))
+{
+    if (buffer == NULL && size != 0)
+        return api_status(EINVAL);
+
+    struct text text = text_in(buffer, size);
+
+    api_begin();
+    return api_length(add(group, &text), &text);
+}
+
+ssize_t cgm_name(cgm_group group, char *text, size_t size)
+{
+    return describe(group, text, size, group_add_name);
+}
+
+ssize_t cgm_path(cgm_group group, char *text, size_t size)
+{
+    return describe(group, text, size, group_add_path);
+}
