@@ -11,9 +11,12 @@ target_link_options(cgmalloc INTERFACE
     "SHELL:-Wl,--push-state,--no-as-needed \"${library}\" -Wl,--pop-state")
 target_link_options(cgmalloc_static INTERFACE "LINKER:-u,malloc")
 
-if(NOT TARGET cgmalloc::cgmalloc_static)
-    add_library(cgmalloc::cgmalloc_static ALIAS cgmalloc_static)
-endif()
+# liburcu by name, not by the path where we found it: a -static link must get its archive.
+add_library(cgmalloc::cgmalloc_static ALIAS cgmalloc_static)
+set_property(TARGET cgmalloc_static PROPERTY INTERFACE_LINK_LIBRARIES
+    urcu-mb urcu-common Threads::Threads ${CMAKE_DL_LIBS})
+cmake_path(GET URCU_LIBRARY PARENT_PATH urcu_dir)
+target_link_directories(cgmalloc_static INTERFACE $<BUILD_INTERFACE:${urcu_dir}>)
 
 # Plain lib, not lib64 or a multiarch folder. A project that embeds us makes its own choice.
 if(PROJECT_IS_TOP_LEVEL AND NOT DEFINED CMAKE_INSTALL_LIBDIR)
@@ -26,6 +29,7 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS cgmalloc cgmalloc_static EXPORT cgmalloc
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS cgmalloc_cli)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC RENAME copyright)
 
@@ -34,21 +38,10 @@ foreach(section 1 3)
     install(FILES ${pages} DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section})
 endforeach()
 
-# Paths between installed files are relative, so that the whole tree can be moved.
-function(cgm_relative_path result from to)
-    cmake_path(RELATIVE_PATH to BASE_DIRECTORY ${from} OUTPUT_VARIABLE path)
-    set(${result} ${path} PARENT_SCOPE)
-endfunction()
-
-if(TARGET cgmalloc_cli)
-    cgm_relative_path(bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-    set_property(TARGET cgmalloc_cli PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
-    install(TARGETS cgmalloc_cli)
-endif()
-
 # ---- pkg-config ----
 
-cgm_relative_path(lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+# Relative, so that the installed tree can be moved.
+file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(${CMAKE_CURRENT_LIST_DIR}/cgmalloc.pc.in cgmalloc.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/cgmalloc.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
