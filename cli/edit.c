@@ -45,7 +45,7 @@ static void remove_group(cgm_group group)
         return;
 
     int error = errno;
-    struct group_path path = group_path(group);
+    struct group_path path = groups_path(group);
     if (error != EBUSY)
         fail("cannot remove '%s': %s", path.text, strerror(error));
     if (cgm_next_child(group, 0) != 0)

@@ -76,7 +76,7 @@ struct group_path groups_absolute(const char *path)
     if (*path == '\0')
         fail_usage("the group is ''; give a path such as ci/job7, or / for the root");
     if (*path != '/' && groups_base() != cgm_root())
-        absolute = group_path(groups_base());
+        absolute = groups_path(groups_base());
 
     size_t used = strlen(absolute.text);
     for (const char *name = path + strspn(path, "/"); *name != '\0'; name += strspn(name, "/")) {
@@ -187,7 +187,7 @@ cgm_group groups_make(const char *absolute_path, unsigned flags, bool *made)
     }
 }
 
-struct group_path group_path(cgm_group group)
+struct group_path groups_path(cgm_group group)
 {
     struct group_path path;
 
@@ -196,7 +196,7 @@ struct group_path group_path(cgm_group group)
     return path;
 }
 
-uint64_t group_value(cgm_group group, cgm_key key)
+uint64_t groups_value(cgm_group group, cgm_key key)
 {
     uint64_t value = 0;
     return cgm_get(group, key, &value) == 0 ? value : 0;

@@ -31,7 +31,7 @@ cgm_group groups_make(const char *absolute_path, unsigned flags, bool *made);
 
 _Noreturn void groups_fail_to_create(const char *name, int error);
 
-struct group_path group_path(cgm_group group);      /* Empty if the group has gone. */
-uint64_t group_value(cgm_group group, cgm_key key); /* 0 if the group has gone. */
+struct group_path groups_path(cgm_group group);      /* Empty if the group has gone. */
+uint64_t groups_value(cgm_group group, cgm_key key); /* 0 if the group has gone. */
 
 #endif

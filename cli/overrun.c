@@ -20,9 +20,9 @@ void overrun_init(struct overrun *overrun, cgm_group group)
 {
     *overrun = (struct overrun){
         .group = group,
-        .baseline_bytes = group_value(group, CGM_UNMANAGED),
-        .refusals_when_fitting = group_value(group, CGM_LOCAL_EVENTS_OOM),
-        .kills_seen = group_value(group, CGM_EVENTS_OOM_KILL),
+        .baseline_bytes = groups_value(group, CGM_UNMANAGED),
+        .refusals_when_fitting = groups_value(group, CGM_LOCAL_EVENTS_OOM),
+        .kills_seen = groups_value(group, CGM_EVENTS_OOM_KILL),
     };
 }
 
@@ -31,16 +31,16 @@ void overrun_read(struct overrun *overrun)
     cgm_group group = overrun->group;
 
     if (cgm_get(group, CGM_MAX, &overrun->max_bytes) != 0 ||
-        group_value(group, CGM_AT_MAX) == CGM_AT_MAX_COUNT)
+        groups_value(group, CGM_AT_MAX) == CGM_AT_MAX_COUNT)
         overrun->max_bytes = CGM_UNLIMITED;
 
-    overrun->unmanaged_bytes = group_value(group, CGM_UNMANAGED);
+    overrun->unmanaged_bytes = groups_value(group, CGM_UNMANAGED);
     if (overrun->max_bytes == CGM_UNLIMITED)
         return;
-    overrun->current_bytes = group_value(group, CGM_CURRENT);
+    overrun->current_bytes = groups_value(group, CGM_CURRENT);
     /* A program that maps memory and calls cgm_charge for it has already paid. */
     overrun->unmanaged_bytes =
-        sub_or_zero(overrun->unmanaged_bytes, group_value(group, CGM_EXPLICIT));
+        sub_or_zero(overrun->unmanaged_bytes, groups_value(group, CGM_EXPLICIT));
 }
 
 static uint64_t tolerated_bytes(const struct overrun *overrun)
@@ -64,7 +64,7 @@ uint64_t overrun_headroom_bytes(const struct overrun *overrun)
 
 static void update_baseline(struct overrun *overrun)
 {
-    uint64_t refusals = group_value(overrun->group, CGM_LOCAL_EVENTS_OOM);
+    uint64_t refusals = groups_value(overrun->group, CGM_LOCAL_EVENTS_OOM);
 
     if (overrun->current_bytes + overrun->unmanaged_bytes <= overrun->max_bytes) {
         overrun->baseline_bytes = overrun->unmanaged_bytes;
@@ -95,7 +95,7 @@ bool overrun_judge(struct overrun *overrun, uint64_t own_bytes, uint64_t now_ms)
     overrun_read(overrun);
     update_baseline(overrun);
 
-    uint64_t kills = group_value(overrun->group, CGM_EVENTS_OOM_KILL);
+    uint64_t kills = groups_value(overrun->group, CGM_EVENTS_OOM_KILL);
     if (kills != overrun->kills_seen) {
         overrun->kills_seen = kills;
         overrun->calm_until_ms = now_ms + CALM_MS;

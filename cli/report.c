@@ -9,35 +9,35 @@
 
 void report_start(struct report *report, cgm_group group)
 {
-    *report = (struct report){.kills = group_value(group, CGM_EVENTS_OOM_KILL)};
+    *report = (struct report){.kills = groups_value(group, CGM_EVENTS_OOM_KILL)};
     for (; group != 0 && report->level_count <= CGM_DEPTH_MAX; group = cgm_parent(group))
         report->levels[report->level_count++] = (struct report_level){
             .group = group,
-            .high_events = group_value(group, CGM_LOCAL_EVENTS_HIGH),
-            .max_events = group_value(group, CGM_LOCAL_EVENTS_MAX),
-            .refusals = group_value(group, CGM_LOCAL_EVENTS_OOM),
+            .high_events = groups_value(group, CGM_LOCAL_EVENTS_HIGH),
+            .max_events = groups_value(group, CGM_LOCAL_EVENTS_MAX),
+            .refusals = groups_value(group, CGM_LOCAL_EVENTS_OOM),
         };
 }
 
 static void say_hit(cgm_group group, const char *file, cgm_key limit, const char *outcome)
 {
-    say("%s hit its %s of %s (peak %s)%s", group_path(group).text, file,
-        text_size(group_value(group, limit)).text, text_size(group_value(group, CGM_PEAK)).text,
+    say("%s hit its %s of %s (peak %s)%s", groups_path(group).text, file,
+        text_size(groups_value(group, limit)).text, text_size(groups_value(group, CGM_PEAK)).text,
         outcome);
 }
 
 static void report_level(const struct report_level *before)
 {
     cgm_group group = before->group;
-    uint64_t refusals = sub_or_zero(group_value(group, CGM_LOCAL_EVENTS_OOM), before->refusals);
-    bool hit_max = refusals > 0 || group_value(group, CGM_LOCAL_EVENTS_MAX) > before->max_events;
-    bool hit_high = group_value(group, CGM_LOCAL_EVENTS_HIGH) > before->high_events;
+    uint64_t refusals = sub_or_zero(groups_value(group, CGM_LOCAL_EVENTS_OOM), before->refusals);
+    bool hit_max = refusals > 0 || groups_value(group, CGM_LOCAL_EVENTS_MAX) > before->max_events;
+    bool hit_high = groups_value(group, CGM_LOCAL_EVENTS_HIGH) > before->high_events;
     char outcome[64] = "";
 
     if (refusals > 0)
         snprintf(outcome, sizeof(outcome), ": %" PRIu64 " allocation%s refused", refusals,
                  refusals == 1 ? " was" : "s were");
-    else if (group_value(group, CGM_AT_MAX) == CGM_AT_MAX_COUNT)
+    else if (groups_value(group, CGM_AT_MAX) == CGM_AT_MAX_COUNT)
         snprintf(outcome, sizeof(outcome), ", which is only counted");
 
     if (hit_high)
@@ -54,13 +54,13 @@ void report_limits(const struct report *report)
 
 bool report_saw_kill(const struct report *report)
 {
-    return group_value(report->levels[0].group, CGM_EVENTS_OOM_KILL) > report->kills;
+    return groups_value(report->levels[0].group, CGM_EVENTS_OOM_KILL) > report->kills;
 }
 
 void report_peak(const struct report *report, uint64_t peak_unmanaged_bytes)
 {
     cgm_group group = report->levels[0].group;
 
-    say("peak of %s: %s from malloc, %s unmanaged", group_path(group).text,
-        text_size(group_value(group, CGM_PEAK)).text, text_size(peak_unmanaged_bytes).text);
+    say("peak of %s: %s from malloc, %s unmanaged", groups_path(group).text,
+        text_size(groups_value(group, CGM_PEAK)).text, text_size(peak_unmanaged_bytes).text);
 }

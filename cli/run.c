@@ -21,7 +21,7 @@
 
 static void check_inside_base(const char *typed, const char *absolute)
 {
-    struct group_path base = group_path(groups_base());
+    struct group_path base = groups_path(groups_base());
     size_t length = strlen(base.text);
 
     if (length > 1 &&
@@ -76,7 +76,7 @@ int command_run(const struct arguments *arguments)
 
     cgm_group group = place(arguments->options[OPTION_GROUP], &settings);
     if (setenv("CGMALLOC_LEDGER", cgm_ledger_path(), 1) != 0 ||
-        setenv("CGMALLOC_GROUP", group_path(group).text, 1) != 0)
+        setenv("CGMALLOC_GROUP", groups_path(group).text, 1) != 0)
         fail("out of memory");
 
     struct report report;

@@ -31,7 +31,7 @@ static uint64_t tightest_max(cgm_group group)
     uint64_t tightest = CGM_UNLIMITED;
 
     for (; group != 0; group = cgm_parent(group))
-        tightest = lesser(tightest, group_value(group, CGM_MAX));
+        tightest = lesser(tightest, groups_value(group, CGM_MAX));
     return tightest;
 }
 
@@ -47,7 +47,7 @@ static bool add_row(struct snapshot *snapshot, cgm_group group, int depth)
         snapshot->capacity = capacity;
     }
 
-    char *path = strdup(group_path(group).text);
+    char *path = strdup(groups_path(group).text);
     if (path == NULL)
         return false;
 
@@ -59,14 +59,14 @@ static bool add_row(struct snapshot *snapshot, cgm_group group, int depth)
         .name = slash != NULL ? slash + 1 : path,
         .depth = depth,
         .tightest_max_bytes = tightest_max(group),
-        .persistent = group_value(group, CGM_PERSISTENT) != 0,
-        .oom_group = group_value(group, CGM_OOM_GROUP) != 0,
-        .at_max = (cgm_at_max)group_value(group, CGM_AT_MAX),
+        .persistent = groups_value(group, CGM_PERSISTENT) != 0,
+        .oom_group = groups_value(group, CGM_OOM_GROUP) != 0,
+        .at_max = (cgm_at_max)groups_value(group, CGM_AT_MAX),
     };
     for (enum figure figure = 0; figure < FIGURE_END; figure++)
-        row->bytes[figure] = group_value(group, figure_fields[figure].key);
+        row->bytes[figure] = groups_value(group, figure_fields[figure].key);
     for (enum event event = 0; event < EVENT_END; event++)
-        row->events[event] = group_value(group, event_fields[event].key);
+        row->events[event] = groups_value(group, event_fields[event].key);
     return true;
 }
 

@@ -50,7 +50,7 @@ void supervisor_start(struct supervisor *supervisor, cgm_group group)
     for (; group != 0 && supervisor->level_count <= CGM_DEPTH_MAX; group = cgm_parent(group)) {
         int level = supervisor->level_count++;
         overrun_init(&supervisor->levels[level], group);
-        supervisor->group_kills_seen[level] = group_value(group, CGM_LOCAL_EVENTS_OOM_GROUP_KILL);
+        supervisor->group_kills_seen[level] = groups_value(group, CGM_LOCAL_EVENTS_OOM_GROUP_KILL);
     }
 
     if (supervisor->can_sample)
@@ -90,12 +90,12 @@ static void follow_group_kills(struct supervisor *supervisor)
 {
     for (int level = 0; level < supervisor->level_count; level++) {
         cgm_group group = supervisor->levels[level].group;
-        uint64_t kills = group_value(group, CGM_LOCAL_EVENTS_OOM_GROUP_KILL);
+        uint64_t kills = groups_value(group, CGM_LOCAL_EVENTS_OOM_GROUP_KILL);
 
         if (kills > supervisor->group_kills_seen[level]) {
             supervisor->group_kills_seen[level] = kills;
             say("killing every process, because %s has memory.oom.group set",
-                group_path(group).text);
+                groups_path(group).text);
             kill_all(supervisor);
         }
     }
@@ -110,7 +110,7 @@ static void enforce(struct supervisor *supervisor, int level)
         return;
 
     /* As in the kernel, the highest flag between the victim and the limit decides. */
-    while (level >= 0 && group_value(supervisor->levels[level].group, CGM_OOM_GROUP) == 0)
+    while (level >= 0 && groups_value(supervisor->levels[level].group, CGM_OOM_GROUP) == 0)
         level--;
     if (level >= 0)
         cgm_record_event(supervisor->levels[level].group, CGM_EVENTS_OOM_GROUP_KILL);
@@ -121,7 +121,7 @@ static void enforce(struct supervisor *supervisor, int level)
         "and %s unmanaged",
         victim->name, victim->pid,
         text_size(victim->footprint.heap_bytes + victim->footprint.unmanaged_bytes).text,
-        group_path(overrun->group).text, text_size(overrun->max_bytes).text,
+        groups_path(overrun->group).text, text_size(overrun->max_bytes).text,
         text_size(overrun->current_bytes).text, text_size(overrun->unmanaged_bytes).text);
     follow_group_kills(supervisor);
 }
@@ -131,11 +131,12 @@ static void measure_and_judge(struct supervisor *supervisor)
     cgm_group group = own_group(supervisor);
     uint64_t started_us = clock_us(CLOCK_THREAD_CPUTIME_ID);
 
-    report(supervisor, sampler_measure(footprint_is_exact() ? 0 : group_value(group, CGM_CURRENT)));
+    report(supervisor,
+           sampler_measure(footprint_is_exact() ? 0 : groups_value(group, CGM_CURRENT)));
     supervisor->measure_cost_us = clock_us(CLOCK_THREAD_CPUTIME_ID) - started_us;
     supervisor->measured_ms = now_ms();
     supervisor->peak_unmanaged_bytes =
-        greater(supervisor->peak_unmanaged_bytes, group_value(group, CGM_UNMANAGED));
+        greater(supervisor->peak_unmanaged_bytes, groups_value(group, CGM_UNMANAGED));
 
     /* After a kill, the levels above see its event and calm down. */
     for (int level = 0; level < supervisor->level_count; level++)
