@@ -144,6 +144,11 @@ void stocks_unlock_all(void)
     lock_release(&drain_lock, RANK_DRAIN);
 }
 
+struct thread_stock *stocks_first(void)
+{
+    return all_stocks;
+}
+
 uint64_t live_bytes(uint32_t slot)
 {
     uint64_t history = grant_history(slot);

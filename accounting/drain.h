@@ -26,6 +26,7 @@ uint64_t live_bytes(uint32_t slot);
 /* Stops every stock's slow path, and with them the page stocks. */
 void stocks_lock_all(void);
 void stocks_unlock_all(void);
+struct thread_stock *stocks_first(void); /* While they are locked. */
 
 /* In the child of a fork: returns all stocks, and empties those of the vanished threads. */
 void stocks_reset_after_fork(void);

@@ -134,3 +134,14 @@ uint64_t page_stock_bytes(uint32_t slot)
     }
     return bytes;
 }
+
+uint32_t page_stock_grant_count(void)
+{
+    uint32_t count = 0;
+
+    for (unsigned i = 0; i < load_relaxed(&stock_count); i++) {
+        for (unsigned j = 0; j < TENANTS_PER_STOCK; j++)
+            count += page_stocks[i].grants[j].objcg != NULL;
+    }
+    return count;
+}

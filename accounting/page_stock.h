@@ -17,8 +17,9 @@ void refill_stock(struct obj_cgroup *objcg, uint64_t bytes, uint64_t limit);
 /* Returns to the counters all that is held for a subtree. */
 void page_stock_drain(uint32_t slot);
 
-/* What is held for a subtree. The caller holds every thread's stock lock, and the drain lock. */
+/* What is held for a subtree, and by how many grants in all. These need stocks_lock_all. */
 uint64_t page_stock_bytes(uint32_t slot);
+uint32_t page_stock_grant_count(void);
 
 /* A process uses no more page stocks than it has threads, however much they migrate. */
 void page_stock_add_thread(void);

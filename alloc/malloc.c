@@ -1,6 +1,7 @@
 /* malloc.c: the C library's allocation functions, with glibc's behaviour in the corners. */
 #include "alloc/malloc.h"
 
+#include "alloc/check.h"
 #include "alloc/resize.h"
 #include "base/resident.h"
 #include "base/syscall.h"
@@ -126,6 +127,8 @@ int ENTRY(malloc_trim)(size_t pad)
     size_t before = resident_bytes();
 
     (void)pad;
+    if (CGM_DEBUG)
+        check_all_if_alone();
     objects_trim();
     return resident_bytes() < before;
 }

@@ -491,3 +491,34 @@ bool span_resize(struct span *span, size_t bytes)
     spans_unlock();
     return resized;
 }
+
+static const char *check_bins(const struct span_bins *bins, size_t *bytes)
+{
+    for (unsigned bin = 0; bin < SPAN_BIN_COUNT; bin++) {
+        for (const struct link *link = bins->bins[bin].first; link != NULL; link = link->next) {
+            const struct span *span = CONTAINER_OF(link, struct span, link);
+
+            if (bins_of(span) != bins || (bins->occupied >> bin & 1) == 0)
+                return "a free span is in the wrong bin";
+            if (page_map_span(span->start) != span ||
+                page_map_span(span->start + span->bytes - PAGE_BYTES) != span)
+                return "the page map has lost a free span";
+            *bytes += span->bytes;
+        }
+    }
+    return NULL;
+}
+
+const char *spans_check(void)
+{
+    size_t bytes = 0;
+    const char *fault = check_bins(&spans.dirty, &bytes);
+
+    if (fault == NULL && bytes != spans.dirty_bytes)
+        return "the count of dirty bytes is wrong";
+    for (unsigned huge = 0; fault == NULL && huge < 2; huge++)
+        fault = check_bins(&spans.clean[huge], &bytes);
+    if (fault == NULL && bytes + spans.taken_bytes != spans.region_bytes)
+        return "free and taken spans do not add up to the regions";
+    return fault;
+}

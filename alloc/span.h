@@ -71,4 +71,7 @@ void span_record_destroy(struct span *span);
 void spans_lock(void);
 void spans_unlock(void);
 
+/* Under the lock. Returns NULL, or the invariant that is broken. */
+const char *spans_check(void);
+
 #endif

@@ -2,6 +2,7 @@
 
 #include "accounting/drain.h"
 #include "accounting/pressure.h"
+#include "alloc/check.h"
 #include "alloc/environment.h"
 #include "alloc/kmem_cache.h"
 #include "alloc/thread.h"
@@ -112,6 +113,8 @@ void report_stats(void)
 
 void report_at_exit(void)
 {
+    if (CGM_DEBUG)
+        check_all_if_alone();
     if (wants_stats)
         report_stats();
 }

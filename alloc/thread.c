@@ -244,3 +244,8 @@ void heaps_reset_after_fork(void)
         add_to_idle(heap);
     }
 }
+
+struct heap *heaps_first(void)
+{
+    return pool.first;
+}

@@ -50,5 +50,6 @@ void thread_watch_exits(void);
 void heaps_lock_all(void);
 void heaps_unlock_all(void);
 void heaps_reset_after_fork(void);
+struct heap *heaps_first(void); /* While they are locked. */
 
 #endif
