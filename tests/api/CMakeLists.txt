@@ -13,7 +13,6 @@ endforeach()
 
 cgm_add_test(api_full_ledger SOURCES full_ledger_test.c LABELS slow)
 
-enable_language(CXX)
 cgm_add_test(api_cxx SOURCES cxx_test.cpp)
 target_compile_features(api_cxx PRIVATE cxx_std_17)
 

@@ -25,6 +25,12 @@ static void fill_twice(void)
     }
 }
 
+static void overspend(void)
+{
+    test_require(cgm_charge(cgm_home(), 3 * MIB - test_live(cgm_home())) == 0);
+    test_require(cgm_charge(cgm_home(), 3 * MIB) == -1);
+}
+
 static size_t count_entries(const char *path)
 {
     DIR *directory = opendir(path);
@@ -70,8 +76,8 @@ static int run_mode(const char *mode)
         be_a_busy_host();
     else if (strcmp(mode, "membarrier") == 0)
         return (int)test_process_get(CGM_MEMBARRIER);
-    else if (strcmp(mode, "tenant") == 0)
-        return cgm_charge(cgm_create(cgm_home(), "acme", 0), 3 * MIB);
+    else if (strcmp(mode, "overspend") == 0)
+        overspend();
     else
         return 2;
     return 0;
@@ -190,14 +196,13 @@ static void statistics_are_printed_at_exit_only_on_request(void **state)
     (void)state;
     struct test_child child;
 
-    RUN(&child, "tenant", "CGMALLOC_STATS=0");
+    RUN(&child, "overspend", "CGMALLOC_STATS=0", "CGMALLOC_MAX=4M");
     assert_printed(&child, "");
 
-    RUN(&child, "tenant", "CGMALLOC_STATS=1");
+    RUN(&child, "overspend", "CGMALLOC_STATS=1", "CGMALLOC_MAX=4M");
     assert_child_exited(&child, 0);
-    assert_contains(child.errors, "cgmalloc");
-    assert_contains(child.errors, "peak");
-    assert_contains(child.errors, "acme");
+    assert_contains(child.errors, "cgmalloc: live 3145728 peak ");
+    assert_contains(child.errors, " max 4194304 refused 1 ");
 }
 
 static void unasked_we_bring_no_output_thread_handler_descriptor_or_vast_mapping(void **state)

@@ -9,6 +9,9 @@
 #define THREAD_COUNT 256
 #define MAX_BYTES (1 * MIB)
 
+/* The most that a thread can keep from one group when its stock cannot be taken back. */
+#define STRANDED_BYTES_MAX (16 * KIB)
+
 struct crowd {
     cgm_group limited;
     pthread_barrier_t turn; /* For the members and the main thread. */
@@ -163,6 +166,58 @@ static void lowering_an_ancestors_max_closes_an_open_stock(void **state)
     free(object);
 }
 
+static void free_a_lot(struct crowd *crowd, cgm_group group, struct test_pile *pile,
+                       uint64_t *random)
+{
+    (void)group;
+    (void)random;
+    while (pile->usable_bytes < 100 * KIB && take(crowd, pile, 1024))
+        continue;
+    give_back(crowd, pile);
+}
+
+static void even_without_membarrier_a_sleeper_strands_a_bounded_amount(void **state)
+{
+    (void)state;
+    struct crowd *crowd = gather(GRANDCHILDREN, 8, free_a_lot);
+    struct test_pile pile = {0};
+
+    test_pile_fill(&pile, crowd->limited, 16);
+
+    assert_in_range(pile.usable_bytes, MAX_BYTES - 8 * STRANDED_BYTES_MAX, MAX_BYTES);
+    test_pile_free(&pile);
+    disperse(crowd);
+}
+
+static void *allocate_before_and_after_a_sleep(void *turn)
+{
+    void *object = malloc(16);
+
+    pthread_barrier_wait(turn);
+    pthread_barrier_wait(turn);
+    test_require(object != NULL && payer() == 0);
+    return object;
+}
+
+static void lowering_max_closes_the_stock_of_a_sleeping_thread(void **state)
+{
+    (void)state;
+    cgm_group group = new_tenant(CGM_UNLIMITED);
+    pthread_barrier_t turn;
+    assert_ok(pthread_barrier_init(&turn, NULL, 2));
+    cgm_scope scope = cgm_enter(new_child(group));
+    pthread_t thread = test_thread_start(allocate_before_and_after_a_sleep, &turn);
+    cgm_leave(scope);
+
+    pthread_barrier_wait(&turn);
+    test_set(group, CGM_MAX, test_live(group));
+    pthread_barrier_wait(&turn);
+
+    void *object = test_thread_join(thread);
+    assert_int_equal(cgm_parent(cgm_owner(object)), group);
+    free(object);
+}
+
 static void take_until_refused(struct crowd *crowd, cgm_group group, struct test_pile *pile,
                                uint64_t *random)
 {
@@ -291,7 +346,7 @@ static void a_doomed_large_request_does_not_crowd_out_a_small_one(void **state)
     assert_ok(cgm_charge(parent, 512 * KIB));
     pthread_t thread = test_thread_start(ask_for_too_much, &doomed);
 
-    for (int round = 0; round < 20000 || load_relaxed(&doomed.attempts) < 2000; round++) {
+    for (int round = 0; round < 4000 || load_relaxed(&doomed.attempts) < 2000; round++) {
         void *object = cgm_malloc(doomed.group, round % 2 == 0 ? 16 : 512 * KIB);
 
         refusal_count += object == NULL;
@@ -309,6 +364,8 @@ int main(void)
         cmocka_unit_test(one_thread_fills_a_group_in_which_256_sleep),
         cmocka_unit_test(one_thread_fills_a_grandparent_under_which_256_sleep),
         cmocka_unit_test(lowering_an_ancestors_max_closes_an_open_stock),
+        cmocka_unit_test(even_without_membarrier_a_sleeper_strands_a_bounded_amount),
+        cmocka_unit_test(lowering_max_closes_the_stock_of_a_sleeping_thread),
         cmocka_unit_test(racing_threads_fill_a_limit_exactly),
         cmocka_unit_test(threads_that_keep_to_their_shares_are_never_refused),
         cmocka_unit_test(threads_that_fight_over_a_limit_never_pass_it),

@@ -179,6 +179,35 @@ static void what_a_nofail_scope_freed_cannot_be_spent_after_it(void **state)
     assert_int_equal(paid_afterwards, 0);
 }
 
+static void a_forced_charge_closes_the_stocks_under_every_max_that_it_passes(void **state)
+{
+    (void)state;
+    cgm_group parent = new_tenant(MAX_BYTES);
+    cgm_group forced = test_group(parent, 0);
+    cgm_group sibling = new_child(parent);
+    free(cgm_malloc(sibling, 16));
+
+    cgm_scope scope = cgm_enter_nofail();
+    assert_ok(cgm_charge(forced, 2 * MAX_BYTES));
+    cgm_leave(scope);
+
+    assert_refused(cgm_malloc(sibling, 16));
+}
+
+static void a_counted_charge_closes_the_stocks_under_the_next_max(void **state)
+{
+    (void)state;
+    cgm_group parent = new_tenant(MAX_BYTES);
+    cgm_group counted = test_group(parent, 0);
+    cgm_group sibling = new_child(parent);
+    test_set(counted, CGM_AT_MAX, CGM_AT_MAX_COUNT);
+    free(cgm_malloc(sibling, 16));
+
+    assert_ok(cgm_charge(counted, MAX_BYTES));
+
+    assert_refused(cgm_malloc(sibling, 16));
+}
+
 static void nofail_lasts_through_inner_scopes_and_switches(void **state)
 {
     (void)state;
@@ -229,6 +258,8 @@ int main(void)
         cmocka_unit_test(a_reserve_larger_than_max_does_not_lift_the_limit),
         cmocka_unit_test(a_nofail_scope_is_charged_past_every_max),
         cmocka_unit_test(what_a_nofail_scope_freed_cannot_be_spent_after_it),
+        cmocka_unit_test(a_forced_charge_closes_the_stocks_under_every_max_that_it_passes),
+        cmocka_unit_test(a_counted_charge_closes_the_stocks_under_the_next_max),
         cmocka_unit_test(nofail_lasts_through_inner_scopes_and_switches),
         cmocka_unit_test(nofail_covers_neither_new_threads_nor_impossible_sizes),
     };

@@ -14,11 +14,6 @@ struct object {
     struct model_group *owner;
 };
 
-struct thread_state {
-    struct model_group *group;
-    bool nofail;
-};
-
 struct run {
     const uint8_t *next;
     const uint8_t *end;
@@ -29,10 +24,11 @@ struct run {
     struct model_group *pickable[PICKABLE_COUNT]; /* A removed group stays until it is replaced. */
     struct object objects[OBJECT_COUNT];
 
-    struct thread_state thread;
+    struct model_group *current;
+    unsigned nofail_depth;
     struct {
         cgm_scope scope;
-        struct thread_state outside;
+        struct model_group *outside; /* NULL for a no-fail scope, which restores no group. */
     } scopes[SCOPES_MAX];
     size_t scope_count;
 };
@@ -80,10 +76,10 @@ static size_t cost_for(unsigned choice)
 /* ---- Predictions ---- */
 
 /* Checks a call that needed `bytes` from `group` and its ancestors below `stop`. */
-static void check_outcome(struct run *run, bool succeeded, const struct model_group *group,
+static void check_outcome(struct run *run, bool succeeded, struct model_group *group,
                           const struct model_group *stop, uint64_t bytes)
 {
-    bool fits = run->thread.nofail || bytes <= model_room(group, stop);
+    bool fits = run->nofail_depth > 0 || bytes <= model_room(group, stop);
     cgm_group refuser = 0;
 
     if (succeeded) {
@@ -94,8 +90,14 @@ static void check_outcome(struct run *run, bool succeeded, const struct model_gr
     test_require(errno == ENOMEM);
     test_require(!fits); /* Never early. */
     test_require(cgm_last_refusal(&refuser) == CGM_REFUSED_BY_MAX);
-    test_require(model_may_refuse(group, stop, bytes, refuser));
+    test_require(model_refuse(group, stop, bytes, refuser));
     run->tally.refused_count++;
+}
+
+static void settle_reserves(struct run *run)
+{
+    for (size_t i = 0; i < PICKABLE_COUNT; i++)
+        model_settle_reserve(run->pickable[i]);
 }
 
 static void check_failed(bool failed, int error)
@@ -126,6 +128,7 @@ static void release(struct run *run, struct object *object)
     test_require(cgm_owner(object->bytes) == model_survivor(object->owner)->handle);
     free(object->bytes);
     model_subtract(object->owner, object->usable_bytes);
+    settle_reserves(run);
     object->bytes = NULL;
 }
 
@@ -136,7 +139,7 @@ static void call_free(struct run *run)
 
 static void allocate(struct run *run, struct model_group *named)
 {
-    struct model_group *owner = named != NULL ? named : model_survivor(run->thread.group);
+    struct model_group *owner = named != NULL ? named : model_survivor(run->current);
     struct object *object = pick_object(run);
     unsigned choice = pick(run, 256);
     size_t cost_bytes = cost_for(choice);
@@ -294,6 +297,15 @@ static void call_set_max(struct run *run)
         model_set_max(group, max_bytes);
 }
 
+static void call_set_reserve(struct run *run)
+{
+    struct model_group *group = pick_group(run);
+    unsigned choice = pick(run, 256);
+
+    if (!group->removed)
+        model_set_reserve(group, choice % 2 == 0 ? 0 : size_for(choice - 1));
+}
+
 /* ---- The thread ---- */
 
 static void call_enter(struct run *run)
@@ -310,11 +322,11 @@ static void call_enter(struct run *run)
     }
     test_require(scope != 0);
     run->scopes[run->scope_count].scope = scope;
-    run->scopes[run->scope_count++].outside = run->thread;
+    run->scopes[run->scope_count++].outside = nofail ? NULL : run->current;
     if (nofail)
-        run->thread.nofail = true;
+        run->nofail_depth++;
     else
-        run->thread.group = group;
+        run->current = group;
 }
 
 static void call_leave(struct run *run)
@@ -322,7 +334,10 @@ static void call_leave(struct run *run)
     if (run->scope_count == 0)
         return;
     cgm_leave(run->scopes[--run->scope_count].scope);
-    run->thread = run->scopes[run->scope_count].outside;
+    if (run->scopes[run->scope_count].outside == NULL)
+        run->nofail_depth--;
+    else
+        run->current = run->scopes[run->scope_count].outside;
 }
 
 static void call_switch(struct run *run)
@@ -334,14 +349,14 @@ static void call_switch(struct run *run)
         return;
     }
     test_require(cgm_switch(group->handle) == 0);
-    run->thread.group = group;
+    run->current = group;
 }
 
 /* A call like any other, and not made after each, in case looking tidies a fault away. */
 static void call_get(struct run *run)
 {
     model_check(pick_group(run));
-    test_require(cgm_self() == model_survivor(run->thread.group)->handle);
+    test_require(cgm_self() == model_survivor(run->current)->handle);
 }
 
 static void clean_up(struct run *run)
@@ -375,18 +390,20 @@ struct model_tally model_run_calls(const uint8_t *data, size_t size)
         call_malloc,   call_malloc,   call_malloc,  call_malloc,  call_cgm_malloc, call_cgm_malloc,
         call_free,     call_free,     call_realloc, call_realloc, call_transfer,   call_charge,
         call_uncharge, call_uncharge, call_create,  call_create,  call_remove,     call_set_max,
-        call_set_max,  call_enter,    call_leave,   call_switch,  call_get,
+        call_set_max,  call_enter,    call_leave,   call_switch,  call_get,        call_set_reserve,
     };
     struct run run = {.next = data, .end = size > 0 ? data + size : data, .group_count = 1};
 
     model_create(run.groups, NULL);
     for (size_t i = 0; i < PICKABLE_COUNT; i++)
         run.pickable[i] = run.groups;
-    run.thread.group = run.groups;
+    run.current = run.groups;
     test_require(cgm_switch(run.groups->handle) == 0);
 
-    while (run.next < run.end)
+    while (run.next < run.end) {
         calls[pick(&run, ARRAY_COUNT(calls))](&run);
+        settle_reserves(&run);
+    }
     clean_up(&run);
     return run.tally;
 }

@@ -31,6 +31,19 @@ void model_set_max(struct model_group *group, uint64_t max_bytes)
     group->max_bytes = max_bytes;
 }
 
+void model_set_reserve(struct model_group *group, uint64_t reserve_bytes)
+{
+    test_require(cgm_set(group->handle, CGM_RESERVE, reserve_bytes) == 0);
+    group->reserve_bytes = reserve_bytes;
+}
+
+void model_settle_reserve(struct model_group *group)
+{
+    if (group->reserve_bytes == 0 ||
+        group->live_bytes <= sub_or_zero(group->max_bytes, 2 * group->reserve_bytes))
+        group->reserve_is_open = false;
+}
+
 struct model_group *model_survivor(struct model_group *group)
 {
     while (group->removed)
@@ -53,19 +66,24 @@ uint64_t model_room(const struct model_group *group, const struct model_group *s
 {
     uint64_t room_bytes = UINT64_MAX;
 
-    for (; group != stop; group = group->parent)
-        room_bytes = min_u64(room_bytes, sub_or_zero(group->max_bytes, group->live_bytes));
+    for (; group != stop; group = group->parent) {
+        uint64_t limit_bytes =
+            sub_or_zero(group->max_bytes, group->reserve_is_open ? 0 : group->reserve_bytes);
+
+        room_bytes = min_u64(room_bytes, sub_or_zero(limit_bytes, group->live_bytes));
+    }
     return room_bytes;
 }
 
-bool model_may_refuse(const struct model_group *group, const struct model_group *stop,
-                      uint64_t bytes, cgm_group handle)
+bool model_refuse(struct model_group *group, const struct model_group *stop, uint64_t bytes,
+                  cgm_group refuser)
 {
-    for (; group != stop; group = group->parent) {
-        if (group->handle == handle)
-            return bytes > model_room(group, group->parent);
-    }
-    return false;
+    while (group != stop && group->handle != refuser)
+        group = group->parent;
+    if (group == stop || bytes <= model_room(group, group->parent))
+        return false;
+    group->reserve_is_open = true;
+    return true;
 }
 
 bool model_add(struct model_group *group, uint64_t bytes)

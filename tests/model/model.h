@@ -20,14 +20,20 @@ struct model_group {
     unsigned child_count;
     bool removed;
     uint64_t max_bytes;
+    uint64_t reserve_bytes;
+    bool reserve_is_open;
     uint64_t explicit_bytes;     /* This group's own. */
     _Atomic uint64_t live_bytes; /* With descendants. */
 };
 
-/* These three make the real call too, which must succeed. */
+/* These four make the real call too, which must succeed. */
 void model_create(struct model_group *group, struct model_group *parent);
 void model_remove(struct model_group *group);
 void model_set_max(struct model_group *group, uint64_t max_bytes);
+void model_set_reserve(struct model_group *group, uint64_t reserve_bytes);
+
+/* Closes the reserve if usage is low enough. Call it whenever usage or a setting has changed. */
+void model_settle_reserve(struct model_group *group);
 
 /* The group itself, or the nearest ancestor that has not been removed. */
 struct model_group *model_survivor(struct model_group *group);
@@ -36,9 +42,12 @@ struct model_group *model_common_ancestor(struct model_group *a, struct model_gr
 /* The most that `group` can be charged, counting the limits below `stop`, which may be NULL. */
 uint64_t model_room(const struct model_group *group, const struct model_group *stop);
 
-/* Whether `handle` is a group from `group` up to below `stop` that has no room for `bytes`. */
-bool model_may_refuse(const struct model_group *group, const struct model_group *stop,
-                      uint64_t bytes, cgm_group handle);
+/*
+ * Opens the reserve of `refuser`. Returns false unless that is one of the groups
+ * from `group` up to below `stop`, and has no room for `bytes`.
+ */
+bool model_refuse(struct model_group *group, const struct model_group *stop, uint64_t bytes,
+                  cgm_group refuser);
 
 /* Returns false if that took a group past its max. The bytes are added all the same. */
 bool model_add(struct model_group *group, uint64_t bytes);
