@@ -21,7 +21,9 @@ def _cmake(*arguments: str) -> None:
 
 
 def _build(directory: Path, options: Sequence[str], targets: Sequence[str]) -> None:
-    _cmake("-S", str(SOURCE_DIR), "-B", str(directory), "-DCMAKE_BUILD_TYPE=Release", *options)
+    # Under Ninja the target "cgmalloc" would mean the command, whose file has that name.
+    settings = ["-GUnix Makefiles", "-DCMAKE_BUILD_TYPE=Release", *options]
+    _cmake("-S", str(SOURCE_DIR), "-B", str(directory), *settings)
     jobs = len(os.sched_getaffinity(0))
     _cmake("--build", str(directory), f"-j{jobs}", "--target", *targets)
 

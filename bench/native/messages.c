@@ -25,10 +25,28 @@ static void wait_until(atomic_size_t *counter, size_t value)
         sched_yield();
 }
 
+/* Binds this thread to the allowed CPU of that rank, if there is one. */
+static void pin_to_cpu(int rank)
+{
+    cpu_set_t cpus;
+    if (sched_getaffinity(0, sizeof cpus, &cpus) != 0)
+        fail("sched_getaffinity");
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (!CPU_ISSET(cpu, &cpus) || rank-- > 0)
+            continue;
+        CPU_ZERO(&cpus);
+        CPU_SET(cpu, &cpus);
+        if (sched_setaffinity(0, sizeof cpus, &cpus) != 0)
+            fail("sched_setaffinity");
+        return;
+    }
+}
+
 static void *receive(void *argument)
 {
     struct queue *queue = argument;
     uint64_t received_bytes = 0;
+    pin_to_cpu(1);
     for (size_t batch = 0; batch < queue->batch_count; batch++) {
         wait_until(&queue->sent_count, batch + 1);
         for (size_t i = 0; i < BATCH_OBJECTS; i++)
@@ -43,6 +61,7 @@ uint64_t pass_messages(size_t count, size_t least_bytes, size_t most_bytes)
 {
     struct queue queue = {.batch_count = (count + BATCH_OBJECTS - 1) / BATCH_OBJECTS};
     pthread_t receiver = start_thread(receive, &queue);
+    pin_to_cpu(0); /* Only now, or the receiver would inherit it. */
     uint64_t random = 1;
     for (size_t batch = 0; batch < queue.batch_count; batch++) {
         if (batch >= QUEUE_BATCHES)

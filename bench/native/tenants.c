@@ -246,7 +246,7 @@ static void work_beside(size_t steps, int retries)
     uint64_t random = 1;
     uint64_t sum = 0;
     double start_seconds = now_seconds();
-    for (size_t step = 0; step < steps; step++) {
+    for (size_t step = 0; step < steps / BURST; step++) {
         for (size_t i = 0; i < BURST; i++)
             objects[i] = make_object(random_size(&random, 16, 512));
         sum += drop_objects(objects, BURST);

@@ -72,10 +72,12 @@ def run(session: Session) -> Findings:
         note="The fast path is every instruction of the library that most pairs execute.",
     )
     findings = Findings([table])
+    listings = []
     for allocator in session.allocators:
         counts = _profile(session, allocator)
         hot = [address for address in counts for _ in range(round(counts[address] / PAIR_COUNT))]
-        path = _disassemble(allocator.library, hot)
+        path = _disassemble(allocator.library, sorted(hot))
+        listings.append("\n\t".join([f"{allocator.name}:", *path]) + "\n")
         atomic = sum(1 for text in path if ATOMIC.search(text))
         stack = sum(1 for text in path if STACK_FRAME.search(text))
         mean = sum(counts.values()) / PAIR_COUNT
@@ -89,4 +91,5 @@ def run(session: Session) -> Findings:
                     len(path) <= INSTRUCTIONS_MAX and atomic == 0 and stack == 0,
                 )
             )
+    (session.builder.directory / "fast-path.txt").write_text("\n".join(listings))
     return findings

@@ -54,7 +54,7 @@ def _measure(session: Session, title: str) -> tuple[Findings, Ratios, Ratios]:
     times = Ratios(session, runs, "seconds")
     peaks = Ratios(session, runs, "peak_bytes")
     time_table = times.table(f"{title}: time", "ms", 1e-3, quartiles=True)
-    time_table.note = f"Median (quartiles) of {session.rounds} runs."
+    time_table.note = f"Median (quartiles). Runs per cell: {session.rounds}."
     peak_table = peaks.table(f"{title}: peak RSS", "MiB", MIB, quartiles=False)
     findings = Findings([time_table, peak_table], panels=[Panel(time_table.title, times.rows)])
     return findings, times, peaks

@@ -47,8 +47,8 @@ CONTRASTS = {
     "neighbour": Contrast(
         "Beside a tenant at its limit: retrying / spinning",
         "tenants",
-        Case("beside-spinner", 800),
-        Case("beside-retrier", 800),
+        Case("beside-spinner", 8_000_000),
+        Case("beside-retrier", 8_000_000),
         1.1,
     ),
 }
