@@ -219,7 +219,15 @@ const struct process *process_parent(const struct process *process)
 
 bool process_borrows_memory(const struct process *process)
 {
-    return syscall(SYS_kcmp, process->pid, process->parent_pid, KCMP_VM, 0, 0) == 0;
+    long order = syscall(SYS_kcmp, process->pid, process->parent_pid, KCMP_VM, 0, 0);
+
+    if (order >= 0)
+        return order == 0;
+
+    /* Containers often forbid kcmp. A true fork starts without its parent's file pages. */
+    const struct process *parent = process_parent(process);
+    return parent != NULL && parent->resident_bytes == process->resident_bytes &&
+           strcmp(parent->name, process->name) == 0;
 }
 
 bool process_kill(struct process *process)

@@ -14,7 +14,7 @@
 #define GLANCE_MAX_MS 250
 
 /* Far from any limit, a measurement only keeps the figures fresh. */
-#define REFRESH_GROWTH_BYTES MIB
+#define REFRESH_GROWTH_BYTES (MIB / 2)
 #define REFRESH_GROWING_MS 100
 #define REFRESH_IDLE_MS 1000
 
@@ -60,20 +60,23 @@ void supervisor_start(struct supervisor *supervisor, cgm_group group)
     supervisor->next_glance_ms = now_ms() + GLANCE_MIN_MS;
 }
 
-static void report(struct supervisor *supervisor, uint64_t unmanaged_bytes)
+static void publish(struct supervisor *supervisor, uint64_t unmanaged_bytes)
 {
     if (cgm_set(own_group(supervisor), CGM_UNMANAGED, unmanaged_bytes) == 0)
         supervisor->reported_bytes = unmanaged_bytes;
 }
 
-static void kill_one(struct supervisor *supervisor, struct process *victim)
+static bool kill_one(struct supervisor *supervisor, struct process *victim)
 {
     /* The report drops before the kill is counted, so that other runs see the two together. */
-    report(supervisor, sub_or_zero(supervisor->reported_bytes, victim->footprint.unmanaged_bytes));
-    if (process_kill(victim))
-        cgm_record_event(own_group(supervisor), CGM_EVENTS_OOM_KILL);
+    publish(supervisor, sub_or_zero(supervisor->reported_bytes, victim->footprint.unmanaged_bytes));
+    if (!process_kill(victim))
+        return false;
+    cgm_record_event(own_group(supervisor), CGM_EVENTS_OOM_KILL);
+    return true;
 }
 
+/* In order of pid, which puts a shell before its job, so that it cannot start the next one. */
 static void kill_all(struct supervisor *supervisor)
 {
     for (int round = 0; round < KILL_ROUNDS_MAX; round++) {
@@ -85,29 +88,40 @@ static void kill_all(struct supervisor *supervisor)
     }
 }
 
-/* A group dies whole, but each run under it has to kill its own descendants. */
-static void follow_group_kills(struct supervisor *supervisor)
+/* A group dies whole, but each run under it kills its own descendants. Returns it, or 0. */
+static cgm_group follow_group_kills(struct supervisor *supervisor)
 {
+    cgm_group doomed = 0;
+
     for (int level = 0; level < supervisor->level_count; level++) {
         cgm_group group = supervisor->levels[level].group;
         uint64_t kills = groups_value(group, CGM_LOCAL_EVENTS_OOM_GROUP_KILL);
 
         if (kills > supervisor->group_kills_seen[level]) {
             supervisor->group_kills_seen[level] = kills;
-            say("killing every process, because %s has memory.oom.group set",
-                groups_path(group).text);
-            kill_all(supervisor);
+            doomed = group;
         }
     }
+    if (doomed != 0)
+        kill_all(supervisor);
+    return doomed;
+}
+
+static void explain_group_kill(cgm_group doomed)
+{
+    if (doomed != 0)
+        say("killed every process, because %s ran out of memory and has memory.oom.group set",
+            groups_path(doomed).text);
 }
 
 static void enforce(struct supervisor *supervisor, int level)
 {
     const struct overrun *overrun = &supervisor->levels[level];
-    struct process *victim = sampler_pick_victim();
+    struct process *picked = sampler_pick_victim();
 
-    if (victim == NULL)
+    if (picked == NULL)
         return;
+    const struct process victim = *picked;
 
     /* As in the kernel, the highest flag between the victim and the limit decides. */
     while (level >= 0 && groups_value(supervisor->levels[level].group, CGM_OOM_GROUP) == 0)
@@ -115,15 +129,17 @@ static void enforce(struct supervisor *supervisor, int level)
     if (level >= 0)
         cgm_record_event(supervisor->levels[level].group, CGM_EVENTS_OOM_GROUP_KILL);
 
-    /* Kill first: a full pipe on stderr must not give a runaway more time. */
-    kill_one(supervisor, victim);
+    /* Kill before speaking: a full pipe on stderr must not give a runaway more time. */
+    cgm_group doomed = follow_group_kills(supervisor);
+    if (doomed == 0 && !kill_one(supervisor, picked))
+        return;
     say("killed %s (pid %d), which held %s: %s is over its memory.max of %s, with %s from malloc "
         "and %s unmanaged",
-        victim->name, victim->pid,
-        text_size(victim->footprint.heap_bytes + victim->footprint.unmanaged_bytes).text,
+        victim.name, victim.pid,
+        text_size(victim.footprint.heap_bytes + victim.footprint.unmanaged_bytes).text,
         groups_path(overrun->group).text, text_size(overrun->max_bytes).text,
         text_size(overrun->current_bytes).text, text_size(overrun->unmanaged_bytes).text);
-    follow_group_kills(supervisor);
+    explain_group_kill(doomed);
 }
 
 static void measure_and_judge(struct supervisor *supervisor)
@@ -131,8 +147,8 @@ static void measure_and_judge(struct supervisor *supervisor)
     cgm_group group = own_group(supervisor);
     uint64_t started_us = clock_us(CLOCK_THREAD_CPUTIME_ID);
 
-    report(supervisor,
-           sampler_measure(footprint_is_exact() ? 0 : groups_value(group, CGM_CURRENT)));
+    publish(supervisor,
+            sampler_measure(footprint_is_exact() ? 0 : groups_value(group, CGM_CURRENT)));
     supervisor->measure_cost_us = clock_us(CLOCK_THREAD_CPUTIME_ID) - started_us;
     supervisor->measured_ms = now_ms();
     supervisor->peak_unmanaged_bytes =
@@ -175,7 +191,7 @@ static uint64_t glance(struct supervisor *supervisor)
 {
     uint64_t started_us = clock_us(CLOCK_THREAD_CPUTIME_ID);
 
-    follow_group_kills(supervisor);
+    explain_group_kill(follow_group_kills(supervisor));
     uint64_t growth_bytes = sampler_glance();
     for (int level = 0; level < supervisor->level_count; level++)
         overrun_read(&supervisor->levels[level]);

@@ -5,7 +5,7 @@ import shutil
 import signal
 from pathlib import Path
 
-from harness import COMMAND, MIB, CommandTest, run, shell, wait_until, workload
+from harness import COMMAND, MIB, PATIENCE_S, CommandTest, run, shell, wait_until, workload
 
 LIBRARY = Path(os.environ["CGM_TEST_LIBRARY"])
 PRINT_GROUP = ["printenv", "CGMALLOC_GROUP"]
@@ -101,7 +101,7 @@ class Placement(CommandTest):
     def test_group_stays_for_a_daemon_and_goes_with_it(self):
         daemon = workload("wait malloc 100 wait")
         job = self.start("--group job --max 64M", shell("exec 3<&0; {} <&3 &", daemon))
-        self.assertEqual(job.wait(), 0)
+        self.assertEqual(job.wait(PATIENCE_S), 0)
         job.proceed()
         self.assertRegex(job.line(), "^refused 6[0-3]$")
         self.assertGreater(self.groups()["/job"]["current"], 60 * MIB)

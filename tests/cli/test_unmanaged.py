@@ -3,7 +3,7 @@
 import os
 import signal
 
-from harness import MIB, WORKLOAD, CommandTest, run, shell, state_of, wait_until, workload
+from harness import MIB, PATIENCE_S, WORKLOAD, CommandTest, run, shell, state_of, wait_until, workload
 
 KILLED = -signal.SIGKILL
 SAMPLES = 4  # One more than it takes to be killed.
@@ -13,8 +13,15 @@ IDLE = workload("say ready wait")
 
 class Unmanaged(CommandTest):
     def await_unmanaged(self, group, mebibytes):
+        wait_until(lambda: f"/{group}" in self.groups(), "the run has made its group")
         wait_until(lambda: self.unmanaged_mib(group) >= mebibytes, f"{mebibytes} MiB are seen")
         return self.unmanaged_mib(group)
+
+    def await_settled(self, group, mebibytes):
+        """A sample taken during a fork may be too high, but the next one must be right."""
+        self.await_unmanaged(group, mebibytes)
+        wait_until(lambda: mebibytes <= self.unmanaged_mib(group) < mebibytes + 4,
+                   f"little more than {mebibytes} MiB are seen")
 
     def assert_survives_sampling(self, job, group, mebibytes):
         """The job holds that much and has come to PROBES, each of which a new sample must see."""
@@ -37,7 +44,7 @@ class Sampling(Unmanaged):
         job = self.start("-g job", command, **options)
         while job.line() not in ["ready", ""]:
             pass
-        self.assertLess(self.await_unmanaged("job", mebibytes - 1), mebibytes + 4)
+        self.await_settled("job", mebibytes)
         return job
 
     def test_mappings_are_shown_but_our_heap_is_not_and_nothing_enters_the_counters(self):
@@ -72,7 +79,7 @@ class Sampling(Unmanaged):
         job.line()
         job.line()
         self.await_unmanaged("job/in", 16)
-        self.assertLess(self.await_unmanaged("job", 24), 28)
+        self.await_settled("job", 24)
 
     def test_report_ends_with_the_run(self):
         self.cgmalloc("create", "job")
@@ -114,8 +121,16 @@ class Killing(Unmanaged):
         self.assertRegex(job.line(), "^refused 6")
         self.assert_survives_sampling(job, "job", 20)
 
+    def test_mapping_that_came_first_is_not_excused_if_it_is_most_of_the_budget(self):
+        job = self.start("-g job --max 64M", workload("map 48 wait malloc 48 wait"))
+        self.await_unmanaged("job", 48)
+        job.proceed()
+        self.assertEqual(job.await_end()[0], KILLED)
+
     def test_refusal_is_no_licence_to_map_more(self):
-        job = self.start("--max 64M", workload("malloc 99 map 48 wait"))
+        job = self.start("-g job --max 64M", workload("malloc 99 map 2 wait map 16 wait"))
+        self.await_unmanaged("job", 2)
+        job.proceed()
         self.assertEqual(job.await_end()[0], KILLED)
 
     def test_lowering_max_below_malloc_usage_kills_nobody(self):
@@ -171,11 +186,11 @@ class Killing(Unmanaged):
                                workload("wait"), run("-g ci", shell(
                                    "{}; :", workload("fork 2 map 48 wait")))))
         bystander = job.line()
-        self.assertEqual(job.wait(), KILLED)
+        self.assertEqual(job.wait(PATIENCE_S), KILLED)
         self.assertEqual(self.events("ci", "memory.events.local"), (4, 1))
         self.assertNotEqual(state_of(bystander), "Z")
         self.assertEqual(member.finish(), (0, ""))
-        self.assertIn("/ci has memory.oom.group set", job.finish()[1])
+        self.assertIn("/ci ran out of memory and has memory.oom.group set", job.finish()[1])
 
     def test_under_a_shared_limit_only_the_offenders_run_kills(self):
         self.cgmalloc("set", "ci", "memory.max", "48M")
@@ -203,15 +218,21 @@ class Killing(Unmanaged):
         self.assertEqual(self.events("ci"), (1, 0))
 
 
-class WithoutHugePages(Unmanaged):
-    """On such a kernel, any MAP_NORESERVE mapping looks like our heap."""
+class BareKernel(Unmanaged):
+    """No kcmp, no pidfds, and no huge pages: any MAP_NORESERVE mapping looks like our heap."""
 
     def start(self, options, command):
-        return self.spawn([*workload("no-thp"), *run(options, command)])
+        return self.spawn([*workload("bare"), *run(options, command)])
+
+    test_memory_lent_by_vfork_counts_once = Sampling.test_memory_lent_by_vfork_counts_once
+
+    def test_pages_shared_after_fork_count_once(self):
+        self.start("-g job", workload("map 32 fork 1 map 8 wait"))
+        self.await_settled("job", 40)
 
     def test_our_heap_is_still_not_unmanaged(self):
         job = self.start("-g job --max 128M", workload("malloc 200 map 8 wait"))
-        self.assertLess(self.await_unmanaged("job", 8), 12)
+        self.await_settled("job", 8)
 
     def test_heap_that_looks_like_ours_is_still_stopped(self):
         job = self.start("--max 16M", workload("map-noreserve 99 wait"))

@@ -8,7 +8,7 @@
  *   vfork       makes a child that borrows our memory until a line of input
  *   say WORD    prints WORD
  *   wait        waits for a line, or the end, of input
- *   no-thp ...  runs the remaining words as a command, on a kernel that seems to lack huge pages
+ *   bare ...    runs the remaining words as a command, without huge pages, kcmp or pidfds
  */
 #include <cgmalloc.h>
 #include <errno.h>
@@ -94,10 +94,12 @@ static void lend_memory(void)
           "clone");
 }
 
-static void execute_without_huge_pages(char **command)
+static void execute_on_bare_kernel(char **command)
 {
     struct sock_filter filter[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_kcmp, 5, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_pidfd_send_signal, 4, 0),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_madvise, 0, 4),
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, MADV_HUGEPAGE, 1, 0),
@@ -146,8 +148,8 @@ int main(int argc, char **argv)
             lend_memory();
         } else {
             check(i + 1 < argc, argv[i]);
-            if (strcmp(argv[i], "no-thp") == 0)
-                execute_without_huge_pages(argv + i + 1);
+            if (strcmp(argv[i], "bare") == 0)
+                execute_on_bare_kernel(argv + i + 1);
             perform(argv[i], argv[i + 1]);
             i++;
         }
