@@ -6,12 +6,13 @@
  * the thread sees the poison and settles under the lock, or the drainer sees the new `used`:
  * the fast path needs no barrier of its own. tests/spin checks this.
  *
- * All but the two inline functions need the lock of the thread_stock that holds the stock.
+ * All but the inline functions need the lock of the thread_stock that holds the stock.
  */
 #ifndef ACCOUNTING_BYTE_STOCK_H
 #define ACCOUNTING_BYTE_STOCK_H
 
 #include "accounting/obj_cgroup.h"
+#include "base/lean.h"
 
 enum stock_status {
     STOCK_CLOSED, /* No grant. A balance can only belong to a call that is in progress. */
@@ -43,14 +44,14 @@ _Static_assert(sizeof(struct byte_stock) == CACHE_LINE_BYTES, "one line for each
 
 FAST_PATH bool byte_stock_try_charge(struct byte_stock *stock, size_t bytes)
 {
-    int64_t used = load_relaxed(&stock->used) + (int64_t)bytes;
+    int64_t used = load_operand(int64_t, &stock->used) + (int64_t)bytes;
 
     store_relaxed(&stock->used, used);
     compiler_barrier();
-    if (likely(used <= load_relaxed(&stock->ceiling)))
+    if (likely(used <= load_operand(int64_t, &stock->ceiling)))
         return true;
     /* Undone before any lock is taken, because a drainer that holds it may be waiting for this. */
-    store_relaxed(&stock->used, used - (int64_t)bytes);
+    store_relaxed(&stock->used, load_relaxed(&stock->used) - (int64_t)bytes);
     return false;
 }
 
@@ -61,7 +62,13 @@ FAST_PATH bool byte_stock_credit(struct byte_stock *stock, size_t bytes)
 
     store_relaxed(&stock->used, used);
     compiler_barrier();
-    return likely(used >= load_relaxed(&stock->floor));
+    return likely(used >= load_operand(int64_t, &stock->floor));
+}
+
+/* A hint, for the stock's own thread. */
+FAST_PATH bool byte_stock_seems_open(const struct byte_stock *stock)
+{
+    return load_relaxed(&stock->ceiling) != INT64_MIN;
 }
 
 void byte_stock_attach(struct byte_stock *stock, struct obj_cgroup *objcg);

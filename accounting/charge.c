@@ -2,6 +2,7 @@
 
 #include "accounting/drain.h"
 #include "accounting/events.h"
+#include "accounting/grant.h"
 #include "accounting/home.h"
 #include "accounting/pressure.h"
 #include "accounting/task.h"
@@ -34,6 +35,19 @@ static void refuse(uint32_t slot, uint64_t bytes)
     task_refuse(CGM_REFUSED_BY_MAX, group_handle(slot));
 }
 
+/* A charge that was let past one limit may have passed others, whose stocks were not drained. */
+static void close_stocks_over_limit(uint32_t slot)
+{
+    uint32_t highest = 0;
+
+    FOR_EACH_LEVEL (level, slot) {
+        if (txn_read_wide(&ledger_group(level)->usage) > page_counter_limit(ledger_group(level)))
+            highest = level;
+    }
+    if (highest != 0 && grants_open(grant_history(highest)) != 0)
+        drain_all_stock(highest);
+}
+
 bool charge_exact(struct obj_cgroup *objcg, uint32_t row, uint32_t from_row, uint64_t bytes)
 {
     struct counter_charge charge = {.row = row, .from_row = from_row, .bytes = bytes};
@@ -64,6 +78,8 @@ bool charge_exact(struct obj_cgroup *objcg, uint32_t row, uint32_t from_row, uin
             return false;
         }
     }
+    if (charge.enforcement != ENFORCE_ALL)
+        close_stocks_over_limit(obj_cgroup_slot(objcg));
     if (charge.over_high)
         pressure_over_high(obj_cgroup_slot(objcg), bytes);
     errno = saved_errno;

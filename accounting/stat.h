@@ -29,11 +29,12 @@ void stat_register(struct stat_deltas *deltas);
 /* Adds `bytes` to the total, and zeroes the delta unless `deltas` is NULL. */
 void stat_fold(struct stat_deltas *deltas, enum stat_kind kind, int64_t bytes);
 
-static inline void stat_add(struct stat_deltas *deltas, enum stat_kind kind, int64_t bytes)
+/* `deltas` is NULL for a thread that has none. */
+FAST_PATH void stat_add(struct stat_deltas *deltas, enum stat_kind kind, int64_t bytes)
 {
-    int64_t delta = load_relaxed(&deltas->bytes[kind]) + bytes;
+    int64_t delta = deltas == NULL ? bytes : load_relaxed(&deltas->bytes[kind]) + bytes;
 
-    if (likely(delta < STAT_BATCH_BYTES && delta > -STAT_BATCH_BYTES))
+    if (likely(deltas != NULL && delta < STAT_BATCH_BYTES && delta > -STAT_BATCH_BYTES))
         store_relaxed(&deltas->bytes[kind], (int32_t)delta);
     else
         stat_fold(deltas, kind, delta);

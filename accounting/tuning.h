@@ -39,7 +39,7 @@
  */
 #define WINDOW_FIRST_BYTES (2 * KIB)
 #define WINDOW_USUAL_BYTES (256 * KIB)
-#define WINDOW_OBJECTS 16
+#define WINDOW_OBJECTS 512
 #define WINDOW_MAX_BYTES (2 * MIB)
 
 /* Where a sleeping thread's stock cannot be taken back, it bounds early refusal. */

@@ -129,10 +129,8 @@ static bool file_slab(struct heap *heap, struct slab *slab)
 
 static void count_slab_bytes(int64_t bytes)
 {
-    if (this_task.stocks != NULL)
-        stat_add(&this_task.stocks->stat_deltas, STAT_SLAB_BYTES, bytes);
-    else
-        stat_fold(NULL, STAT_SLAB_BYTES, bytes);
+    stat_add(this_task.stocks == NULL ? NULL : &this_task.stocks->stat_deltas, STAT_SLAB_BYTES,
+             bytes);
 }
 
 /* The span goes to the heap that used it, which is the likeliest to want another. */
@@ -223,14 +221,21 @@ static void switch_slab(struct heap *heap, unsigned size_class)
     heap_unlock(heap);
 }
 
-void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal)
+bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal)
 {
     while (!replenish(heap->current[size_class])) {
         switch_slab(heap, size_class);
         if (heap->current[size_class] == &empty_slab &&
             new_slab(heap, size_class, owner, refusal) == NULL)
-            return NULL;
+            return false;
     }
+    return true;
+}
+
+void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal)
+{
+    if (!heap_refill(heap, size_class, owner, refusal))
+        return NULL;
 
     struct slab *slab = heap->current[size_class];
     struct object *object = load_relaxed(&slab->free_list);

@@ -20,6 +20,7 @@
 #include "accounting/thread_stock.h"
 #include "alloc/remote.h"
 #include "alloc/span_cache.h"
+#include "base/lean.h"
 
 /* Frees bound for another heap's slab, sent together to save atomic operations. */
 struct outgoing {
@@ -64,7 +65,7 @@ void heap_unlock(struct heap *heap);
 
 FAST_PATH void slab_pop(struct slab *slab, const struct object *object)
 {
-    store_relaxed(&slab->countdown, load_relaxed(&slab->countdown) + 1);
+    count_up(&slab->countdown);
     store_release(&slab->free_list, object->next);
 }
 
@@ -79,12 +80,12 @@ NOINLINE void heap_review_slab(struct heap *heap, struct slab *slab);
 /* Ends a local free. Release, because another thread may now find the slab empty and reuse it. */
 FAST_PATH void heap_count_free(struct heap *heap, struct slab *slab)
 {
-    uint32_t countdown = load_relaxed(&slab->countdown) - 1;
-
-    store_release(&slab->countdown, countdown);
-    if (unlikely(countdown == 0))
+    if (unlikely(count_down_to_zero(&slab->countdown)))
         heap_review_slab(heap, slab);
 }
+
+/* Gives the class a current slab with a free object. A new slab is `owner`'s. */
+bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal);
 
 /* Allocates for an owner that has paid already. On failure, `*refusal` says why. */
 void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal);

@@ -4,35 +4,14 @@
 #include "base/resident.h"
 #include "base/syscall.h"
 
-static void set_usable(struct heap *heap, struct span *span, size_t usable_bytes)
-{
-    int64_t delta = (int64_t)usable_bytes - (int64_t)span->usable_bytes;
-
-    span->usable_bytes = usable_bytes;
-    if (heap != NULL)
-        stat_add(&heap->stocks.stat_deltas, STAT_LARGE_BYTES, delta);
-    else
-        stat_fold(NULL, STAT_LARGE_BYTES, delta);
-}
-
-static size_t stepped(size_t bytes)
-{
-    return round_up_to_step(bytes / PAGE_BYTES) * PAGE_BYTES;
-}
-
 /* Growth is geometric, so that copying stays linear. Under a ceiling, slack is kept small. */
 static size_t span_bytes_for(size_t usable_bytes, bool will_grow)
 {
     if (unlikely(resident_is_capped()))
         return usable_bytes + (will_grow ? align_down(usable_bytes / 16, PAGE_BYTES) : 0);
     if (will_grow)
-        return stepped(usable_bytes + align_down(usable_bytes / 4, PAGE_BYTES));
-    return usable_bytes <= CACHED_SPAN_MAX_BYTES ? stepped(usable_bytes) : usable_bytes;
-}
-
-static bool is_cacheable(size_t bytes)
-{
-    return bytes <= CACHED_SPAN_MAX_BYTES && stepped(bytes) == bytes;
+        return large_stepped(usable_bytes + align_down(usable_bytes / 4, PAGE_BYTES));
+    return usable_bytes <= CACHED_SPAN_MAX_BYTES ? large_stepped(usable_bytes) : usable_bytes;
 }
 
 /* ---- Mappings ---- */
@@ -124,7 +103,7 @@ struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment
     size_t bytes = span_bytes_for(usable_bytes, will_grow);
     struct span *span = NULL;
 
-    if (alignment <= PAGE_BYTES && is_cacheable(bytes))
+    if (alignment <= PAGE_BYTES && large_is_cacheable(bytes))
         span = span_cache_take(&heap->span_cache, span_cache_bin(bytes));
     if (CGM_DEBUG && span != NULL)
         misuse_check_span_reuse(span);
@@ -135,22 +114,16 @@ struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment
         span = heap_take_span(heap, bytes, max_u64(alignment, PAGE_BYTES), refusal);
 
     if (span != NULL)
-        set_usable(heap, span, usable_bytes);
+        large_set_usable(heap, span, usable_bytes);
     return span;
 }
 
-void large_release(struct heap *heap, struct span *span)
+void large_release_uncached(struct span *span)
 {
-    set_usable(heap, span, 0);
-    if (span->state == SPAN_MAPPING) {
+    if (span->state == SPAN_MAPPING)
         release_mapping(span);
-    } else if (heap != NULL && is_cacheable(span->bytes)) {
-        if (CGM_DEBUG)
-            misuse_poison(span->start, span->bytes);
-        span_cache_put(&heap->span_cache, span_cache_bin(span->bytes), span);
-    } else {
+    else
         span_give_back(span);
-    }
 }
 
 static bool resize(struct span *span, size_t bytes)
@@ -169,6 +142,6 @@ bool large_resize(struct heap *heap, struct span *span, size_t usable_bytes)
                span_bytes_for(usable_bytes, true) < span->bytes) {
         resize(span, span_bytes_for(usable_bytes, false));
     }
-    set_usable(heap, span, usable_bytes);
+    large_set_usable(heap, span, usable_bytes);
     return true;
 }

@@ -42,9 +42,9 @@ void *ENTRY(calloc)(size_t count, size_t size)
 {
     struct heap *heap = this_heap;
     size_t bytes = array_bytes(count, size);
-    void *object = object_try_alloc(heap, heap->stocks.current, bytes);
+    void *object;
 
-    if (unlikely(object == NULL))
+    if (!object_try_alloc(heap, heap->stocks.current, bytes, &object))
         return object_alloc_general(bytes, 0, true);
     return memset(object, 0, size_class_bytes[size_class_of(bytes)]);
 }

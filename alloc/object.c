@@ -149,16 +149,63 @@ void *object_alloc_general(size_t size, size_t alignment, bool zeroed)
     return object;
 }
 
-void *object_alloc_slow(size_t size)
+/* The cache comes first, since a charge is not so easily undone. */
+FAST_PATH void *try_alloc_cached_span(struct heap *heap, size_t size)
 {
+    struct byte_stock *stock = heap->stocks.current;
+    size_t usable_bytes = align_up(size, PAGE_BYTES);
+    unsigned bin = span_cache_bin(usable_bytes);
+    struct span *span = span_cache_take(&heap->span_cache, bin);
+
+    if (unlikely(span == NULL))
+        return NULL;
+    if (!byte_stock_try_charge(stock, object_cost(usable_bytes))) {
+        span_cache_put(&heap->span_cache, bin, span);
+        return NULL;
+    }
+    span->owner = stock->owner;
+    large_set_usable(heap, span, usable_bytes);
+    return span->start;
+}
+
+/* Only while the stock is open: a tenant that is being refused should not take slabs. */
+NOINLINE static void *refill_and_alloc(struct heap *heap, size_t size)
+{
+    struct byte_stock *stock = heap->stocks.current;
+    cgm_refusal refusal;
+    void *object;
+
+    if (byte_stock_seems_open(stock) &&
+        heap_refill(heap, size_class_of(size), stock->owner, &refusal) &&
+        object_try_alloc(heap, stock, size, &object))
+        return object;
     return object_alloc_general(size, 0, false);
 }
 
-static void release_to_slab(struct heap *heap, struct slab *slab, void *object)
+/* The two common misses have short cuts. Whatever they cannot do, the general path can. */
+void *object_alloc_slow(size_t size)
 {
-    if (CGM_DEBUG)
+    struct heap *heap = this_heap;
+    void *object = NULL;
+
+    if (likely(heap != &no_heap) && !CGM_DEBUG) {
+        if (size <= KMALLOC_MAX_CACHE_SIZE)
+            return refill_and_alloc(heap, size);
+        if (size <= CACHED_SPAN_MAX_BYTES)
+            object = try_alloc_cached_span(heap, size);
+    }
+    return likely(object != NULL) ? object : object_alloc_general(size, 0, false);
+}
+
+FAST_PATH void release(struct heap *heap, struct found_object found, void *object)
+{
+    struct slab *slab = found.slab;
+
+    if (CGM_DEBUG && slab != NULL)
         misuse_check_free(slab, object);
-    if (slab->cache != NULL) {
+    if (slab == NULL) {
+        large_release(heap, found.span);
+    } else if (slab->cache != NULL) {
         kmem_cache_free(slab, object);
     } else if (heap == NULL || load_relaxed(&slab->local_heap) != heap) {
         heap_free_remote(heap, slab, object);
@@ -174,10 +221,22 @@ static void release_to_slab(struct heap *heap, struct slab *slab, void *object)
 
 void object_release(struct heap *heap, struct found_object found, void *object)
 {
-    if (found.slab != NULL)
-        release_to_slab(heap, found.slab, object);
-    else
-        large_release(heap, found.span);
+    release(heap, found, object);
+}
+
+/* For a thread that has no heap, and for a pointer that is not ours. */
+SLOW_PATH static void free_unusual(void *pointer)
+{
+    struct found_object found = find(pointer);
+
+    if (found.usable_bytes == 0)
+        misuse_foreign_pointer("free", pointer);
+
+    struct heap *heap = thread_heap_if_possible();
+
+    object_release(heap, found, pointer);
+    uncharge_slow(heap == NULL ? NULL : &heap->stocks, found.owner,
+                  object_cost(found.usable_bytes));
 }
 
 void object_free_slow(void *pointer)
@@ -185,18 +244,15 @@ void object_free_slow(void *pointer)
     if (pointer == NULL)
         return;
 
+    struct heap *heap = this_heap;
     struct found_object found = find(pointer);
 
-    if (unlikely(found.usable_bytes == 0))
-        misuse_foreign_pointer("free", pointer);
-
-    struct heap *heap = likely(this_heap != &no_heap) ? this_heap : thread_heap_if_possible();
-
-    object_release(heap, found, pointer);
-    if (likely(heap != NULL))
-        uncharge(&heap->stocks, found.owner, object_cost(found.usable_bytes));
-    else
-        uncharge_slow(NULL, found.owner, object_cost(found.usable_bytes));
+    if (unlikely(heap == &no_heap || found.usable_bytes == 0)) {
+        free_unusual(pointer);
+        return;
+    }
+    release(heap, found, pointer);
+    uncharge(&heap->stocks, found.owner, object_cost(found.usable_bytes));
 }
 
 void object_free_and_trim(struct heap *heap, struct slab *slab, struct byte_stock *stock)

@@ -61,39 +61,40 @@ NOINLINE void *object_alloc_slow(size_t size);
 NOINLINE void object_free_slow(void *pointer);
 NOINLINE void object_free_and_trim(struct heap *heap, struct slab *slab, struct byte_stock *stock);
 
-/* NULL on a miss, with nothing changed. */
-FAST_PATH void *object_try_alloc(struct heap *heap, struct byte_stock *stock, size_t size)
+/* On a miss, nothing has changed. The debug build always misses, to make its checks. */
+FAST_PATH bool object_try_alloc(struct heap *heap, struct byte_stock *stock, size_t size,
+                                void **allocated)
 {
-    if (unlikely(size > KMALLOC_MAX_CACHE_SIZE))
-        return NULL;
+    if (unlikely(size > KMALLOC_MAX_CACHE_SIZE) || CGM_DEBUG)
+        return false;
 
     struct slab *slab = heap->current[size_class_of(size)];
     struct object *object = load_relaxed(&slab->free_list);
 
     if (unlikely(object == NULL))
-        return NULL;
-    if (CGM_DEBUG)
-        return NULL;
+        return false;
 
     owner_id slab_owner = load_acquire(&slab->owner);
 
     if (unlikely(slab_owner != stock->owner)) {
         if (unlikely(slab_owner != OWNER_MIXED))
-            return NULL;
+            return false;
         *slab_owner_entry(slab, object) = stock->owner;
     }
-    if (!byte_stock_try_charge(stock, object_cost(load_relaxed(&slab->object_bytes))))
-        return NULL;
+    if (!byte_stock_try_charge(stock, object_cost(load_operand(size_t, &slab->object_bytes))))
+        return false;
     slab_pop(slab, object);
-    return object;
+    *allocated = object;
+    return true;
 }
 
 FAST_PATH void *object_alloc(size_t size)
 {
     struct heap *heap = this_heap;
-    void *object = object_try_alloc(heap, heap->stocks.current, size);
+    void *object;
 
-    return likely(object != NULL) ? object : object_alloc_slow(size);
+    return object_try_alloc(heap, heap->stocks.current, size, &object) ? object
+                                                                       : object_alloc_slow(size);
 }
 
 /* The stock that an object's owner has in this thread, or NULL. */
@@ -123,7 +124,7 @@ FAST_PATH void object_free(void *pointer)
     struct slab *slab = leaf_slab(leaf, pointer);
     struct heap *heap = this_heap;
 
-    if (unlikely(load_relaxed(&slab->local_heap) != heap)) {
+    if (unlikely(load_operand(struct heap *, &slab->local_heap) != heap)) {
         object_free_slow(pointer);
         return;
     }
@@ -136,7 +137,7 @@ FAST_PATH void object_free(void *pointer)
         return;
     }
     slab_push(slab, pointer, first);
-    if (byte_stock_credit(stock, object_cost(load_relaxed(&slab->object_bytes))))
+    if (byte_stock_credit(stock, object_cost(load_operand(size_t, &slab->object_bytes))))
         heap_count_free(heap, slab);
     else
         object_free_and_trim(heap, slab, stock);

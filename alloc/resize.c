@@ -75,7 +75,7 @@ SLOW_PATH static void *grow_inherited(struct heap *heap, struct found_object fou
     return grown;
 }
 
-void *object_resize(void *object, size_t size)
+NOINLINE static void *resize_general(void *object, size_t size)
 {
     struct found_object found = object_find(object);
 
@@ -108,4 +108,29 @@ void *object_resize(void *object, size_t size)
                        usable_bytes - found.usable_bytes);
     thread_end(use);
     return resized;
+}
+
+/* Between slabs, a stock that covers both objects for a moment makes it a malloc and a free. */
+void *object_resize(void *object, size_t size)
+{
+    const struct slab *slab = page_map_slab(object);
+    size_t old_bytes = slab == NULL ? 0 : load_relaxed(&slab->object_bytes);
+
+    if (old_bytes == 0 || size - 1 >= KMALLOC_MAX_CACHE_SIZE || CGM_DEBUG)
+        return resize_general(object, size);
+
+    size_t new_bytes = size_class_bytes[size_class_of(size)];
+
+    if (size <= old_bytes && new_bytes >= old_bytes)
+        return object;
+
+    struct heap *heap = this_heap;
+    struct byte_stock *stock = stock_of_object(heap, slab, object);
+    void *moved;
+
+    if (stock == NULL || !object_try_alloc(heap, stock, size, &moved))
+        return resize_general(object, size);
+    memcpy(moved, object, min_u64(old_bytes, new_bytes));
+    object_free(object);
+    return moved;
 }

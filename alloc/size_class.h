@@ -22,16 +22,19 @@ FAST_PATH unsigned size_class_of(size_t size)
 }
 
 /* The same spacing for any count from 1: exact up to 8, then four steps per doubling. */
-static inline unsigned step_of(size_t count)
+FAST_PATH unsigned step_shift(size_t count)
 {
-    unsigned shift = count <= 8 ? 0 : log2_floor(count - 1) - 2;
-
-    return 4 * shift + (unsigned)((count - 1) >> shift);
+    return log2_floor((count - 1) | 7) - 2;
 }
 
-static inline size_t round_up_to_step(size_t count)
+FAST_PATH unsigned step_of(size_t count)
 {
-    return count <= 8 ? count : align_up(count, (size_t)1 << (log2_floor(count - 1) - 2));
+    return 4 * step_shift(count) + (unsigned)((count - 1) >> step_shift(count));
+}
+
+FAST_PATH size_t round_up_to_step(size_t count)
+{
+    return align_up(count, (size_t)1 << step_shift(count));
 }
 
 #endif

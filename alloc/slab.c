@@ -16,7 +16,7 @@ struct slab *slab_create(struct span *span, size_t object_bytes, size_t stride_b
     slab->capacity = (uint16_t)((uint32_t)SLAB_BYTES / (uint32_t)stride_bytes);
     slab->carved_count = 0;
     store_relaxed(&slab->owner, owner);
-    store_relaxed(&slab->object_bytes, (uint32_t)object_bytes);
+    store_relaxed(&slab->object_bytes, object_bytes);
     return slab;
 }
 

@@ -31,26 +31,28 @@ struct slab {
     struct heap *_Atomic local_heap;
 
     /* Set while the slab has no objects; then read-only. */
-    _Atomic uint32_t object_bytes; /* Usable. */
+    _Atomic size_t object_bytes; /* Usable. */
+    struct kmem_cache *cache;    /* If not NULL, the slab has no heap, and is under its lock. */
     uint32_t stride_reciprocal;
     uint32_t stride_bytes;
     uint16_t capacity;
     uint8_t size_class;
-    struct kmem_cache *cache; /* If not NULL, the slab has no heap, and is under its lock. */
-    struct span *span;
 
     /* Any thread pushes: see remote.h. Kept off the line that the heap's thread writes. */
     _Alignas(CACHE_LINE_BYTES) _Atomic uint64_t remote;
 
     /* Written under the heap's lock. */
     struct heap *_Atomic heap;
+    struct link link;
     _Atomic uint32_t uncounted; /* Objects that are out, beyond the countdown. */
     bool is_listed;
-    struct link link;
 
-    uint16_t carved_count; /* The heap's thread's. The rest of the slab is untouched. */
-    char *start;
+    uint16_t carved_count;    /* The heap's thread's. The rest of the slab is untouched. */
     struct span *owners_span; /* Where a large vector lives. Written by whoever published it. */
+
+    /* Read-only, like the sizes. */
+    struct span *span;
+    char *start;
 };
 
 _Static_assert(sizeof(struct slab) == (size_t)2 * CACHE_LINE_BYTES, "found by a shift");

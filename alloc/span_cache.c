@@ -41,24 +41,14 @@ static void steal_allowance(const struct span_cache *thief)
         span_cache_flush(victim);
 }
 
-void span_cache_put(struct span_cache *cache, unsigned bin, struct span *span)
+void span_cache_overflow(struct span_cache *cache, unsigned bin, struct span *span)
 {
-    span->is_zeroed = false;
-
     lock_take(&cache->lock, RANK_SPAN_CACHE);
-    size_t bytes = load_relaxed(&cache->bytes) + span->bytes;
-    bool is_kept = likely(bytes <= load_relaxed(&cache->allowance_bytes)) ||
-                   try_raise_allowance(cache, span->bytes);
-    bool steals = !is_kept && ++cache->overflow_count % OVERFLOWS_PER_THEFT == 0;
+    bool is_raised = try_raise_allowance(cache, span->bytes);
+    bool steals = !is_raised && ++cache->overflow_count % OVERFLOWS_PER_THEFT == 0;
 
-    if (is_kept) {
-        span->link.next = cache->bins[bin];
-        cache->bins[bin] = &span->link;
-        store_relaxed(&cache->bytes, bytes);
-    }
     lock_release(&cache->lock, RANK_SPAN_CACHE);
-
-    if (!is_kept)
+    if (!is_raised || !span_cache_try_put(cache, bin, span))
         span_give_back(span);
     if (steals)
         steal_allowance(cache);

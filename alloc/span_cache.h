@@ -24,7 +24,7 @@ struct span_cache {
     struct span_cache *next; /* Set before the cache is published. */
 };
 
-static inline unsigned span_cache_bin(size_t bytes)
+FAST_PATH unsigned span_cache_bin(size_t bytes)
 {
     return step_of(bytes / PAGE_BYTES);
 }
@@ -32,7 +32,7 @@ static inline unsigned span_cache_bin(size_t bytes)
 /* Caches are never unregistered. Callers take turns. */
 void span_cache_register(struct span_cache *cache);
 
-static inline struct span *span_cache_take(struct span_cache *cache, unsigned bin)
+FAST_PATH struct span *span_cache_take(struct span_cache *cache, unsigned bin)
 {
     lock_take(&cache->lock, RANK_SPAN_CACHE);
     struct link *link = cache->bins[bin];
@@ -46,8 +46,31 @@ static inline struct span *span_cache_take(struct span_cache *cache, unsigned bi
     return span;
 }
 
+/* False if the cache's allowance is spent. */
+FAST_PATH bool span_cache_try_put(struct span_cache *cache, unsigned bin, struct span *span)
+{
+    lock_take(&cache->lock, RANK_SPAN_CACHE);
+    size_t bytes = load_relaxed(&cache->bytes) + span->bytes;
+    bool fits = bytes <= load_relaxed(&cache->allowance_bytes);
+
+    if (likely(fits)) {
+        span->is_zeroed = false;
+        span->link.next = cache->bins[bin];
+        cache->bins[bin] = &span->link;
+        store_relaxed(&cache->bytes, bytes);
+    }
+    lock_release(&cache->lock, RANK_SPAN_CACHE);
+    return fits;
+}
+
+NOINLINE void span_cache_overflow(struct span_cache *cache, unsigned bin, struct span *span);
+
 /* Keeps the span, or gives it back. */
-void span_cache_put(struct span_cache *cache, unsigned bin, struct span *span);
+FAST_PATH void span_cache_put(struct span_cache *cache, unsigned bin, struct span *span)
+{
+    if (!span_cache_try_put(cache, bin, span))
+        span_cache_overflow(cache, bin, span);
+}
 
 void span_cache_flush(struct span_cache *cache);
 void span_cache_flush_all(void);

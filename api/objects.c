@@ -18,9 +18,11 @@ void *cgm_malloc(cgm_group group, size_t size)
 {
     struct heap *heap = this_heap;
     struct byte_stock *stock = thread_stock_find(&heap->stocks, group);
-    void *object = stock == NULL ? NULL : object_try_alloc(heap, stock, size);
+    void *object;
 
-    return likely(object != NULL) ? object : alloc_in(group, size, 0, false);
+    if (stock != NULL && object_try_alloc(heap, stock, size, &object))
+        return object;
+    return alloc_in(group, size, 0, false);
 }
 
 void *cgm_calloc(cgm_group group, size_t count, size_t size)

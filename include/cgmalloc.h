@@ -180,7 +180,8 @@ cgm_refusal cgm_last_refusal(cgm_group *group);
 typedef uint64_t cgm_cache; /* Never reused. 0 is no cache. */
 typedef void cgm_construct_fn(void *object, void *arg);
 
-#define CGM_CACHE_HWALIGN 0x1U /* Align to the cache line, halved while the object fits in half. */
+/* Align to the cache line, halved while the object fits in half. */
+#define CGM_CACHE_HWALIGN 0x1U
 
 /*
  * `construct` may be NULL. It runs once per slot, not per allocation, so free
