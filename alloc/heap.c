@@ -6,8 +6,6 @@
 /* A full slab is listed again once this share of it is free, so that switching to it pays. */
 #define RELIST_SHARE 8
 
-#define OUTGOING_MAX_BYTES (16 * KIB)
-
 /* Huge pages only for a heap that has grown this much, in a process that holds this much. */
 #define DENSE_HEAP_BYTES (2 * MIB)
 #define LARGE_PROCESS_BYTES (4 * MIB)
@@ -367,17 +365,10 @@ void heap_free_remote(struct heap *heap, struct slab *slab, struct object *objec
     struct outgoing *outgoing = heap == NULL ? &alone : &heap->outgoing[slab->size_class];
     uint16_t offset = slab_offset_of(object);
 
-    if (outgoing->slab == slab) {
-        if (outgoing->chain.first == offset)
-            misuse_double_free(object);
-        object->next = slab_object_at(slab, outgoing->chain.first);
-        outgoing->chain.first = offset;
-        if (++outgoing->chain.count * slab->stride_bytes >= OUTGOING_MAX_BYTES)
-            send(outgoing);
+    if (heap != NULL && heap_try_add_outgoing(heap, slab, object))
         return;
-    }
-
-    if (was_just_freed(slab, chain_unpack(load_relaxed(&slab->remote)), object) ||
+    if ((outgoing->slab == slab && was_just_freed(slab, outgoing->chain, object)) ||
+        was_just_freed(slab, chain_unpack(load_relaxed(&slab->remote)), object) ||
         load_relaxed(&slab->free_list) == object)
         misuse_double_free(object);
     if (heap != NULL && load_relaxed(&load_acquire(&slab->heap)->is_idle) &&

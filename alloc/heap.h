@@ -22,6 +22,8 @@
 #include "alloc/span_cache.h"
 #include "base/lean.h"
 
+#define OUTGOING_MAX_BYTES (16 * KIB)
+
 /* Frees bound for another heap's slab, sent together to save atomic operations. */
 struct outgoing {
     struct slab *slab;
@@ -89,6 +91,22 @@ bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_ref
 
 /* Allocates for an owner that has paid already. On failure, `*refusal` says why. */
 void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal);
+
+/* Adds to the batch that is waiting for this slab, if there is one and it has room. */
+FAST_PATH bool heap_try_add_outgoing(struct heap *heap, const struct slab *slab,
+                                     struct object *object)
+{
+    struct outgoing *outgoing = &heap->outgoing[slab->size_class];
+    uint16_t offset = slab_offset_of(object);
+
+    if (outgoing->slab != slab || outgoing->chain.first == offset ||
+        outgoing->chain.count * slab->stride_bytes >= OUTGOING_MAX_BYTES)
+        return false;
+    object->next = (struct object *)(void *)((char *)object - offset + outgoing->chain.first);
+    outgoing->chain.first = offset;
+    outgoing->chain.count++;
+    return true;
+}
 
 /* Frees into a slab that is not local to `heap`, which is NULL if the thread has none. */
 void heap_free_remote(struct heap *heap, struct slab *slab, struct object *object);

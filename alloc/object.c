@@ -9,29 +9,25 @@
 /* Below this, the kernel's overcommit heuristic refuses nothing on a machine that we can use. */
 #define ASK_KERNEL_MIN_BYTES (256 * MIB)
 
-FAST_PATH struct found_object find(const void *pointer)
+/* Slots are multiples of 8. Only the debug build checks for the exact start of one. */
+FAST_PATH bool may_be_object(const struct slab *slab, const void *pointer)
+{
+    return slab_index(slab, pointer) < slab->capacity &&
+           (uintptr_t)pointer % sizeof(struct object) == 0;
+}
+
+struct found_object object_find(const void *pointer)
 {
     struct slab *slab = page_map_slab(pointer);
+    size_t object_bytes = slab == NULL ? 0 : load_relaxed(&slab->object_bytes);
 
-    if (slab == NULL)
-        return (struct found_object){0};
-
-    size_t object_bytes = load_relaxed(&slab->object_bytes);
-
-    /* Slots are multiples of 8, so anything else cannot be an object. */
-    if (object_bytes != 0 && slab_index(slab, pointer) < slab->capacity &&
-        (uintptr_t)pointer % sizeof(struct object) == 0)
+    if (object_bytes != 0 && may_be_object(slab, pointer))
         return (struct found_object){slab, NULL, object_bytes, slab_owner_of(slab, pointer)};
 
     struct span *span = large_find(pointer);
 
     return span == NULL ? (struct found_object){0}
                         : (struct found_object){NULL, span, span->usable_bytes, span->owner};
-}
-
-struct found_object object_find(const void *pointer)
-{
-    return find(pointer);
 }
 
 size_t object_usable_bytes(size_t size, size_t alignment)
@@ -197,7 +193,7 @@ void *object_alloc_slow(size_t size)
     return likely(object != NULL) ? object : object_alloc_general(size, 0, false);
 }
 
-FAST_PATH void release(struct heap *heap, struct found_object found, void *object)
+void object_release(struct heap *heap, struct found_object found, void *object)
 {
     struct slab *slab = found.slab;
 
@@ -219,15 +215,12 @@ FAST_PATH void release(struct heap *heap, struct found_object found, void *objec
     }
 }
 
-void object_release(struct heap *heap, struct found_object found, void *object)
+void object_free_slow(void *pointer)
 {
-    release(heap, found, object);
-}
+    if (pointer == NULL)
+        return;
 
-/* For a thread that has no heap, and for a pointer that is not ours. */
-SLOW_PATH static void free_unusual(void *pointer)
-{
-    struct found_object found = find(pointer);
+    struct found_object found = object_find(pointer);
 
     if (found.usable_bytes == 0)
         misuse_foreign_pointer("free", pointer);
@@ -235,24 +228,44 @@ SLOW_PATH static void free_unusual(void *pointer)
     struct heap *heap = thread_heap_if_possible();
 
     object_release(heap, found, pointer);
-    uncharge_slow(heap == NULL ? NULL : &heap->stocks, found.owner,
-                  object_cost(found.usable_bytes));
+    if (heap != NULL)
+        uncharge(&heap->stocks, found.owner, object_cost(found.usable_bytes));
+    else
+        uncharge_slow(NULL, found.owner, object_cost(found.usable_bytes));
 }
 
-void object_free_slow(void *pointer)
+NOINLINE static void free_large(struct heap *heap, struct span *span)
 {
-    if (pointer == NULL)
-        return;
+    size_t cost = object_cost(span->usable_bytes);
+    owner_id owner = span->owner;
 
+    large_release(heap, span);
+    uncharge(&heap->stocks, owner, cost);
+}
+
+NOINLINE static void free_remote(struct heap *heap, struct slab *slab, void *object)
+{
+    size_t cost = object_cost(load_relaxed(&slab->object_bytes));
+    owner_id owner = slab_owner_of(slab, object);
+
+    if (!heap_try_add_outgoing(heap, slab, object))
+        heap_free_remote(heap, slab, object);
+    uncharge(&heap->stocks, owner, cost);
+}
+
+/* Short cuts for the two common reasons that a pointer is not in one of this thread's slabs. */
+void object_free_nonlocal(void *pointer, struct slab *slab)
+{
     struct heap *heap = this_heap;
-    struct found_object found = find(pointer);
+    bool is_in_slab = load_relaxed(&slab->object_bytes) != 0;
+    struct span *span = is_in_slab ? NULL : large_find(pointer);
 
-    if (unlikely(heap == &no_heap || found.usable_bytes == 0)) {
-        free_unusual(pointer);
-        return;
-    }
-    release(heap, found, pointer);
-    uncharge(&heap->stocks, found.owner, object_cost(found.usable_bytes));
+    if (heap != &no_heap && span != NULL)
+        free_large(heap, span);
+    else if (heap != &no_heap && is_in_slab && slab->cache == NULL && may_be_object(slab, pointer))
+        free_remote(heap, slab, pointer);
+    else
+        object_free_slow(pointer);
 }
 
 void object_free_and_trim(struct heap *heap, struct slab *slab, struct byte_stock *stock)

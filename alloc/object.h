@@ -59,6 +59,7 @@ void objects_make_room(cgm_refusal refusal);
 NOINLINE void *object_alloc_general(size_t size, size_t alignment, bool zeroed);
 NOINLINE void *object_alloc_slow(size_t size);
 NOINLINE void object_free_slow(void *pointer);
+NOINLINE void object_free_nonlocal(void *pointer, struct slab *slab);
 NOINLINE void object_free_and_trim(struct heap *heap, struct slab *slab, struct byte_stock *stock);
 
 /* On a miss, nothing has changed. The debug build always misses, to make its checks. */
@@ -124,8 +125,9 @@ FAST_PATH void object_free(void *pointer)
     struct slab *slab = leaf_slab(leaf, pointer);
     struct heap *heap = this_heap;
 
+    keep_in_register(slab);
     if (unlikely(load_operand(struct heap *, &slab->local_heap) != heap)) {
-        object_free_slow(pointer);
+        object_free_nonlocal(pointer, slab);
         return;
     }
 

@@ -1,5 +1,5 @@
 /*
- * lean.h: three atomic idioms of the fast paths, in the fewest instructions.
+ * lean.h: idioms of the fast paths, in the fewest instructions.
  *
  * GCC never folds an atomic access into another instruction, which costs malloc and free a
  * seventh of their length on x86-64. The portable forms say what each one means.
@@ -8,6 +8,9 @@
 #define BASE_LEAN_H
 
 #include "base/compiler.h"
+
+/* Hides where a pointer came from, so that it is not worked out again for each access. */
+#define keep_in_register(pointer) __asm__("" : "+r"(pointer))
 
 #if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
 
