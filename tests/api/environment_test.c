@@ -194,6 +194,8 @@ static void the_message_is_one_line_whatever_the_value_holds(void **state)
 static void statistics_are_printed_at_exit_only_on_request(void **state)
 {
     (void)state;
+    if (cgm_is_malloc() == 0)
+        skip(); /* The core has no exit hook. */
     struct test_child child;
 
     RUN(&child, "overspend", "CGMALLOC_STATS=0", "CGMALLOC_MAX=4M");
