@@ -49,12 +49,18 @@ void misuse_double_free(const void *object)
     blame("double free of", object, slab_owner_of(page_map_slab(object), object));
 }
 
+/* Depends on the place, so that a copy of uninitialised bytes does not look freed. */
+static uint64_t poison_for(const uint64_t *word)
+{
+    return POISON_WORD ^ (uintptr_t)word;
+}
+
 void misuse_poison(void *start, size_t bytes)
 {
     uint64_t *words = start;
 
     for (size_t i = 0; i < bytes / sizeof(*words); i++)
-        words[i] = POISON_WORD;
+        words[i] = poison_for(&words[i]);
 }
 
 static bool is_poisoned(const void *start, size_t bytes)
@@ -62,7 +68,7 @@ static bool is_poisoned(const void *start, size_t bytes)
     const uint64_t *words = start;
 
     for (size_t i = 0; i < bytes / sizeof(*words); i++) {
-        if (words[i] != POISON_WORD)
+        if (words[i] != poison_for(&words[i]))
             return false;
     }
     return true;
