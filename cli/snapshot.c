@@ -35,7 +35,6 @@ static uint64_t tightest_max(cgm_group group)
     return tightest;
 }
 
-/* Returns false if memory ran out. A group that has gone gets a row of zeros, for now. */
 static bool add_row(struct snapshot *snapshot, cgm_group group, int depth)
 {
     if (snapshot->count == snapshot->capacity) {
@@ -46,23 +45,25 @@ static bool add_row(struct snapshot *snapshot, cgm_group group, int depth)
         snapshot->rows = rows;
         snapshot->capacity = capacity;
     }
+    snapshot->rows[snapshot->count++] = (struct row){.group = group, .depth = depth};
+    return true;
+}
 
-    char *path = strdup(groups_path(group).text);
-    if (path == NULL)
+/* Returns false if memory ran out. A group that has gone gets zeros, and is dropped later. */
+static bool fill_row(struct row *row)
+{
+    cgm_group group = row->group;
+
+    row->path = strdup(groups_path(group).text);
+    if (row->path == NULL)
         return false;
 
-    const char *slash = strrchr(path, '/');
-    struct row *row = &snapshot->rows[snapshot->count++];
-    *row = (struct row){
-        .group = group,
-        .path = path,
-        .name = slash != NULL ? slash + 1 : path,
-        .depth = depth,
-        .tightest_max_bytes = tightest_max(group),
-        .persistent = groups_value(group, CGM_PERSISTENT) != 0,
-        .oom_group = groups_value(group, CGM_OOM_GROUP) != 0,
-        .at_max = (cgm_at_max)groups_value(group, CGM_AT_MAX),
-    };
+    const char *slash = strrchr(row->path, '/');
+    row->name = slash != NULL ? slash + 1 : row->path;
+    row->tightest_max_bytes = tightest_max(group);
+    row->persistent = groups_value(group, CGM_PERSISTENT) != 0;
+    row->oom_group = groups_value(group, CGM_OOM_GROUP) != 0;
+    row->at_max = (cgm_at_max)groups_value(group, CGM_AT_MAX);
     for (enum figure figure = 0; figure < FIGURE_END; figure++)
         row->bytes[figure] = groups_value(group, figure_fields[figure].key);
     for (enum event event = 0; event < EVENT_END; event++)
@@ -70,6 +71,7 @@ static bool add_row(struct snapshot *snapshot, cgm_group group, int depth)
     return true;
 }
 
+/* Takes handles only: a walk slower than a server makes tenants would never reach the last. */
 static bool add_subtree(struct snapshot *snapshot, cgm_group top)
 {
     cgm_group trail[CGM_DEPTH_MAX + 1] = {top};
@@ -111,6 +113,8 @@ const char *snapshot_take(struct snapshot *snapshot, cgm_group top)
     *snapshot = (struct snapshot){0};
     bool complete = add_subtree(snapshot, top);
 
+    for (size_t i = 0; complete && i < snapshot->count; i++)
+        complete = fill_row(&snapshot->rows[i]);
     drop_vanished(snapshot);
     if (complete && snapshot->count > 0)
         return NULL;

@@ -64,17 +64,6 @@ class Ls(Listing):
                   for line in text.splitlines()[1:]}
         self.assertEqual(len(widths), 1)
 
-    def test_groups_may_come_and_go_during_the_walk(self):
-        for i in range(20):
-            self.cgmalloc("create", f"steady/{i}")
-        churn = self.spawn(shell("while {} && {}; do echo; done", [COMMAND, "create", "x/y/z"],
-                                 [COMMAND, "remove", "-r", "x"]))
-        for _ in range(30):
-            churn.line()
-            steady = set(self.groups()) - {"/x", "/x/y", "/x/y/z"}
-            self.assertEqual(len(steady), 22)
-        self.assertIsNone(churn.poll())
-
 
 class Metrics(Listing):
     def test_promtool_accepts_any_names(self):

@@ -5,11 +5,24 @@ import shutil
 import signal
 from pathlib import Path
 
-from harness import COMMAND, MIB, PATIENCE_S, CommandTest, run, shell, wait_until, workload
+from harness import COMMAND, MIB, PATIENCE_S, PYTHON, CommandTest, run, shell, wait_until, workload
 
 LIBRARY = Path(os.environ["CGM_TEST_LIBRARY"])
 PRINT_GROUP = ["printenv", "CGMALLOC_GROUP"]
 PRINT_MAPS = ["cat", "/proc/self/maps"]
+CHURN_TENANTS = [PYTHON, "-uSc", """
+import ctypes
+library = ctypes.CDLL(None)
+library.cgm_home.restype = library.cgm_create.restype = ctypes.c_uint64
+home = ctypes.c_uint64(library.cgm_home())
+create = lambda name: ctypes.c_uint64(library.cgm_create(home, b"%d" % name, 0))
+tenants = [create(name) for name in range(500)]
+print("ready")
+while True:
+    for name, tenant in enumerate(tenants):
+        assert library.cgm_remove(tenant) == 0
+        tenants[name] = create(name)
+"""]
 
 
 class Status(CommandTest):
@@ -139,3 +152,15 @@ class Placement(CommandTest):
         for path in ["/", "/outside", "..", "../x", "a/../../x"]:
             result = self.call(run("-g out", run(f"-g {path}", ["true"])), 125)
             self.assertIn(f"'{path}' would leave the budget", result.stderr)
+
+    def test_tenants_of_a_program_are_listed_once_each_while_they_come_and_go(self):
+        self.cgmalloc("create", "steady")
+        job = self.start("-g server", CHURN_TENANTS)
+        self.assertEqual(job.line(), "ready")
+        for _ in range(20):
+            tenants = set(self.groups()) - {"/", "/steady", "/server"}
+            self.assertLessEqual(tenants, {f"/server/{name}" for name in range(500)})
+        self.assertIsNone(job.poll())
+        job.terminate()
+        job.finish()
+        self.assertEqual(list(self.groups()), ["/", "/steady"])

@@ -40,30 +40,30 @@ class Unmanaged(CommandTest):
 
 
 class Sampling(Unmanaged):
-    def assert_sampled(self, command, mebibytes, **options):
-        job = self.start("-g job", command, **options)
-        while job.line() not in ["ready", ""]:
-            pass
+    def assert_sampled(self, steps, mebibytes, program=(WORKLOAD,)):
+        """Checks again after a further mapping, as the first match may date from the start-up."""
+        job = self.start("-g job", [*program, *f"{steps} wait map 8 wait".split()])
         self.await_settled("job", mebibytes)
+        job.proceed()
+        self.await_settled("job", mebibytes + 8)
         return job
 
     def test_mappings_are_shown_but_our_heap_is_not_and_nothing_enters_the_counters(self):
-        self.assert_sampled(
-            workload("malloc 24 map 8 map-shared 8 map-noreserve 8 say ready wait"), 24)
+        self.assert_sampled("malloc 24 map 8 map-shared 8 map-noreserve 8", 24)
         self.assertEqual(int(self.get("job", "memory.current")) // MIB, 24)
 
     def test_static_program_is_wholly_unmanaged(self):
-        self.assert_sampled([WORKLOAD + "_static", *"malloc 24 say ready wait".split()], 24)
+        self.assert_sampled("malloc 24", 24, [WORKLOAD + "_static"])
 
     def test_program_that_left_the_ledger_is_wholly_unmanaged(self):
         leave = ["env", "-u", "CGMALLOC_LEDGER", "-u", "CGMALLOC_GROUP"]
-        self.assert_sampled([*leave, *workload("malloc 24 say ready wait")], 24)
+        self.assert_sampled("malloc 24", 24, [*leave, WORKLOAD])
 
     def test_run_on_another_ledger_is_unmanaged(self):
-        self.assert_sampled(run("--ledger other", workload("malloc 24 say ready wait")), 24)
+        self.assert_sampled("malloc 24", 24, run("--ledger other", [WORKLOAD]))
 
     def test_pages_shared_after_fork_count_once(self):
-        self.assert_sampled(workload("map 16 fork 3 map 8 say ready wait"), 24)
+        self.assert_sampled("map 16 fork 3 map 8", 24)
 
     def test_memory_lent_by_vfork_counts_once(self):
         lender = workload("map 24 say ready vfork")
@@ -83,7 +83,7 @@ class Sampling(Unmanaged):
 
     def test_report_ends_with_the_run(self):
         self.cgmalloc("create", "job")
-        self.assert_sampled(workload("map 8 say ready wait"), 8).finish()
+        self.assert_sampled("map 8", 8).finish()
         self.assertEqual(self.unmanaged_mib("job"), 0)
 
 
@@ -231,8 +231,9 @@ class BareKernel(Unmanaged):
         self.await_settled("job", 40)
 
     def test_our_heap_is_still_not_unmanaged(self):
-        job = self.start("-g job --max 128M", workload("malloc 200 map 8 wait"))
-        self.await_settled("job", 8)
+        job = self.start("-g job --max 128M", workload("malloc 200" + PROBES))
+        self.assertRegex(job.line(), "^refused 12")
+        self.assert_survives_sampling(job, "job", 0.01)
 
     def test_heap_that_looks_like_ours_is_still_stopped(self):
         job = self.start("--max 16M", workload("map-noreserve 99 wait"))
