@@ -1,0 +1,29 @@
+# The model is the same in every build, so the special ones skip it.
+if(CMAKE_CROSSCOMPILING OR CGM_SANITIZE)
+    return()
+endif()
+
+find_program(SPIN_PROGRAM spin)
+if(NOT SPIN_PROGRAM)
+    message(FATAL_ERROR "The tests need spin. Install it, or configure with -DCGM_BUILD_TESTS=OFF.")
+endif()
+
+# `broken` is the promise that must fail, or empty if all must hold.
+function(add_model_check name definition broken labels)
+    set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}")
+    file(MAKE_DIRECTORY "${folder}")
+    add_test(NAME spin_${name} WORKING_DIRECTORY "${folder}"
+        COMMAND "${CMAKE_COMMAND}" "-DSPIN=${SPIN_PROGRAM}" "-DCOMPILER=${CMAKE_C_COMPILER}"
+            "-DDEFINITION=${definition}" "-DBROKEN=${broken}"
+            -P "${CMAKE_CURRENT_SOURCE_DIR}/check.cmake")
+    set_tests_properties(spin_${name} PROPERTIES LABELS "${labels}" TIMEOUT 600)
+endfunction()
+
+add_model_check(take_back_is_exact "" "" "")
+add_model_check(fails_without_the_barrier -DWITHOUT_BARRIER never_over "")
+
+add_model_check(take_back_is_exact_in_longer_runs -DEXTRA_CALLS=1 "" slow)
+add_model_check(fails_without_waiting_for_an_undo -DWITHOUT_WAITING_FOR_UNDO never_over slow)
+add_model_check(fails_without_asking_again -DWITHOUT_ASKING_AGAIN never_early slow)
+add_model_check(fails_without_honouring_a_paid_charge -DWITHOUT_HONOURING_PAID_CHARGE
+    never_early slow)
