@@ -103,6 +103,24 @@ static void the_constructor_runs_per_slot_and_its_work_survives_free(void **stat
     assert_ok(cgm_cache_destroy(cache));
 }
 
+static void slots_freed_in_full_slabs_are_used_before_new_ones(void **state)
+{
+    (void)state;
+    _Atomic size_t calls = 0;
+    cgm_cache cache = cgm_cache_create("holes", OBJECT_BYTES, 0, construct, &calls, 0);
+    assert_ok(cgm_cache_alloc_bulk(cache, ARRAY_COUNT(objects), objects));
+    size_t slot_count = calls;
+
+    for (size_t i = 0; i < ARRAY_COUNT(objects); i += 2)
+        free(objects[i]);
+    for (size_t i = 0; i < ARRAY_COUNT(objects); i += 2)
+        objects[i] = cgm_cache_alloc(cache);
+
+    assert_int_equal(calls, slot_count);
+    cgm_free_bulk(ARRAY_COUNT(objects), objects);
+    assert_ok(cgm_cache_destroy(cache));
+}
+
 static void construct_with_malloc(void *object, void *unused)
 {
     (void)unused;
@@ -131,6 +149,7 @@ static void bulk_allocation_is_all_or_nothing(void **state)
     assert_fails(alloc_bulk_in(group, cache, 3000), -1, ENOMEM);
     assert_refused_by(CGM_REFUSED_BY_MAX, group);
     assert_fails(alloc_bulk_in(group, cache, SIZE_MAX / 64 + 2), -1, ENOMEM);
+    assert_fails(cgm_cache_alloc_bulk(cache, 1, NULL), -1, EINVAL);
     assert_ok(alloc_bulk_in(group, cache, 0));
     assert_int_equal(test_live(group), 0);
 
@@ -138,6 +157,22 @@ static void bulk_allocation_is_all_or_nothing(void **state)
     assert_int_equal(test_live(group), 2999 * 64);
     objects[2999] = NULL;
     cgm_free_bulk(3000, objects);
+    assert_int_equal(test_live(group), 0);
+    assert_ok(cgm_cache_destroy(cache));
+}
+
+static void bulk_allocation_that_runs_out_of_memory_midway_keeps_nothing(void **state)
+{
+    (void)state;
+    cgm_cache cache = new_cache("midway", 8 * KIB, 0, 0);
+    cgm_group group = new_tenant(CGM_UNLIMITED);
+    malloc_trim(0);
+    assert_ok(cgm_process_set(CGM_RESIDENT_MAX, test_process_get(CGM_RESIDENT) + 4 * MIB));
+
+    assert_fails(alloc_bulk_in(group, cache, ARRAY_COUNT(objects)), -1, ENOMEM);
+
+    assert_ok(cgm_process_set(CGM_RESIDENT_MAX, CGM_UNLIMITED));
+    assert_refused_by(CGM_REFUSED_BY_RESIDENT, 0);
     assert_int_equal(test_live(group), 0);
     assert_ok(cgm_cache_destroy(cache));
 }
@@ -298,6 +333,7 @@ static void slabinfo_is_cut_short_as_by_snprintf(void **state)
     size_t length = strlen(slabinfo());
 
     assert_int_equal(cgm_slabinfo(NULL, 0), length);
+    assert_fails(cgm_slabinfo(NULL, 8), -1, EINVAL);
     assert_int_equal(cgm_slabinfo(text, 5), length);
     assert_memory_equal(text, "slab\0#", 6);
 }
@@ -309,8 +345,10 @@ int main(void)
         cmocka_unit_test(objects_are_aligned_as_asked_and_do_not_overlap),
         cmocka_unit_test(hardware_alignment_is_halved_while_the_object_fits_in_half),
         cmocka_unit_test(the_constructor_runs_per_slot_and_its_work_survives_free),
+        cmocka_unit_test(slots_freed_in_full_slabs_are_used_before_new_ones),
         cmocka_unit_test(a_constructor_may_allocate),
         cmocka_unit_test(bulk_allocation_is_all_or_nothing),
+        cmocka_unit_test(bulk_allocation_that_runs_out_of_memory_midway_keeps_nothing),
         cmocka_unit_test(realloc_takes_an_object_out_of_its_cache),
         cmocka_unit_test(a_cache_is_destroyed_only_when_empty_and_then_for_good),
         cmocka_unit_test(a_malformed_cache_is_refused),

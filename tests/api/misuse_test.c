@@ -1,4 +1,4 @@
-/* Freeing what is not ours, or the same object twice, aborts with a message. */
+/* Misuse that cannot be reported through errno aborts with a message. */
 #include "tests/api/checks.h"
 
 #include <signal.h>
@@ -100,6 +100,22 @@ static void freeing_a_cached_object_twice_aborts(void **state)
     free(object);
 }
 
+static void leave_scope(void *scope)
+{
+    cgm_leave(*(cgm_scope *)scope);
+}
+
+static void leaving_a_scope_that_is_not_open_aborts(void **state)
+{
+    (void)state;
+    cgm_scope invented = 0x123456789;
+    cgm_scope already_left = cgm_enter_nofail();
+    cgm_leave(already_left);
+
+    assert_aborts(leave_scope, &invented, "cgm_leave");
+    assert_aborts(leave_scope, &already_left, "cgm_leave");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -107,6 +123,7 @@ int main(void)
         cmocka_unit_test(freeing_twice_in_a_row_aborts_at_any_size_on_any_thread),
         cmocka_unit_test(freeing_another_tenants_object_twice_aborts),
         cmocka_unit_test(freeing_a_cached_object_twice_aborts),
+        cmocka_unit_test(leaving_a_scope_that_is_not_open_aborts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -128,6 +128,19 @@ static void a_refusal_far_below_max_leaves_the_reserve_closed(void **state)
     test_pile_free(&pile);
 }
 
+static void raising_max_closes_an_open_reserve(void **state)
+{
+    (void)state;
+    cgm_group group = tenant_with_reserve();
+    assert_ok(cgm_charge(group, MAX_BYTES - RESERVE_BYTES));
+    assert_fails(cgm_charge(group, 1), -1, ENOMEM);
+
+    test_set(group, CGM_MAX, 2 * MAX_BYTES);
+
+    assert_fails(cgm_charge(group, MAX_BYTES + 1), -1, ENOMEM);
+    assert_ok(cgm_charge(group, MAX_BYTES));
+}
+
 static void a_reserve_larger_than_max_does_not_lift_the_limit(void **state)
 {
     (void)state;
@@ -255,6 +268,7 @@ int main(void)
         cmocka_unit_test(the_reserve_closes_at_exactly_twice_its_size_below_max),
         cmocka_unit_test(freeing_small_objects_closes_the_reserve_every_time),
         cmocka_unit_test(a_refusal_far_below_max_leaves_the_reserve_closed),
+        cmocka_unit_test(raising_max_closes_an_open_reserve),
         cmocka_unit_test(a_reserve_larger_than_max_does_not_lift_the_limit),
         cmocka_unit_test(a_nofail_scope_is_charged_past_every_max),
         cmocka_unit_test(what_a_nofail_scope_freed_cannot_be_spent_after_it),

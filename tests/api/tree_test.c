@@ -47,6 +47,7 @@ static void names_and_paths_are_cut_short_as_by_snprintf(void **state)
 
     assert_int_equal(cgm_name(group, NULL, 0), 5);
     assert_int_equal(cgm_path(group, NULL, 0), 10);
+    assert_fails(cgm_path(group, NULL, 8), -1, EINVAL);
     assert_int_equal(cgm_name(group, text, 1), 5);
     assert_memory_equal(text, "\0#", 2);
     assert_int_equal(cgm_name(group, text, 5), 5);
