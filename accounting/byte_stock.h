@@ -42,6 +42,9 @@ struct byte_stock {
 
 _Static_assert(sizeof(struct byte_stock) == CACHE_LINE_BYTES, "one line for each tenant");
 
+/* More than any window holds, and too little to overflow `used`. */
+#define TRY_CHARGE_MAX_BYTES ((size_t)INT32_MAX)
+
 FAST_PATH bool byte_stock_try_charge(struct byte_stock *stock, size_t bytes)
 {
     int64_t used = load_operand(int64_t, &stock->used) + (int64_t)bytes;

@@ -25,7 +25,7 @@ NOINLINE void uncharge_slow(struct thread_stock *stocks, owner_id owner, size_t 
 /* Charges the thread's group. Returns the owner for the new object, or OWNER_NONE. */
 FAST_PATH owner_id charge_current(struct thread_stock *stocks, size_t bytes)
 {
-    if (byte_stock_try_charge(stocks->current, bytes))
+    if (bytes <= TRY_CHARGE_MAX_BYTES && byte_stock_try_charge(stocks->current, bytes))
         return stocks->current->owner;
     return charge_current_slow(stocks, bytes);
 }
@@ -35,7 +35,8 @@ FAST_PATH bool charge_owner(struct thread_stock *stocks, owner_id owner, size_t 
 {
     struct byte_stock *stock = thread_stock_place(stocks, owner);
 
-    return (stock->owner == owner && byte_stock_try_charge(stock, bytes)) ||
+    return (stock->owner == owner && bytes <= TRY_CHARGE_MAX_BYTES &&
+            byte_stock_try_charge(stock, bytes)) ||
            charge_owner_slow(stocks, owner, bytes);
 }
 

@@ -3,8 +3,13 @@
 #include "accounting/task.h"
 #include "alloc/misuse.h"
 
+#include <string.h>
+
 /* A full slab is listed again once this share of it is free, so that switching to it pays. */
 #define RELIST_SHARE 8
+
+/* A thread that frees much and allocates little must leave room for the threads that do. */
+#define ADOPTIONS_MAX 8
 
 /* Huge pages only for a heap that has grown this much, in a process that holds this much. */
 #define DENSE_HEAP_BYTES (2 * MIB)
@@ -91,12 +96,13 @@ static void make_current(struct heap *heap, struct slab *slab)
 static bool set_aside(struct heap *heap, struct slab *slab)
 {
     uint32_t out = collect(slab, REMOTE_FIRST);
-    uint32_t countdown = out < slab->capacity ? out : out / RELIST_SHARE;
+    bool has_room = load_relaxed(&slab->free_list) != NULL || slab->carved_count < slab->capacity;
+    uint32_t countdown = has_room ? out : (out + RELIST_SHARE - 1) / RELIST_SHARE;
 
     store_relaxed(&slab->countdown, countdown);
     store_relaxed(&slab->uncounted, out - countdown);
     store_relaxed(&slab->local_heap, heap);
-    if (out != 0 && out < slab->capacity)
+    if (out != 0 && has_room)
         list_slab(heap, slab);
     return out == 0;
 }
@@ -110,9 +116,8 @@ static bool retire_current(struct heap *heap, unsigned size_class)
 }
 
 /* Lists a slab that has gained room. If it is empty instead, returns true: release it. */
-static bool file_slab(struct heap *heap, struct slab *slab)
+static bool file_slab(struct heap *heap, struct slab *slab, uint32_t countdown)
 {
-    uint32_t countdown = load_acquire(&slab->countdown);
     struct chain remote = chain_unpack(load_acquire(&slab->remote));
 
     if (countdown + load_relaxed(&slab->uncounted) != remote.count) {
@@ -207,6 +212,8 @@ static void switch_slab(struct heap *heap, unsigned size_class)
     /* Remote frees can empty it at the last moment. */
     struct slab *slab = retire_current(heap, size_class) ? spent : unlist_first(heap, size_class);
 
+    if (slab == NULL)
+        heap->adoption_counts[size_class] = 0;
     if (slab != NULL) {
         make_current(heap, slab);
     } else if (load_relaxed(&orphanage.listed_classes) >> size_class & 1) {
@@ -252,10 +259,12 @@ void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refu
 void heap_review_slab(struct heap *heap, struct slab *slab)
 {
     heap_lock(heap);
-    store_relaxed(&slab->countdown, load_relaxed(&slab->uncounted));
+    uint32_t countdown = load_relaxed(&slab->uncounted);
+
+    store_relaxed(&slab->countdown, countdown);
     store_relaxed(&slab->uncounted, 0);
 
-    bool is_empty = file_slab(heap, slab);
+    bool is_empty = file_slab(heap, slab, countdown);
 
     heap_unlock(heap);
     if (is_empty)
@@ -317,8 +326,11 @@ static void push_remote(struct slab *slab, struct chain chain)
     if (chain_unpack(seen).mode != REMOTE_CURRENT) {
         /* From now its own thread frees remotely too, so that the last free of all is seen. */
         store_relaxed(&slab->local_heap, NULL);
-        /* At 0, that thread is on its way to heap_review_slab, which will file it. */
-        is_empty = load_acquire(&slab->countdown) != 0 && file_slab(heap, slab);
+
+        /* Read once. At 0, that thread is on its way to heap_review_slab, which will file it. */
+        uint32_t countdown = load_acquire(&slab->countdown);
+
+        is_empty = countdown != 0 && file_slab(heap, slab, countdown);
     }
     heap_unlock(heap);
     if (is_empty)
@@ -337,6 +349,10 @@ static void send(struct outgoing *outgoing)
 /* A thread that inherits objects from one that has ended inherits their slabs as well. */
 static bool try_adopt(struct heap *heap, struct slab *slab)
 {
+    if (heap->adoption_counts[slab->size_class] == ADOPTIONS_MAX ||
+        !load_relaxed(&load_acquire(&slab->heap)->is_idle))
+        return false;
+
     struct heap *former = lock_heap_of(slab);
     bool is_abandoned = load_relaxed(&former->is_idle);
 
@@ -350,6 +366,7 @@ static bool try_adopt(struct heap *heap, struct slab *slab)
         heap_lock(heap);
         set_aside(heap, slab);
         heap_unlock(heap);
+        heap->adoption_counts[slab->size_class]++;
     }
     return is_abandoned;
 }
@@ -367,12 +384,11 @@ void heap_free_remote(struct heap *heap, struct slab *slab, struct object *objec
 
     if (heap != NULL && heap_try_add_outgoing(heap, slab, object))
         return;
-    if ((outgoing->slab == slab && was_just_freed(slab, outgoing->chain, object)) ||
+    if ((heap != NULL && outgoing->slab == slab && was_just_freed(slab, outgoing->chain, object)) ||
         was_just_freed(slab, chain_unpack(load_relaxed(&slab->remote)), object) ||
         load_relaxed(&slab->free_list) == object)
         misuse_double_free(object);
-    if (heap != NULL && load_relaxed(&load_acquire(&slab->heap)->is_idle) &&
-        try_adopt(heap, slab)) {
+    if (heap != NULL && try_adopt(heap, slab)) {
         slab_push(slab, object, load_relaxed(&slab->free_list));
         heap_count_free(heap, slab);
         return;
@@ -419,4 +435,5 @@ void heap_abandon(struct heap *heap)
     heap_unlock(heap);
     span_cache_flush(&heap->span_cache);
     heap->grown_bytes = 0;
+    memset(heap->adoption_counts, 0, sizeof(heap->adoption_counts));
 }

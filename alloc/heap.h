@@ -35,6 +35,7 @@ struct heap {
     struct slab *current[SIZE_CLASS_COUNT];
     struct thread_stock stocks;
     struct outgoing outgoing[SIZE_CLASS_COUNT];
+    uint8_t adoption_counts[SIZE_CLASS_COUNT]; /* Since the class last ran out of slabs. */
     size_t grown_bytes;
     struct span_cache span_cache;
 

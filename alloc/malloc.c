@@ -44,7 +44,7 @@ void *ENTRY(calloc)(size_t count, size_t size)
     size_t bytes = array_bytes(count, size);
     void *object;
 
-    if (!object_try_alloc(heap, heap->stocks.current, bytes, &object))
+    if (!object_try_alloc(heap, heap->stocks.current, bytes, 0, &object))
         return object_alloc_general(bytes, 0, true);
     return memset(object, 0, size_class_bytes[size_class_of(bytes)]);
 }

@@ -173,7 +173,7 @@ NOINLINE static void *refill_and_alloc(struct heap *heap, size_t size)
 
     if (byte_stock_seems_open(stock) &&
         heap_refill(heap, size_class_of(size), stock->owner, &refusal) &&
-        object_try_alloc(heap, stock, size, &object))
+        object_try_alloc(heap, stock, size, 0, &object))
         return object;
     return object_alloc_general(size, 0, false);
 }
@@ -193,15 +193,11 @@ void *object_alloc_slow(size_t size)
     return likely(object != NULL) ? object : object_alloc_general(size, 0, false);
 }
 
-void object_release(struct heap *heap, struct found_object found, void *object)
+void object_release_to_slab(struct heap *heap, struct slab *slab, void *object)
 {
-    struct slab *slab = found.slab;
-
-    if (CGM_DEBUG && slab != NULL)
+    if (CGM_DEBUG)
         misuse_check_free(slab, object);
-    if (slab == NULL) {
-        large_release(heap, found.span);
-    } else if (slab->cache != NULL) {
+    if (slab->cache != NULL) {
         kmem_cache_free(slab, object);
     } else if (heap == NULL || load_relaxed(&slab->local_heap) != heap) {
         heap_free_remote(heap, slab, object);
@@ -213,6 +209,14 @@ void object_release(struct heap *heap, struct found_object found, void *object)
         slab_push(slab, object, first);
         heap_count_free(heap, slab);
     }
+}
+
+void object_release(struct heap *heap, struct found_object found, void *object)
+{
+    if (found.slab != NULL)
+        object_release_to_slab(heap, found.slab, object);
+    else
+        large_release(heap, found.span);
 }
 
 void object_free_slow(void *pointer)

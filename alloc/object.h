@@ -48,6 +48,7 @@ void *object_take(struct heap *heap, const struct request *request, owner_id own
 
 /* Gives up an object's memory, and credits nobody. `heap` may be NULL. */
 void object_release(struct heap *heap, struct found_object found, void *object);
+void object_release_to_slab(struct heap *heap, struct slab *slab, void *object);
 
 /* Returns what we hold but do not use. */
 void objects_trim(void);
@@ -62,9 +63,12 @@ NOINLINE void object_free_slow(void *pointer);
 NOINLINE void object_free_nonlocal(void *pointer, struct slab *slab);
 NOINLINE void object_free_and_trim(struct heap *heap, struct slab *slab, struct byte_stock *stock);
 
-/* On a miss, nothing has changed. The debug build always misses, to make its checks. */
+/*
+ * Charges the object's cost less `paid_bytes`. On a miss, nothing has changed. The debug build
+ * always misses, to make its checks.
+ */
 FAST_PATH bool object_try_alloc(struct heap *heap, struct byte_stock *stock, size_t size,
-                                void **allocated)
+                                size_t paid_bytes, void **allocated)
 {
     if (unlikely(size > KMALLOC_MAX_CACHE_SIZE) || CGM_DEBUG)
         return false;
@@ -82,7 +86,8 @@ FAST_PATH bool object_try_alloc(struct heap *heap, struct byte_stock *stock, siz
             return false;
         *slab_owner_entry(slab, object) = stock->owner;
     }
-    if (!byte_stock_try_charge(stock, object_cost(load_operand(size_t, &slab->object_bytes))))
+    if (!byte_stock_try_charge(stock,
+                               object_cost(load_operand(size_t, &slab->object_bytes)) - paid_bytes))
         return false;
     slab_pop(slab, object);
     *allocated = object;
@@ -94,8 +99,8 @@ FAST_PATH void *object_alloc(size_t size)
     struct heap *heap = this_heap;
     void *object;
 
-    return object_try_alloc(heap, heap->stocks.current, size, &object) ? object
-                                                                       : object_alloc_slow(size);
+    return object_try_alloc(heap, heap->stocks.current, size, 0, &object) ? object
+                                                                          : object_alloc_slow(size);
 }
 
 /* The stock that an object's owner has in this thread, or NULL. */

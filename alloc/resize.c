@@ -110,27 +110,25 @@ NOINLINE static void *resize_general(void *object, size_t size)
     return resized;
 }
 
-/* Between slabs, a stock that covers both objects for a moment makes it a malloc and a free. */
+/* A short cut for growing within slabs, when the owner's stock covers the difference. */
 void *object_resize(void *object, size_t size)
 {
-    const struct slab *slab = page_map_slab(object);
+    struct slab *slab = page_map_slab(object);
     size_t old_bytes = slab == NULL ? 0 : load_relaxed(&slab->object_bytes);
 
     if (old_bytes == 0 || size - 1 >= KMALLOC_MAX_CACHE_SIZE || CGM_DEBUG)
         return resize_general(object, size);
-
-    size_t new_bytes = size_class_bytes[size_class_of(size)];
-
-    if (size <= old_bytes && new_bytes >= old_bytes)
-        return object;
+    if (size <= old_bytes)
+        return size_class_bytes[size_class_of(size)] >= old_bytes ? object
+                                                                  : resize_general(object, size);
 
     struct heap *heap = this_heap;
     struct byte_stock *stock = stock_of_object(heap, slab, object);
     void *moved;
 
-    if (stock == NULL || !object_try_alloc(heap, stock, size, &moved))
+    if (stock == NULL || !object_try_alloc(heap, stock, size, object_cost(old_bytes), &moved))
         return resize_general(object, size);
-    memcpy(moved, object, min_u64(old_bytes, new_bytes));
-    object_free(object);
+    memcpy(moved, object, old_bytes);
+    object_release_to_slab(heap, slab, object);
     return moved;
 }

@@ -17,9 +17,18 @@ _Atomic bool is_started;
 
 static bool wants_stats;
 
+/*
+ * glibc takes its list of streams after our handler. A thread that holds it can be waiting for
+ * a stream whose holder is in malloc, so we must take it first. It is a recursive lock.
+ */
+void _IO_list_lock(void);
+void _IO_list_unlock(void);
+void _IO_list_resetlock(void);
+
 /* Fork takes every lock in rank order, so that the child finds every structure whole. */
 static void before_fork(void)
 {
+    _IO_list_lock();
     pressure_lock_all();
     kmem_caches_lock_all();
     heaps_lock_all();
@@ -34,6 +43,7 @@ static void after_fork_in_parent(void)
     heaps_unlock_all();
     kmem_caches_unlock_all();
     pressure_unlock_all(false);
+    _IO_list_unlock();
 }
 
 static void after_fork_in_child(void)
@@ -43,6 +53,7 @@ static void after_fork_in_child(void)
     heaps_unlock_all();
     kmem_caches_unlock_all();
     pressure_unlock_all(true);
+    _IO_list_resetlock();
     heaps_reset_after_fork();
 }
 

@@ -3,6 +3,7 @@
 #define API_API_H
 
 #include "accounting/home.h"
+#include "accounting/task.h"
 #include "alloc/startup.h"
 
 #include <errno.h>
@@ -14,11 +15,19 @@ static inline void api_begin(void)
     home_check_seat();
 }
 
+/* For calls whose ENOMEM can only mean that the kernel gave us no memory for our records. */
+static inline int api_blame_os(int error)
+{
+    if (error == ENOMEM)
+        task_refuse(CGM_REFUSED_BY_OS, 0);
+    return error;
+}
+
 /* Takes a reference that keeps the group's slot in use. Returns 0 or an error number. */
 static inline int api_open(cgm_group group, struct obj_cgroup **objcg)
 {
     api_begin();
-    return obj_cgroup_open(group, objcg);
+    return api_blame_os(obj_cgroup_open(group, objcg));
 }
 
 /* From 0 or an error number to 0 or -1 with errno. */

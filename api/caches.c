@@ -30,7 +30,7 @@ cgm_cache cgm_cache_create(const char *name, size_t size, size_t alignment,
     int error = kmem_cache_create(name, size, alignment_for(size, alignment, flags), construct, arg,
                                   &cache);
 
-    return api_handle(error, cache);
+    return api_handle(api_blame_os(error), cache);
 }
 
 int cgm_cache_destroy(cgm_cache cache)

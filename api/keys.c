@@ -140,7 +140,7 @@ static int write_key(struct obj_cgroup *objcg, cgm_key key, uint64_t value)
         reap_all();
         page_counter_reset_peak(slot);
     } else {
-        int error = obj_cgroup_extra_row(objcg, ROW_UNMANAGED, &row);
+        int error = api_blame_os(obj_cgroup_extra_row(objcg, ROW_UNMANAGED, &row));
 
         return error != 0 || page_counter_report(row, value) ? error : ERANGE;
     }

@@ -20,7 +20,7 @@ void *cgm_malloc(cgm_group group, size_t size)
     struct byte_stock *stock = thread_stock_find(&heap->stocks, group);
     void *object;
 
-    if (stock != NULL && object_try_alloc(heap, stock, size, &object))
+    if (stock != NULL && object_try_alloc(heap, stock, size, 0, &object))
         return object;
     return alloc_in(group, size, 0, false);
 }
@@ -107,7 +107,7 @@ int cgm_charge(cgm_group group, size_t bytes)
 
     if (error != 0)
         return api_status(error);
-    error = obj_cgroup_extra_row(objcg, ROW_EXPLICIT, &row);
+    error = api_blame_os(obj_cgroup_extra_row(objcg, ROW_EXPLICIT, &row));
     if (error == 0 && bytes > PTRDIFF_MAX) {
         task_refuse(CGM_REFUSED_BY_SIZE, 0);
         error = ENOMEM;

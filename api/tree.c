@@ -70,7 +70,7 @@ cgm_group cgm_create(cgm_group parent, const char *name, unsigned flags)
         obj_cgroup_sweep();
         error = create(parent, name, flags & CGM_PERSIST, &group);
     }
-    return api_handle(error, group);
+    return api_handle(api_blame_os(error), group);
 }
 
 cgm_group cgm_find(cgm_group from, const char *path)
@@ -108,7 +108,7 @@ int cgm_remove(cgm_group group)
 
     /* Removal needs a hold on the group. One that we have works even in a full ledger. */
     struct obj_cgroup *objcg = obj_cgroup_find(group);
-    int error = objcg != NULL ? 0 : row_open(group, ROW_OBJECTS, &row);
+    int error = objcg != NULL ? 0 : api_blame_os(row_open(group, ROW_OBJECTS, &row));
 
     if (error == 0)
         error = group_remove(group);
