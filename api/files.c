@@ -1,4 +1,5 @@
 /* files.c: settings and figures as text, in the formats of cgroup v2's files. */
+#include "accounting/callback.h"
 #include "accounting/drain.h"
 #include "accounting/task.h"
 #include "api/api.h"
@@ -127,6 +128,7 @@ static int read_stat(cgm_group group, cgm_key key, struct text *text)
     (void)key;
     api_begin();
     reap_all();
+    callbacks_sweep();
     obj_cgroup_sweep();
     if (this_task.stocks != NULL)
         thread_stock_sweep(this_task.stocks);

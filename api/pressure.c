@@ -1,14 +1,96 @@
-/* pressure.c: reclaim and events. */
+/* pressure.c: shrinkers, hooks, safe points and events. */
+#include "accounting/callback.h"
 #include "accounting/events.h"
+#include "accounting/high.h"
+#include "accounting/reclaim.h"
+#include "accounting/task.h"
 #include "api/api.h"
+#include "ledger/reaper.h"
 
-/* No shrinker can be registered yet, so any request falls short. */
-int cgm_reclaim(cgm_group group, uint64_t bytes)
+static int add_callback(cgm_group group, struct callback_key key, bool is_direct)
+{
+    struct obj_cgroup *objcg;
+    int error = api_open(group, &objcg);
+
+    if (error == 0) {
+        error = callback_add(objcg, key, is_direct);
+        obj_cgroup_put(objcg);
+    }
+    if (error == ENOMEM)
+        task_refuse(CGM_REFUSED_BY_OS, 0);
+    return api_status(error);
+}
+
+int cgm_add_shrinker(cgm_group group, cgm_shrink_fn *shrink, void *arg, unsigned flags)
+{
+    if (shrink == NULL || (flags & ~CGM_SHRINK_DIRECT) != 0)
+        return api_status(EINVAL);
+    return add_callback(group, (struct callback_key){.shrink = shrink, .arg = arg}, flags != 0);
+}
+
+int cgm_remove_shrinker(cgm_group group, cgm_shrink_fn *shrink, void *arg)
 {
     api_begin();
-    if (!group_exists(group))
-        return api_status(ENOENT);
-    return api_status(bytes == 0 ? 0 : EAGAIN);
+    return api_status(callback_remove(group, (struct callback_key){.shrink = shrink, .arg = arg}));
+}
+
+int cgm_add_max_hook(cgm_group group, cgm_max_fn *hook, void *arg, unsigned flags)
+{
+    if (hook == NULL || flags != 0)
+        return api_status(EINVAL);
+    return add_callback(group, (struct callback_key){.hook = hook, .arg = arg}, false);
+}
+
+int cgm_remove_max_hook(cgm_group group, cgm_max_fn *hook, void *arg)
+{
+    api_begin();
+    return api_status(callback_remove(group, (struct callback_key){.hook = hook, .arg = arg}));
+}
+
+int cgm_reclaim(cgm_group group, uint64_t bytes)
+{
+    struct obj_cgroup *objcg;
+    int error = api_open(group, &objcg);
+
+    if (error != 0)
+        return api_status(error);
+
+    /* Or the bytes of the dead would count towards shares and protections. */
+    reap_all();
+    if (bytes != 0 && reclaim(obj_cgroup_slot(objcg), ALL_SHRINKERS, bytes, 0) < bytes)
+        error = EAGAIN;
+    obj_cgroup_put(objcg);
+    return api_status(error);
+}
+
+int cgm_checkpoint(unsigned flags)
+{
+    if ((flags & ~CGM_CHECKPOINT_NOWAIT) != 0)
+        return api_status(EINVAL);
+    api_begin();
+
+    uint32_t delay_ms = high_settle();
+
+    if (delay_ms != 0 && (flags & CGM_CHECKPOINT_NOWAIT) == 0)
+        os_sleep_us((uint64_t)delay_ms * 1000);
+    return (int)delay_ms;
+}
+
+int cgm_watch(cgm_group group, unsigned flags)
+{
+    int descriptor = -1;
+
+    api_begin();
+
+    int error = flags != 0 ? EINVAL : events_watch(group, &descriptor);
+
+    return api_status(error) == 0 ? descriptor : -1;
+}
+
+int cgm_unwatch(int descriptor)
+{
+    api_begin();
+    return api_status(events_unwatch(descriptor));
 }
 
 int cgm_record_event(cgm_group group, cgm_key event)

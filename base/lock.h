@@ -9,7 +9,6 @@
 /* Outermost first. The debug build checks it. No user code runs under any of them. */
 enum lock_rank {
     RANK_START,
-    RANK_RCU,
     RANK_CALLBACKS,
     RANK_WATCHES,
     RANK_CACHE_LIST,

@@ -58,7 +58,7 @@ enum group_option {
     OPTION_RECURSIVE_PROTECTION,
     OPTION_OOM_GROUP,
     OPTION_PERSIST,
-    OPTION_WATCHED, /* Some process has watched this group's events. */
+    OPTION_WATCHED, /* Watches on its events. Too high once a watcher dies, or at 255. */
     OPTION_COUNT
 };
 
