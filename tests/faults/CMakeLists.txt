@@ -1,0 +1,8 @@
+# kernel.c defines all that base/syscall.c does, so the linker leaves that file in the archive.
+add_library(faults_kernel OBJECT kernel.c workload.c)
+target_link_libraries(faults_kernel PRIVATE cgm_test_support_core)
+
+foreach(topic sweep hosts barrier)
+    cgm_add_test(faults_${topic} CORE LABELS native
+        SOURCES ${topic}_test.c $<TARGET_OBJECTS:faults_kernel>)
+endforeach()
