@@ -28,16 +28,36 @@ static _Noreturn void fail_to_settle(const char *path, int error)
 static int move_into_new_child(void)
 {
     uint32_t creator_row;
-    uint32_t parent_row = home_row;
+    uint32_t row;
     int error = row_create_group(home, NULL, false, &creator_row);
 
     if (error != 0)
         return error;
-    home = group_handle(cell_read(&ledger_row(creator_row)->group));
-    error = row_open(home, ROW_HOME, &home_row);
+
+    cgm_group child = group_handle(cell_read(&ledger_row(creator_row)->group));
+
+    error = row_open(child, ROW_HOME, &row);
     row_close(creator_row);
-    row_close(parent_row);
-    return error;
+    if (error != 0)
+        return error;
+    row_close(home_row);
+    home = child;
+    home_row = row;
+    return 0;
+}
+
+static int open_home_row(void)
+{
+    return row_open(home, ROW_HOME, &home_row);
+}
+
+/* The dead may be what fills the ledger. Another process may remove a new group at once. */
+static int try_twice(int (*step)(void))
+{
+    if (step() == 0)
+        return 0;
+    reap_all();
+    return step();
 }
 
 void home_start(const struct home_request *request)
@@ -57,10 +77,10 @@ void home_start(const struct home_request *request)
     int error = group_find(group_handle(ROOT_GROUP), path, &home);
 
     if (error == 0)
-        error = row_open(home, ROW_HOME, &home_row);
+        error = try_twice(open_home_row);
     reap_some();
     if (error == 0 && request->wants_own_group && ledger_is_shared())
-        error = move_into_new_child();
+        error = try_twice(move_into_new_child);
     if (error != 0)
         fail_to_settle(path, error);
 }
@@ -85,29 +105,23 @@ static void unlock_all(void)
 }
 
 /* The parent does this, because it may exit before the child has run at all. */
-static void prepare_child_seat(void)
+static int copy_rows_for_child(void)
 {
-    child_seat = member_claim();
-    if (child_seat.error == 0)
-        child_seat.error = row_inherit(home_row, child_seat.member, &child_home_row);
-    if (child_seat.error == 0)
-        child_seat.error = obj_cgroup_copy_rows(child_seat.member);
-}
+    int error = row_inherit(home_row, child_seat.member, &child_home_row);
 
-static void take_child_seat(void)
-{
-    member_take(child_seat);
-    home_row = child_home_row;
-    obj_cgroup_inherit_all();
+    return error != 0 ? error : obj_cgroup_copy_rows(child_seat.member);
 }
 
 void home_before_fork(void)
 {
     home_check_seat();
+    reap_if_due();
     lock_all();
     if (ledger_is_shared())
-        prepare_child_seat();
+        child_seat = member_claim();
     txn_lock();
+    if (ledger_is_shared() && child_seat.error == 0)
+        child_seat.error = copy_rows_for_child();
     stat_lock();
 }
 
@@ -120,21 +134,56 @@ void home_after_fork_in_parent(void)
     unlock_all();
 }
 
+/* Without a seat, the child can still exec or exit, and tries again if it allocates. */
 void home_after_fork_in_child(void)
 {
     stat_unlock();
     txn_unlock();
-    if (ledger_is_shared())
-        take_child_seat();
     unlock_all();
+    if (ledger_is_shared()) {
+        if (child_seat.error != 0) {
+            member_stow_away(child_seat);
+            return;
+        }
+        member_take(child_seat);
+        home_row = child_home_row;
+        obj_cgroup_inherit_all();
+    }
     stocks_reset_after_fork();
 }
 
+static int open_unbilled_rows(void)
+{
+    int error = 0;
+
+    for (owner_id id = 1; error == 0 && id < OWNERS_MAX; id++) {
+        if (load_acquire(&obj_cgroup_chunks[id >> LOCAL_CHUNK_SHIFT]) == NULL)
+            break;
+
+        struct obj_cgroup *objcg = obj_cgroup_at(id);
+
+        if (objcg->row != 0)
+            error = row_open_unbilled(objcg->group, &objcg->fork_row);
+    }
+    return error;
+}
+
 /*
- * The parent's rows have moved on since the fork, so what this child inherited is unknown. It
- * would corrupt the parent's books by freeing, and has no budget of its own to allocate from.
+ * The parent's rows have moved on since the fork, so what this child inherited is unknown and
+ * is never billed to it. It has one thread, because starting another comes through here.
  */
 void home_find_own_seat(void)
 {
-    ledger_file_fail("a child of _Fork or clone must exec before it allocates", 0);
+    member_take(member_claim());
+
+    int error = try_twice(open_home_row);
+
+    if (error == 0)
+        error = open_unbilled_rows();
+    if (error == ENOENT)
+        ledger_file_fail("a child process joined too late: a group that it inherited is gone", 0);
+    if (error != 0)
+        ledger_file_fail("cannot join it: the ledger or its filesystem is full", 0);
+    obj_cgroup_inherit_all();
+    stocks_reset_after_fork();
 }

@@ -24,7 +24,7 @@ void home_after_fork_in_child(void);
 
 SLOW_PATH void home_find_own_seat(void);
 
-/* Before writing to the ledger: a child of _Fork or clone must first stop being its parent. */
+/* Before writing to the ledger: a child with no seat, as after _Fork or clone, takes one. */
 static inline void home_check_seat(void)
 {
     if (unlikely(ledger_is_shared() && member_is_stowaway()))

@@ -16,7 +16,9 @@
 
 #define FILE_BYTES sizeof(struct ledger_file)
 #define SET_UP_BYTE 0 /* Members lock the bytes from 1 up. */
-#define OPEN_FLAGS (O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK)
+
+/* Up to this many groups and rows, every process that joins checks the whole ledger. */
+#define ALWAYS_CHECKED_RECORDS 256
 
 /* Written once, at start-up. */
 static struct {
@@ -42,6 +44,21 @@ static long checked(long result, const char *cause)
     if (result < 0)
         ledger_file_fail(cause, (int)-result);
     return result;
+}
+
+/* Never as a standard stream that the program has closed: output would land in the file. */
+static int open_file(int flags)
+{
+    long opened =
+        SYSCALL(openat, AT_FDCWD, identity.path, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0600);
+
+    if (opened < 0 || opened > STDERR_FILENO)
+        return (int)opened;
+
+    long moved = SYSCALL(fcntl, opened, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+
+    SYSCALL(close, opened);
+    return (int)moved;
 }
 
 static int set_lock(int descriptor, int command, short type, uint32_t byte)
@@ -113,11 +130,27 @@ static struct signature signature_of(int descriptor)
     return signature;
 }
 
-static bool has_magic(int descriptor, const char *magic)
+/* Whether the file is empty, or has only what someone who is setting it up would write. */
+static bool is_new(int descriptor)
 {
     struct signature signature = signature_of(descriptor);
+    uint64_t root_users = 0;
 
-    return memcmp(signature.magic, magic, LEDGER_MAGIC_BYTES) == 0;
+    if (memcmp(signature.magic, LEDGER_MAGIC, LEDGER_MAGIC_BYTES) == 0)
+        return false;
+
+    size_t size = (size_t)status_of(descriptor).st_size;
+
+    if (size != FILE_BYTES)
+        return size == 0;
+    for (size_t i = 0; i < LEDGER_MAGIC_BYTES; i++) {
+        if (signature.magic[i] != 0 && signature.magic[i] != LEDGER_MAGIC[i])
+            return false;
+    }
+    checked(SYSCALL(pread64, descriptor, &root_users, sizeof(root_users),
+                    offsetof(struct ledger_file, groups[ROOT_GROUP].users)),
+            "cannot read it");
+    return root_users == 0 && signature.format <= LEDGER_FORMAT;
 }
 
 static long map_file(int descriptor)
@@ -133,7 +166,7 @@ static long map_file(int descriptor)
     return address;
 }
 
-/* Returns 0 or an error number. */
+/* Every step can be repeated, so nobody waits for a process that stops or dies on the way. */
 static int format_file(int descriptor)
 {
     struct rlimit file_size = {.rlim_cur = RLIM_INFINITY};
@@ -143,11 +176,8 @@ static int format_file(int descriptor)
     if (file_size.rlim_cur < FILE_BYTES)
         return EFBIG;
 
-    /* The first magic tells the next process to start over, should we die on the way. */
-    long result = SYSCALL(pwrite64, descriptor, LEDGER_MAGIC_UNFINISHED, LEDGER_MAGIC_BYTES, 0);
+    long result = SYSCALL(ftruncate, descriptor, FILE_BYTES);
 
-    if (result >= 0)
-        result = SYSCALL(ftruncate, descriptor, FILE_BYTES);
     if (result >= 0)
         result = map_file(descriptor);
     if (result < 0)
@@ -163,18 +193,21 @@ static int format_file(int descriptor)
     return result < 0 ? (int)-result : 0;
 }
 
+/* All who set up share a lock. It only tells one who fails whether it may empty the file. */
 static void set_up_if_new(int descriptor)
 {
-    checked(-set_lock(descriptor, F_OFD_SETLKW, F_WRLCK, SET_UP_BYTE), "cannot lock it");
-    if (status_of(descriptor).st_size == 0 || has_magic(descriptor, LEDGER_MAGIC_UNFINISHED)) {
-        int error = format_file(descriptor);
+    if (!is_new(descriptor))
+        return;
+    checked(-set_lock(descriptor, F_OFD_SETLKW, F_RDLCK, SET_UP_BYTE), "cannot lock it");
 
-        if (error != 0) {
-            SYSCALL(ftruncate, descriptor, 0);
-            ledger_file_fail("cannot set it up", error);
-        }
-    }
+    int error = is_new(descriptor) ? format_file(descriptor) : 0;
+
     ledger_file_unlock(descriptor, SET_UP_BYTE);
+    if (error == 0)
+        return;
+    if (ledger_file_try_lock(descriptor, SET_UP_BYTE) == 0 && is_new(descriptor))
+        SYSCALL(ftruncate, descriptor, 0);
+    ledger_file_fail("cannot set it up", error);
 }
 
 static void check_signature(int descriptor)
@@ -193,14 +226,45 @@ static void check_signature(int descriptor)
         ledger_file_fail("corrupt: wrong format or size", 0);
 }
 
+/* A copy of the file may have holes where the original had pages of zeros. */
+static void fill_holes(int descriptor, void *table, size_t bytes)
+{
+    long offset = (char *)table - (char *)ledger.file;
+
+    if (SYSCALL(lseek, descriptor, offset, SEEK_HOLE) < offset + (long)bytes)
+        checked(-ledger_back_range(table, bytes), "cannot fill its holes");
+}
+
+static void check_contents(int descriptor)
+{
+    struct ledger_file *file = ledger.file;
+
+    /* A large ledger that is in use was checked in full by the first process to come. */
+    bool is_first = !ledger_file_is_locked(descriptor, 1, MEMBERS_MAX);
+    bool is_small = ledger_group_count() + ledger_row_count() <= ALWAYS_CHECKED_RECORDS;
+    const char *fault = ledger_check(is_first || is_small);
+
+    if (fault == ledger_check_unreadable)
+        ledger_file_fail("cannot fill its holes", ENOSPC);
+    if (fault != NULL)
+        report_and_exit("CGMALLOC_LEDGER \"%s\": corrupt: %s", identity.path, fault);
+    if (!is_first)
+        return;
+    fill_holes(descriptor, file,
+               offsetof(struct ledger_file, members) +
+                   ledger_member_count() * sizeof(file->members[0]));
+    fill_holes(descriptor, file->logs, ledger_member_count() * sizeof(file->logs[0]));
+    fill_holes(descriptor, file->rows, ledger_row_count() * sizeof(file->rows[0]));
+    fill_holes(descriptor, file->groups, ledger_group_count() * sizeof(file->groups[0]));
+}
+
 void ledger_file_attach(const char *path, const char *runtime_directory)
 {
     choose_path(path, runtime_directory);
 
     /* Anyone can plant a link where the default file goes. */
-    int flags = OPEN_FLAGS | O_CREAT | (path == NULL ? O_NOFOLLOW : 0);
-    int descriptor =
-        (int)checked(SYSCALL(openat, AT_FDCWD, identity.path, flags, 0600), "cannot open it");
+    int flags = O_RDWR | O_CREAT | (path == NULL ? O_NOFOLLOW : 0);
+    int descriptor = (int)checked(open_file(flags), "cannot open it");
     struct stat status = status_of(descriptor);
 
     if (!S_ISREG(status.st_mode))
@@ -210,17 +274,11 @@ void ledger_file_attach(const char *path, const char *runtime_directory)
     identity.device = status.st_dev;
     identity.inode = status.st_ino;
 
-    if (!has_magic(descriptor, LEDGER_MAGIC))
-        set_up_if_new(descriptor);
+    set_up_if_new(descriptor);
     check_signature(descriptor);
     if (!ledger_is_shared())
         checked(map_file(descriptor), "cannot map it");
-
-    /* A ledger in use was checked in full by the first process to come. */
-    const char *fault = ledger_check(!ledger_file_is_locked(descriptor, 1, MEMBERS_MAX));
-
-    if (fault != NULL)
-        report_and_exit("CGMALLOC_LEDGER \"%s\": corrupt: %s", identity.path, fault);
+    check_contents(descriptor);
     SYSCALL(close, descriptor);
 }
 
@@ -229,9 +287,9 @@ const char *ledger_file_path(void)
     return ledger_is_shared() ? identity.path : NULL;
 }
 
-int ledger_file_open(void)
+static int open_again(int flags)
 {
-    int descriptor = (int)SYSCALL(openat, AT_FDCWD, identity.path, OPEN_FLAGS);
+    int descriptor = open_file(flags);
     struct stat status = {0};
 
     if (descriptor < 0)
@@ -243,4 +301,14 @@ int ledger_file_open(void)
         return descriptor;
     SYSCALL(close, descriptor);
     return result < 0 ? (int)result : -ESTALE;
+}
+
+int ledger_file_open(void)
+{
+    return open_again(O_RDWR);
+}
+
+int ledger_file_open_to_probe(void)
+{
+    return open_again(O_RDONLY);
 }

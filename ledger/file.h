@@ -15,6 +15,7 @@ const char *ledger_file_path(void);
 
 /* A new descriptor, or a negated error number; -ESTALE if the path now names another file. */
 int ledger_file_open(void);
+int ledger_file_open_to_probe(void); /* Read-only. */
 
 /* Locks on one byte, which belong to the open file description and go with it. */
 int ledger_file_try_lock(int descriptor, uint32_t byte);

@@ -12,12 +12,14 @@
 #include <cgmalloc.h>
 
 #define LEDGER_MAGIC "cgmalloc ledger\n"
-#define LEDGER_MAGIC_UNFINISHED "cgmalloc (new) \n"
 #define LEDGER_MAGIC_BYTES 16
 #define LEDGER_FORMAT 1
 
 #define ROOT_GROUP 1U
 #define SLOT_BITS 20 /* A handle is serial << SLOT_BITS | slot. */
+
+#define VERSION_STEP ((uint64_t)1 << 16) /* See the header's version. */
+#define STAMP_STEP ((uint64_t)1 << 32)   /* See struct cell. */
 
 #define SHARED_GROUPS_MAX (1U << 17)
 #define SHARED_ROWS_MAX (1U << 19)
@@ -114,14 +116,16 @@ enum row_kind {
     ROW_OBJECTS, /* With no bytes, simply a hold on the group. */
     ROW_EXPLICIT,
     ROW_UNMANAGED,
-    ROW_HOME
+    ROW_HOME,
+    ROW_UNBILLED /* Takes the frees of inherited objects whose total is unknown. */
 };
 
 /* What one process has put in one group, so that others can take it out when it dies. */
 struct ledger_row {
     struct cell holder; /* A packed struct row_holder. */
     struct cell group;
-    struct cell next_free;
+    struct cell next;     /* Of the same member, in a shared ledger; or the next free row. */
+    struct cell previous; /* 0 for a member's first row. */
     struct wide_cell bytes;
 };
 
@@ -135,8 +139,10 @@ enum member_state {
 struct ledger_member {
     struct cell state;
     struct cell died_ms; /* The low 32 bits. */
+    struct cell first_row;
+    struct cell heir_row_count; /* Other members' rows that it pays for. */
     _Atomic uint64_t pid;
-    uint64_t unused;
+    uint64_t unused[3];
 };
 
 /* The longest transaction writes five cells at each level and two in a row. */
@@ -189,8 +195,8 @@ struct ledger_file {
 _Static_assert(sizeof(struct ledger_header) == 256, "format 1");
 _Static_assert(sizeof(struct ledger_group) == 384, "format 1");
 _Static_assert(offsetof(struct ledger_group, usage) == CACHE_LINE_BYTES, "format 1");
-_Static_assert(sizeof(struct ledger_row) == 40, "format 1");
-_Static_assert(sizeof(struct ledger_member) == 32, "format 1");
+_Static_assert(sizeof(struct ledger_row) == 48, "format 1");
+_Static_assert(sizeof(struct ledger_member) == 64, "format 1");
 _Static_assert(sizeof(struct ledger_log) == 4096, "format 1");
 
 #endif

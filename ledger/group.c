@@ -405,15 +405,35 @@ void group_free(struct txn *txn, uint32_t slot)
     txn_write(txn, &ledger.header->first_free_group, slot);
 }
 
+static void set_if_zero(_Atomic uint64_t *word, uint64_t value)
+{
+    uint64_t zero = 0;
+
+    atomic_compare_exchange_strong_explicit(word, &zero, value, memory_order_acq_rel,
+                                            memory_order_acquire);
+}
+
+/* Stamps keep a cell from ever being zero again, and the root's other fields never change. */
 void group_format_ledger(void)
 {
-    store_relaxed(&ledger.header->group_count.word, ROOT_GROUP + 1);
-    store_relaxed(&ledger.header->row_count.word, 1);
-    store_relaxed(&ledger.header->member_count.word, 1);
-    store_relaxed(&ledger.header->last_serial.low.word, 1);
-    group_fill_in(ROOT_GROUP, 0, "", true);
-    store_relaxed(&ledger_group(ROOT_GROUP)->serial.low.word, 1);
-    store_relaxed(&ledger_group(ROOT_GROUP)->state.word, GROUP_LIVE);
+    struct ledger_header *header = ledger.header;
+    struct ledger_group *root = ledger_group_unchecked(ROOT_GROUP);
+    union name name = name_from("", 0);
+
+    store_release(&root->options[OPTION_PERSIST], true);
+    store_release(&root->name_hash, hash_name(0, &name));
+    set_if_zero(&root->serial.low.word, 1);
+    set_if_zero(&header->group_count.word, ROOT_GROUP + 1);
+    set_if_zero(&header->row_count.word, 1);
+    set_if_zero(&header->member_count.word, 1);
+    set_if_zero(&header->last_serial.low.word, 1);
+    if (group_is_live(root))
+        return;
+
+    /* A latecomer that stops just here can undo only a limit of exactly 0 on the root. */
+    set_if_zero(&root->settings[SETTING_HIGH], UINT64_MAX);
+    set_if_zero(&root->settings[SETTING_MAX], UINT64_MAX);
+    set_if_zero(&root->state.word, GROUP_LIVE);
 }
 
 bool group_name_is_intact(uint32_t slot)
@@ -421,5 +441,6 @@ bool group_name_is_intact(uint32_t slot)
     const struct ledger_group *group = ledger_group(slot);
     union name name = name_of(group);
 
-    return hash_name(group_parent(slot), &name) == load_acquire(&group->name_hash);
+    return hash_name(group_parent(slot), &name) == load_acquire(&group->name_hash) &&
+           (slot == ROOT_GROUP || name_check(name.text, strlen(name.text)) == 0);
 }

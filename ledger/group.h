@@ -37,6 +37,14 @@ static inline bool group_is_live(const struct ledger_group *group)
     return cell_read(&group->state) == GROUP_LIVE;
 }
 
+/* Live or a tombstone: it has a parent, and counts among that parent's users. */
+static inline bool group_is_linked(const struct ledger_group *group)
+{
+    uint32_t state = cell_read(&group->state);
+
+    return state == GROUP_LIVE || state == GROUP_REMOVED;
+}
+
 static inline uint64_t group_setting(const struct ledger_group *group, enum group_setting setting)
 {
     return load_acquire(&group->settings[setting]);
@@ -65,7 +73,7 @@ int group_add_path(cgm_group handle, struct text *text);
 /* The caller must hold a row on the group; releasing the last row frees the slot. */
 int group_remove(cgm_group handle);
 
-/* Sets up the tables and the root of a ledger that nobody else can see yet. */
+/* Sets up the tables and the root. Several processes may, and one may finish however late. */
 void group_format_ledger(void);
 
 /* The steps of a slot's life, which row.c takes together with its own. */
@@ -75,7 +83,7 @@ int group_link(struct txn *txn, uint32_t slot, cgm_group parent);
 bool group_ends_with_last_user(uint32_t slot);
 void group_free(struct txn *txn, uint32_t slot);
 
-/* Whether a group's name and parent still match their hash. */
+/* Whether a group's name is well formed, and it and the parent still match their hash. */
 bool group_name_is_intact(uint32_t slot);
 
 #endif

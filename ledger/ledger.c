@@ -6,6 +6,11 @@
 
 #include <errno.h>
 #include <linux/futex.h>
+#include <sys/mman.h>
+
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#endif
 
 #define GROUP_CHUNK_BYTES (sizeof(struct ledger_group) << GROUP_CHUNK_SHIFT)
 #define ROW_CHUNK_BYTES (sizeof(struct ledger_row) << ROW_CHUNK_SHIFT)
@@ -53,11 +58,12 @@ void ledger_use_file(struct ledger_file *file)
 
 /*
  * Touching a hole on a full filesystem raises SIGBUS. This has the kernel add zero to a word
- * instead, which reports the same fault as an error, and needs no descriptor.
+ * instead, which reports the same fault as an error, and needs no descriptor. A page that the
+ * range only continues is left out: the record before has backed it.
  */
-static int back_file_record(void *record, size_t bytes)
+int ledger_back_range(void *first, size_t bytes)
 {
-    uintptr_t start = (uintptr_t)record;
+    uintptr_t start = (uintptr_t)first;
 
     for (uintptr_t page = align_up(start, PAGE_BYTES); page < start + bytes; page += PAGE_BYTES) {
         if (SYSCALL(futex, page, FUTEX_WAKE_OP_PRIVATE, 0, 0, page,
@@ -67,12 +73,33 @@ static int back_file_record(void *record, size_t bytes)
     return 0;
 }
 
+/* On tmpfs, even reading a hole takes a page. */
+bool ledger_can_read(const void *first, size_t bytes)
+{
+    if (!ledger_is_shared())
+        return true;
+
+    uintptr_t start = align_down((uintptr_t)first, os_page_bytes());
+    uintptr_t end = (uintptr_t)first + bytes;
+    long result = SYSCALL(madvise, start, end - start, MADV_POPULATE_READ);
+
+    if (result == 0 || result == -EFAULT)
+        return result == 0;
+
+    /* Before Linux 5.14: a requeue of no waiters does nothing but read its word. */
+    for (uintptr_t page = start; page < end; page += os_page_bytes()) {
+        if (SYSCALL(futex, page, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, page, 0) == -EFAULT)
+            return false;
+    }
+    return true;
+}
+
 int ledger_back_group(uint32_t slot)
 {
     if (slot >= ledger.groups_max)
         return ENOSPC;
     if (ledger_is_shared())
-        return back_file_record(&ledger.file->groups[slot], sizeof(struct ledger_group));
+        return ledger_back_range(&ledger.file->groups[slot], sizeof(struct ledger_group));
 
     struct ledger_group **chunk = &ledger.group_chunks[slot >> GROUP_CHUNK_SHIFT];
 
@@ -89,7 +116,7 @@ int ledger_back_row(uint32_t index)
     if (index >= ledger.rows_max)
         return ENOSPC;
     if (ledger_is_shared())
-        return back_file_record(&ledger.file->rows[index], sizeof(struct ledger_row));
+        return ledger_back_range(&ledger.file->rows[index], sizeof(struct ledger_row));
 
     struct ledger_row **chunk = &ledger.row_chunks[index >> ROW_CHUNK_SHIFT];
 
@@ -103,16 +130,16 @@ int ledger_back_row(uint32_t index)
 
 int ledger_back_member(uint32_t index)
 {
-    int error = back_file_record(&ledger.file->members[index], sizeof(struct ledger_member));
+    int error = ledger_back_range(&ledger.file->members[index], sizeof(struct ledger_member));
 
     return error != 0 ? error
-                      : back_file_record(&ledger.file->logs[index], sizeof(struct ledger_log));
+                      : ledger_back_range(&ledger.file->logs[index], sizeof(struct ledger_log));
 }
 
 int ledger_back_first_records(void)
 {
     struct ledger_file *file = ledger.file;
-    int error = back_file_record(file, offsetof(struct ledger_file, members));
+    int error = ledger_back_range(file, offsetof(struct ledger_file, members));
 
     if (error == 0)
         error = ledger_back_member(0);

@@ -98,6 +98,10 @@ void ledger_use_file(struct ledger_file *file);
 int ledger_back_group(uint32_t slot);
 int ledger_back_row(uint32_t index);
 int ledger_back_member(uint32_t index);
-int ledger_back_first_records(void); /* Of a new file. */
+int ledger_back_first_records(void);              /* Of a new file. */
+int ledger_back_range(void *first, size_t bytes); /* Of the file. Changes no byte. */
+
+/* False if reading would raise SIGBUS, as a hole in the file can when the filesystem is full. */
+bool ledger_can_read(const void *first, size_t bytes);
 
 #endif

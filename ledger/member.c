@@ -24,6 +24,7 @@ static int mark_live(uint32_t index)
     struct txn txn;
     int error;
 
+    store_relaxed(&member->pid, 0);
     do {
         txn_begin(&txn);
         error = cell_read(&member->state) == MEMBER_FREE ? 0 : EAGAIN;
@@ -31,8 +32,6 @@ static int mark_live(uint32_t index)
             txn_write(&txn, &ledger.header->member_count, index + 1);
         txn_write(&txn, &member->state, MEMBER_LIVE);
     } while (!txn_end(&txn, error));
-    if (error == 0)
-        store_relaxed(&member->pid, 0);
     return error;
 }
 
@@ -56,7 +55,7 @@ static int try_claim(int descriptor, uint32_t index, bool is_for_self)
 
 struct seat member_claim(void)
 {
-    bool is_for_self = ledger.self == 0;
+    bool is_for_self = ledger.self == 0 || member_is_stowaway();
     struct seat seat = {.descriptor = ledger_file_open(), .error = EUSERS};
 
     if (seat.descriptor < 0) {
@@ -97,6 +96,8 @@ void member_take(struct seat seat)
 {
     if (seat.error == EUSERS)
         ledger_file_fail("the ledger is full: too many processes", 0);
+    if (seat.error == ESTALE || seat.error == ENOENT)
+        ledger_file_fail("cannot join it: the file was deleted or replaced", 0);
     if (seat.error != 0)
         ledger_file_fail("cannot join it", seat.error);
 
@@ -115,6 +116,12 @@ void member_leave_to_child(struct seat seat)
 {
     if (seat.descriptor >= 0)
         SYSCALL(close, seat.descriptor);
+}
+
+void member_stow_away(struct seat seat)
+{
+    member_leave_to_child(seat);
+    store_relaxed(seated, 0);
 }
 
 bool member_is_stowaway(void)

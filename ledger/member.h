@@ -25,7 +25,10 @@ void member_take(struct seat seat);
 
 void member_leave_to_child(struct seat seat);
 
-/* True in a child that was made without fork's handlers, and so is in its parent's seat. */
+/* In the child of a fork, gives up a seat that could not be made ready. */
+void member_stow_away(struct seat seat);
+
+/* True in a child that has no seat of its own yet, and so must not write to the ledger. */
 bool member_is_stowaway(void);
 
 #endif

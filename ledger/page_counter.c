@@ -46,7 +46,7 @@ static bool reserve_closes_at(const struct ledger_group *group, uint64_t usage)
 /* Where a row's bytes enter the counters: nowhere, if another process is billed for them. */
 static uint32_t billed_slot(const struct ledger_row *row)
 {
-    return row_holder(row).payer == 0 ? cell_read(&row->group) : 0;
+    return row_is_billed(row_holder(row)) ? cell_read(&row->group) : 0;
 }
 
 static void add_wide(struct txn *txn, struct wide_cell *cell, uint64_t delta)
@@ -73,7 +73,9 @@ static void add_to_levels(struct txn *txn, enum row_kind kind, uint32_t slot, ui
         txn_write_wide(txn, &group->usage, usage);
         if (kind == ROW_EXPLICIT)
             add_wide(txn, &group->explicit_bytes, delta);
-        if (cell_read(&group->reserve_is_open) && reserve_closes_at(group, usage))
+        /* Only on the way down, which is what lets both branches of a transfer fit in a log. */
+        if ((int64_t)delta < 0 && cell_read(&group->reserve_is_open) &&
+            reserve_closes_at(group, usage))
             txn_write(txn, &group->reserve_is_open, false);
     }
 }
@@ -221,6 +223,24 @@ void page_counter_bill_row(struct txn *txn, struct ledger_row *row)
     holder.payer = 0;
     row_write_holder(txn, row, holder);
     add_to_levels(txn, holder.kind, cell_read(&row->group), 0, wide_read(&row->bytes));
+}
+
+/* With no hold on the group, the peak is swapped only from the value read with the usage. */
+void page_counter_catch_up_peak(uint32_t slot)
+{
+    struct ledger_group *group = ledger_group(slot);
+    struct txn txn;
+    uint64_t peak;
+    uint64_t usage;
+
+    do {
+        txn_begin_read(&txn);
+        peak = load_acquire(&group->peak);
+        usage = wide_read(&group->usage);
+    } while (!txn_is_current(&txn));
+    if (peak < usage)
+        atomic_compare_exchange_strong_explicit(&group->peak, &peak, usage, memory_order_relaxed,
+                                                memory_order_relaxed);
 }
 
 static void settle_reserve(struct ledger_group *group, bool refused)

@@ -49,6 +49,7 @@ void page_counter_open_reserve(uint32_t slot);
 void page_counter_close_reserve(uint32_t slot);
 
 void page_counter_reset_peak(uint32_t slot);
+void page_counter_catch_up_peak(uint32_t slot); /* After page_counter_bill_row. */
 
 /* Charges and uncharges made by this process. */
 uint64_t page_counter_update_count(void);

@@ -10,6 +10,7 @@
 
 #define REAP_INTERVAL_MS 10
 #define PROBES_AT_JOIN 64
+#define HOME_ROWS_MAX 2 /* While it moves into a group of its own. */
 
 /* Exec drops the lock before the new program joins; its group has to last until then. */
 #define LINGER_MS 5000
@@ -64,45 +65,104 @@ static bool may_be_in_exec(uint32_t index)
            pid != SYSCALL(getpid, 0) && SYSCALL(kill, pid, 0) != -ESRCH;
 }
 
-static bool must_release(const struct ledger_row *row, struct target dead, bool keep_home)
-{
-    struct row_holder holder = row_holder(row);
+/* The file, opened at the first probe. */
+struct prober {
+    bool has_tried;
+    int descriptor;
+};
 
-    return holder.member == dead.index && !(keep_home && holder.kind == ROW_HOME) &&
-           is_unchanged(dead);
+static void close_prober(const struct prober *prober)
+{
+    if (prober->has_tried && prober->descriptor >= 0)
+        SYSCALL(close, prober->descriptor);
 }
 
-static void release_row(uint32_t index, struct target dead, bool keep_home)
+/* Marks the member dead if its lock is gone. False if it is alive, free or cannot be probed. */
+static bool is_dead(struct prober *prober, uint32_t index)
+{
+    /* Read before the probe, so that a later member in the same place is not hit. */
+    struct target target = target_at(index);
+
+    if (state_of(target) == MEMBER_FREE || index == ledger.self)
+        return false;
+    if (state_of(target) != MEMBER_LIVE)
+        return true;
+    if (!prober->has_tried)
+        *prober = (struct prober){true, ledger_file_open_to_probe()};
+    if (prober->descriptor < 0 || ledger_file_is_locked(prober->descriptor, index, 1))
+        return false;
+    set_state(target, MEMBER_DEAD);
+    return true;
+}
+
+static void step_to_release(struct txn *txn, uint32_t index)
+{
+    if (wide_read(&ledger_row(index)->bytes) != 0)
+        page_counter_empty_row(txn, ledger_row(index));
+    else
+        row_step_to_close(txn, index);
+}
+
+/* 0 if none is left. */
+static uint32_t row_to_release(struct target dead, bool keep_home)
+{
+    uint32_t index = cell_read(&ledger_member(dead.index)->first_row);
+
+    for (int i = 0; keep_home && i < HOME_ROWS_MAX; i++) {
+        if (row_holder(ledger_row(index)).kind == ROW_HOME)
+            index = cell_read(&ledger_row(index)->next);
+    }
+    return is_unchanged(dead) && row_holder(ledger_row(index)).member == dead.index ? index : 0;
+}
+
+static void release_rows(struct target dead, bool keep_home)
+{
+    struct txn txn;
+    uint32_t index;
+
+    do {
+        txn_begin(&txn);
+        index = row_to_release(dead, keep_home);
+        if (index != 0)
+            step_to_release(&txn, index);
+    } while (!txn_end(&txn, 0) || index != 0);
+}
+
+static bool is_paid_by(const struct ledger_row *row, struct target dead)
+{
+    return row_holder(row).payer == dead.index && is_unchanged(dead);
+}
+
+static void pass_on_row(uint32_t index, struct target dead)
 {
     struct ledger_row *row = ledger_row(index);
     struct txn txn;
 
-    while (must_release(row, dead, keep_home)) {
+    while (is_paid_by(row, dead)) {
         txn_begin(&txn);
-        if (must_release(row, dead, keep_home)) {
-            if (wide_read(&row->bytes) != 0)
-                page_counter_empty_row(&txn, row);
+        if (is_paid_by(row, dead)) {
+            if (cell_read(&ledger_member(row_holder(row).member)->state) == MEMBER_LIVE)
+                page_counter_bill_row(&txn, row);
             else
-                row_step_to_close(&txn, index);
+                step_to_release(&txn, index);
         }
         txn_end(&txn, 0);
     }
 }
 
-/* What a child of the dead still holds is charged to it now, past any limit. */
-static void bill_heir(struct ledger_row *row, struct target dead)
+/*
+ * What children of the dead still hold is charged to them now, past any limit. Those that died
+ * with it are found first, or a family's end would count its shared heap many times in the peak.
+ */
+static void bill_heirs(struct prober *prober, struct target dead)
 {
-    struct txn txn;
-
-    while (row_holder(row).payer == dead.index && is_unchanged(dead)) {
-        txn_begin(&txn);
-        if (row_holder(row).payer == dead.index && is_unchanged(dead))
-            page_counter_bill_row(&txn, row);
-        txn_end(&txn, 0);
-    }
+    for (uint32_t member = 1; member < ledger_member_count(); member++)
+        is_dead(prober, member);
+    for (uint32_t index = 1; index < ledger_row_count(); index++)
+        pass_on_row(index, dead);
 }
 
-static void bury(uint32_t index, bool may_linger)
+static void bury(struct prober *prober, uint32_t index, bool may_linger)
 {
     struct target dead = target_at(index);
 
@@ -110,51 +170,51 @@ static void bury(uint32_t index, bool may_linger)
         return;
 
     bool lingers = may_linger && may_be_in_exec(index);
+    bool has_heirs = cell_read(&ledger_member(index)->heir_row_count) != 0;
 
     if (lingers && state_of(dead) == MEMBER_LINGERING)
         return;
-    for (uint32_t row = 1; row < ledger_row_count(); row++)
-        release_row(row, dead, lingers);
-    for (uint32_t row = 1; row < ledger_row_count(); row++)
-        bill_heir(ledger_row(row), dead);
+    /*
+     * Heirs first, or a third process could take the room that their bytes still need. One
+     * that is refused in between reaps, and so finishes the job before it tries again.
+     */
+    if (has_heirs)
+        bill_heirs(prober, dead);
+    release_rows(dead, lingers);
+    for (uint32_t slot = ROOT_GROUP; has_heirs && slot < ledger_group_count(); slot++)
+        page_counter_catch_up_peak(slot);
     set_state(dead, lingers ? MEMBER_LINGERING : MEMBER_FREE);
 }
 
+/* Twice, because another reaper may stop the first round by making the member linger. */
 void reap_locked_member(uint32_t member)
 {
-    struct target target = target_at(member);
+    struct prober prober = {0};
 
-    if (state_of(target) == MEMBER_LIVE)
-        set_state(target, MEMBER_DEAD);
-    bury(member, false);
+    for (int round = 0; round < 2; round++) {
+        struct target target = target_at(member);
+
+        if (state_of(target) == MEMBER_LIVE)
+            set_state(target, MEMBER_DEAD);
+        bury(&prober, member, false);
+    }
+    close_prober(&prober);
 }
 
 static void reap(uint32_t first, uint32_t probes_max)
 {
     uint32_t count = ledger_member_count();
-    int descriptor = -1;
+    struct prober prober = {0};
 
     reaper_lock();
     for (uint32_t i = 0; i < count && probes_max > 0; i++) {
-        /* Read before the probe, so that a later member in the same place is not hit. */
-        struct target target = target_at((first + i) % count);
+        uint32_t index = (first + i) % count;
 
-        if (state_of(target) == MEMBER_FREE || target.index == ledger.self)
-            continue;
-        probes_max--;
-        if (state_of(target) == MEMBER_LIVE) {
-            if (descriptor < 0)
-                descriptor = ledger_file_open();
-            if (descriptor < 0)
-                break;
-            if (ledger_file_is_locked(descriptor, target.index, 1))
-                continue;
-            set_state(target, MEMBER_DEAD);
-        }
-        bury(target.index, true);
+        probes_max -= cell_read(&ledger_member(index)->state) != MEMBER_FREE;
+        if (is_dead(&prober, index))
+            bury(&prober, index, true);
     }
-    if (descriptor >= 0)
-        SYSCALL(close, descriptor);
+    close_prober(&prober);
     reaper_unlock();
 }
 

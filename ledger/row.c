@@ -4,9 +4,39 @@
 
 void row_write_holder(struct txn *txn, struct ledger_row *row, struct row_holder holder)
 {
+    uint32_t old_payer = row_holder(row).payer;
+
+    if (old_payer != holder.payer && old_payer != 0)
+        txn_add(txn, &ledger_member(old_payer)->heir_row_count, -1);
+    if (old_payer != holder.payer && holder.payer != 0)
+        txn_add(txn, &ledger_member(holder.payer)->heir_row_count, 1);
     txn_write(txn, &row->holder,
               (uint32_t)holder.kind << (2 * MEMBER_BITS) | holder.payer << MEMBER_BITS |
                   holder.member);
+}
+
+/* A member's rows are listed so that reaping it takes no search. */
+static void add_to_member(struct txn *txn, struct ledger_row *row, uint32_t index, uint32_t member)
+{
+    struct cell *head = &ledger_member(member)->first_row;
+    uint32_t first = cell_read(head);
+
+    txn_write(txn, &row->next, first);
+    txn_write(txn, &row->previous, 0);
+    if (first != 0)
+        txn_write(txn, &ledger_row(first)->previous, index);
+    txn_write(txn, head, index);
+}
+
+static void remove_from_member(struct txn *txn, const struct ledger_row *row, uint32_t member)
+{
+    uint32_t next = cell_read(&row->next);
+    uint32_t previous = cell_read(&row->previous);
+
+    txn_write(txn, previous != 0 ? &ledger_row(previous)->next : &ledger_member(member)->first_row,
+              next);
+    if (next != 0)
+        txn_write(txn, &ledger_row(next)->previous, previous);
 }
 
 /* Counting the row among its group's users is the caller's job. */
@@ -18,7 +48,7 @@ static int take_row(struct txn *txn, uint32_t slot, struct row_holder holder, ui
     *index = cell_read(&header->first_free_row);
     if (*index != 0) {
         row = ledger_row(*index);
-        txn_write(txn, &header->first_free_row, cell_read(&row->next_free));
+        txn_write(txn, &header->first_free_row, cell_read(&row->next));
     } else {
         *index = ledger_row_count();
 
@@ -29,6 +59,8 @@ static int take_row(struct txn *txn, uint32_t slot, struct row_holder holder, ui
         row = ledger_row_unchecked(*index);
         txn_write(txn, &header->row_count, *index + 1);
     }
+    if (ledger_is_shared())
+        add_to_member(txn, row, *index, holder.member);
     txn_write(txn, &row->group, slot);
     row_write_holder(txn, row, holder);
     return 0;
@@ -66,6 +98,8 @@ static int try_inherit(struct txn *txn, const struct ledger_row *row, uint32_t c
     /* A dead payer's reaper may have passed the copy's place, and is about to bill us. */
     if (holder.payer == 0 || cell_read(&ledger_member(holder.payer)->state) != MEMBER_LIVE)
         holder.payer = ledger.self;
+    if (holder.kind != ROW_OBJECTS)
+        holder.payer = 0;
     holder.member = child_member;
 
     int error = add_user(txn, cell_read(&row->group), holder, copy);
@@ -81,8 +115,35 @@ int row_inherit(uint32_t row, uint32_t child_member, uint32_t *copy)
     int error;
 
     do {
-        txn_begin(&txn);
+        txn_begin_read(&txn);
         error = try_inherit(&txn, ledger_row(row), child_member, copy);
+    } while (!txn_end_locked(&txn, error));
+    return error;
+}
+
+static int try_open_unbilled(struct txn *txn, cgm_group group, uint32_t *row)
+{
+    const struct row_holder holder = {.kind = ROW_UNBILLED, .member = ledger.self};
+    uint32_t slot = handle_slot(group);
+
+    if (!group_is_linked(ledger_group(slot)) || group_handle(slot) != group)
+        return ENOENT;
+
+    int error = add_user(txn, slot, holder, row);
+
+    if (error == 0)
+        txn_write_wide(txn, &ledger_row_unchecked(*row)->bytes, INT64_MAX / 2);
+    return error;
+}
+
+int row_open_unbilled(cgm_group group, uint32_t *row)
+{
+    struct txn txn;
+    int error;
+
+    do {
+        txn_begin(&txn);
+        error = try_open_unbilled(&txn, group, row);
     } while (!txn_end(&txn, error));
     return error;
 }
@@ -156,15 +217,17 @@ bool row_step_to_close(struct txn *txn, uint32_t index)
         txn_add(txn, &group->users, -1);
     } else {
         group_free(txn, slot);
-        if (cell_read(&group->state) != GROUP_RESERVED && group_parent(slot) != 0) {
+        if (group_is_linked(group) && group_parent(slot) != 0) {
             holder.kind = ROW_OBJECTS;
             row_write_holder(txn, row, holder);
             txn_write(txn, &row->group, group_parent(slot));
             return false;
         }
     }
+    if (ledger_is_shared())
+        remove_from_member(txn, row, holder.member);
     row_write_holder(txn, row, (struct row_holder){.kind = ROW_FREE});
-    txn_write(txn, &row->next_free, cell_read(&ledger.header->first_free_row));
+    txn_write(txn, &row->next, cell_read(&ledger.header->first_free_row));
     txn_write(txn, &ledger.header->first_free_row, index);
     return true;
 }

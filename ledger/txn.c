@@ -3,15 +3,7 @@
 #include "base/lock.h"
 #include "base/text.h"
 
-#define VERSION_STEP ((uint64_t)1 << 16)
-#define STAMP_STEP ((uint64_t)1 << 32)
-
 static _Alignas(CACHE_LINE_BYTES) struct lock log_lock;
-
-static uint32_t committer_of(uint64_t version)
-{
-    return (uint32_t)(version % VERSION_STEP);
-}
 
 static bool swap_word(_Atomic uint64_t *word, uint64_t before, uint64_t after)
 {
@@ -23,7 +15,7 @@ static bool swap_word(_Atomic uint64_t *word, uint64_t before, uint64_t after)
 static void apply_shared_log(uint64_t version)
 {
     const struct txn committed = {.version = version};
-    struct ledger_log *log = &ledger.file->logs[min_u64(committer_of(version), MEMBERS_MAX)];
+    struct ledger_log *log = &ledger.file->logs[min_u64(version_committer(version), MEMBERS_MAX)];
     uint64_t count = min_u64(load_acquire(&log->entry_count), LOG_ENTRIES_MAX);
 
     for (struct log_entry *entry = log->entries; entry < log->entries + count; entry++) {
@@ -37,7 +29,7 @@ static void apply_shared_log(uint64_t version)
         if (offset < sizeof(*ledger.file) && offset % sizeof(struct cell) == 0)
             swap_word((void *)((char *)ledger.file + offset), before, after);
     }
-    swap_word(&ledger.header->version, version, version - committer_of(version));
+    swap_word(&ledger.header->version, version, version - version_committer(version));
 }
 
 /* With no other process to race or rescue, the same protocol needs only stores. */
@@ -73,7 +65,7 @@ void txn_begin_read(struct txn *txn)
     txn->write_count = 0;
     for (;;) {
         txn->version = load_acquire(&ledger.header->version);
-        if (likely(committer_of(txn->version) == 0))
+        if (likely(version_committer(txn->version) == 0))
             return;
         if (ledger_is_shared()) {
             apply_shared_log(txn->version);
@@ -115,9 +107,14 @@ void txn_write(struct txn *txn, struct cell *cell, uint32_t value)
         debug_assert(other->offset != entry->offset || !txn_is_current(txn));
 }
 
+bool txn_end_locked(const struct txn *txn, int error)
+{
+    return error != 0 || txn->write_count == 0 ? txn_is_current(txn) : commit(txn);
+}
+
 bool txn_end(struct txn *txn, int error)
 {
-    bool done = error != 0 || txn->write_count == 0 ? txn_is_current(txn) : commit(txn);
+    bool done = txn_end_locked(txn, error);
 
     txn_unlock();
     return done;

@@ -17,6 +17,12 @@
 
 #include "ledger/ledger.h"
 
+/* The member whose log is committed but perhaps not applied, or 0. */
+static inline uint32_t version_committer(uint64_t version)
+{
+    return (uint32_t)(version % VERSION_STEP);
+}
+
 struct txn {
     uint64_t version;
     uint32_t write_count;
@@ -39,6 +45,9 @@ bool txn_upgrade(struct txn *txn);
 
 /* Commits, unless `error`. False if another process got in first: run it again. */
 bool txn_end(struct txn *txn, int error);
+
+/* For a caller that holds txn_lock: begin with txn_begin_read, and end with this. */
+bool txn_end_locked(const struct txn *txn, int error);
 
 static inline void txn_add(struct txn *txn, struct cell *cell, int32_t delta)
 {
