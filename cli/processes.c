@@ -230,7 +230,7 @@ bool process_borrows_memory(const struct process *process)
            strcmp(parent->name, process->name) == 0;
 }
 
-bool process_kill(struct process *process)
+bool process_signal(const struct process *process, int number)
 {
     char path[32];
     struct process now;
@@ -242,12 +242,11 @@ bool process_kill(struct process *process)
 
     if (directory >= 0) {
         if (read_stat(directory, "stat", &now) && now.start_ticks == process->start_ticks) {
-            sent = syscall(SYS_pidfd_send_signal, directory, SIGKILL, NULL, 0) == 0;
+            sent = syscall(SYS_pidfd_send_signal, directory, number, NULL, 0) == 0;
             if (!sent && errno != ESRCH) /* Before Linux 5.1, or under a seccomp filter. */
-                sent = kill(process->pid, SIGKILL) == 0;
+                sent = kill(process->pid, number) == 0;
         }
         close(directory);
     }
-    process->killed = true;
     return sent;
 }

@@ -23,7 +23,7 @@ struct process {
     uint64_t inode;       /* Of its directory. These two tell it from others with the same pid. */
     uint64_t start_ticks; /* Since boot. */
     enum kinship kinship;
-    bool killed;
+    bool killed; /* Set by the killer: processes_next skips it from then on. */
 
     /* As of the last scan, for descendants. */
     pid_t parent_pid;
@@ -47,6 +47,7 @@ struct process *processes_next(struct process *previous);
 const struct process *process_parent(const struct process *process); /* NULL if it is us. */
 bool process_borrows_memory(const struct process *process); /* It is between vfork and exec. */
 
-bool process_kill(struct process *process); /* False if it had gone, or is beyond our reach. */
+/* As kill, but never hits another process with the same pid. False if nothing was sent. */
+bool process_signal(const struct process *process, int number);
 
 #endif

@@ -6,6 +6,7 @@
 #include "cli/sampler.h"
 #include "cli/text.h"
 
+#include <signal.h>
 #include <time.h>
 
 /* We glance again before a process that touches new pages flat out could use the headroom. */
@@ -18,7 +19,7 @@
 #define REFRESH_GROWING_MS 100
 #define REFRESH_IDLE_MS 1000
 
-/* Rest for each unit of processor time spent: glances get 5% of a core, refreshes 1%. */
+/* Rest for each unit of processor time spent: 5% of a core, 1%, and 25% at a limit. */
 #define GLANCE_REST_FACTOR 20
 #define REFRESH_REST_FACTOR 100
 #define NEAR_LIMIT_REST_FACTOR 3
@@ -70,9 +71,13 @@ static bool kill_one(struct supervisor *supervisor, struct process *victim)
 {
     /* The report drops before the kill is counted, so that other runs see the two together. */
     publish(supervisor, sub_or_zero(supervisor->reported_bytes, victim->footprint.unmanaged_bytes));
-    if (!process_kill(victim))
+    victim->killed = true;
+    if (!process_signal(victim, 0))
         return false;
+
+    /* Whoever sees the process die must find the kill already counted. */
     cgm_record_event(own_group(supervisor), CGM_EVENTS_OOM_KILL);
+    process_signal(victim, SIGKILL);
     return true;
 }
 
@@ -195,14 +200,17 @@ static uint64_t glance(struct supervisor *supervisor)
     uint64_t growth_bytes = sampler_glance();
     for (int level = 0; level < supervisor->level_count; level++)
         overrun_read(&supervisor->levels[level]);
-    uint64_t rest_ms = (clock_us(CLOCK_THREAD_CPUTIME_ID) - started_us) * GLANCE_REST_FACTOR / 1000;
+    uint64_t cost_us = clock_us(CLOCK_THREAD_CPUTIME_ID) - started_us;
 
     if (should_measure(supervisor, growth_bytes)) {
         measure_and_judge(supervisor);
         growth_bytes = 0;
     }
 
-    uint64_t safe_ms = sub_or_zero(headroom_bytes(supervisor), growth_bytes) / GROWTH_BYTES_PER_MS;
+    uint64_t headroom = sub_or_zero(headroom_bytes(supervisor), growth_bytes);
+    uint64_t safe_ms = headroom / GROWTH_BYTES_PER_MS;
+    uint64_t rest_ms =
+        cost_us * (headroom > 0 ? GLANCE_REST_FACTOR : NEAR_LIMIT_REST_FACTOR) / 1000;
     return greater(greater(lesser(safe_ms, GLANCE_MAX_MS), GLANCE_MIN_MS), rest_ms);
 }
 

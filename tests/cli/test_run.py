@@ -64,10 +64,11 @@ class Status(CommandTest):
 
 class Environment(CommandTest):
     def test_existing_preload_is_kept_after_ours_and_nesting_adds_nothing(self):
+        ours = LIBRARY.parent.resolve() / LIBRARY.name
         printenv = ["printenv", "LD_PRELOAD"]
         for command in [run("", printenv), run("", run("", printenv))]:
             result = self.call(command, env={"LD_PRELOAD": "libm.so.6"})
-            self.assertEqual(result.stdout, f"{LIBRARY.parent.resolve() / LIBRARY.name}:libm.so.6\n")
+            self.assertEqual(result.stdout, f"{ours}:libm.so.6\n")
 
     def test_ledger_is_passed_on_by_its_absolute_path(self):
         path = self.cgmalloc("run", "--ledger", "other", "printenv", "CGMALLOC_LEDGER")
@@ -144,9 +145,9 @@ class Placement(CommandTest):
         self.assertEqual(list(self.groups()), ["/"])
 
     def test_nested_run_goes_below_the_outer_one(self):
-        for inner, pattern in [("", r"/out/run-\d+"), ("-g in", "/out/in"), ("-g /out/in", "/out/in")]:
-            self.assertRegex(self.call(run("-g out", run(inner, PRINT_GROUP))).stdout,
-                             f"^{pattern}\n$")
+        for inner, name in [("", r"run-\d+"), ("-g in", "in"), ("-g /out/in", "in")]:
+            result = self.call(run("-g out", run(inner, PRINT_GROUP)))
+            self.assertRegex(result.stdout, f"^/out/{name}\n$")
 
     def test_nested_run_cannot_leave_by_its_path(self):
         for path in ["/", "/outside", "..", "../x", "a/../../x"]:

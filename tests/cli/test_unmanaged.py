@@ -3,7 +3,8 @@
 import os
 import signal
 
-from harness import MIB, PATIENCE_S, WORKLOAD, CommandTest, run, shell, state_of, wait_until, workload
+from harness import (MIB, PATIENCE_S, WORKLOAD, CommandTest, run, shell, state_of, wait_until,
+                     workload)
 
 KILLED = -signal.SIGKILL
 SAMPLES = 4  # One more than it takes to be killed.
