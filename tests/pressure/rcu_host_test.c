@@ -121,23 +121,26 @@ static void synchronize(void *arg)
 
 static void *read_as_guest(void *arg)
 {
+    struct reader *reader = arg;
     enum read_section section = grace_read_begin();
 
-    ++*(atomic_uint *)arg;
+    reader->entered++;
     usleep(100000);
     grace_read_end(section);
+    await_count(&reader->released, 1);
     return NULL;
 }
 
 static void fork_leaves_no_reader_of_ours_in_the_childs_liburcu(void **state)
 {
     (void)state;
-    atomic_uint entered = 0;
-    pthread_t thread = test_thread_start(read_as_guest, &entered);
+    struct reader reader = {0};
+    pthread_t thread = test_thread_start(read_as_guest, &reader);
     struct test_child child;
 
-    await_count(&entered, 1);
+    await_count(&reader.entered, 1);
     test_run_child(&child, synchronize, NULL, 30);
+    reader.released++;
     test_thread_join(thread);
     assert_child_exited(&child, 0);
 }
