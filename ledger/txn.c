@@ -103,8 +103,8 @@ void txn_write(struct txn *txn, struct cell *cell, uint32_t value)
     store_release(&entry->before, before);
     store_release(&entry->after, align_down(before, STAMP_STEP) + STAMP_STEP + value);
 
-    for (struct log_entry *other = ledger.log->entries; CGM_DEBUG && other < entry; other++)
-        debug_assert(other->offset != entry->offset || !txn_is_current(txn));
+    for (uint32_t i = 0; CGM_DEBUG && i + 1 < txn->write_count; i++)
+        debug_assert(ledger.log->entries[i].offset != entry->offset || !txn_is_current(txn));
 }
 
 bool txn_end_locked(const struct txn *txn, int error)
