@@ -112,6 +112,8 @@ bool charge_owner_slow(struct thread_stock *stocks, owner_id owner, size_t bytes
 
     /* A callback may move this thread to another group, or remove this one. */
     obj_cgroup_get(objcg);
+    if (obj_cgroup_is_dying(objcg))
+        thread_stock_forget(stocks, owner);
 
     bool charged = charge_exact(objcg, objcg->row, 0, bytes);
 

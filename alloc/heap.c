@@ -400,7 +400,29 @@ void heap_free_remote(struct heap *heap, struct slab *slab, struct object *objec
 
 /* ---- Letting go ---- */
 
-void heap_trim(struct heap *heap)
+/* Under the lock, by the heap's thread. Finds the slabs that push_needs_lock misjudged. */
+static void unlist_empty(struct heap *heap, struct list *emptied)
+{
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
+        for (struct link *next, *link = heap->listed[size_class].first; link != NULL; link = next) {
+            struct slab *slab = CONTAINER_OF(link, struct slab, link);
+
+            next = link->next;
+            if (file_slab(heap, slab, load_relaxed(&slab->countdown)))
+                list_append(emptied, link);
+        }
+    }
+}
+
+static void release_all(struct heap *heap, struct list *emptied)
+{
+    for (struct link *next, *link = emptied->first; link != NULL; link = next) {
+        next = link->next;
+        release_slab(heap, CONTAINER_OF(link, struct slab, link));
+    }
+}
+
+static void retire_all_current(struct heap *heap)
 {
     for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
         struct slab *slab = heap->current[size_class];
@@ -418,10 +440,24 @@ void heap_trim(struct heap *heap)
     }
 }
 
+void heap_trim(struct heap *heap)
+{
+    struct list emptied = {0};
+
+    retire_all_current(heap);
+    heap_lock(heap);
+    unlist_empty(heap, &emptied);
+    heap_unlock(heap);
+    release_all(heap, &emptied);
+}
+
 void heap_abandon(struct heap *heap)
 {
-    heap_trim(heap);
+    struct list emptied = {0};
+
+    retire_all_current(heap);
     heap_lock(heap);
+    unlist_empty(heap, &emptied);
     heap_lock(&orphanage);
     for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
         for (struct slab *slab; (slab = unlist_first(heap, size_class)) != NULL;) {
@@ -433,6 +469,7 @@ void heap_abandon(struct heap *heap)
     heap_unlock(&orphanage);
     store_relaxed(&heap->is_idle, true);
     heap_unlock(heap);
+    release_all(heap, &emptied);
     span_cache_flush(&heap->span_cache);
     heap->grown_bytes = 0;
     memset(heap->adoption_counts, 0, sizeof(heap->adoption_counts));

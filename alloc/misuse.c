@@ -36,7 +36,10 @@ static const struct span *span_around(const char *pointer)
 void misuse_foreign_pointer(const char *function, const void *pointer)
 {
     const struct span *span = CGM_DEBUG ? span_around(pointer) : NULL;
+    const struct slab *slab = CGM_DEBUG ? page_map_slab(pointer) : NULL;
 
+    if (slab != NULL && load_relaxed(&slab->object_bytes) != 0)
+        misuse_check_live(slab, pointer);
     if (span != NULL && span->usable_bytes != 0)
         blame("free of an interior pointer", pointer, span->owner);
     if (span != NULL && span->start == pointer)
@@ -82,7 +85,7 @@ static bool is_slot(const struct slab *slab, const void *pointer)
 }
 
 /* A cache's free objects keep their contents, so kmem_cache.c finds their double frees. */
-void misuse_check_free(const struct slab *slab, void *object)
+void misuse_check_live(const struct slab *slab, const void *object)
 {
     if (!is_slot(slab, object)) {
         bool is_in_object = slab_index(slab, object) < slab->capacity;
@@ -90,11 +93,15 @@ void misuse_check_free(const struct slab *slab, void *object)
         blame("free of an interior pointer", object,
               is_in_object ? slab_owner_of(slab, object) : OWNER_NONE);
     }
-    if (slab->cache != NULL)
-        return;
-    if (is_poisoned((struct object *)object + 1, sizeof(uint64_t)))
+    if (slab->cache == NULL && is_poisoned((const struct object *)object + 1, sizeof(uint64_t)))
         misuse_double_free(object);
-    misuse_poison(object, slab->stride_bytes);
+}
+
+void misuse_check_free(const struct slab *slab, void *object)
+{
+    misuse_check_live(slab, object);
+    if (slab->cache == NULL)
+        misuse_poison(object, slab->stride_bytes);
 }
 
 void misuse_check_reuse(const struct slab *slab, struct object *object)

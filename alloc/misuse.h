@@ -14,6 +14,7 @@ SLOW_PATH _Noreturn void misuse_double_free(const void *object);
 
 /* For the debug build. */
 void misuse_poison(void *start, size_t bytes);
+void misuse_check_live(const struct slab *slab, const void *object);
 void misuse_check_free(const struct slab *slab, void *object);
 void misuse_check_reuse(const struct slab *slab, struct object *object);
 void misuse_check_span_reuse(const struct span *span);

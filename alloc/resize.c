@@ -1,5 +1,6 @@
 #include "alloc/resize.h"
 
+#include "accounting/home.h"
 #include "accounting/task.h"
 #include "alloc/large.h"
 
@@ -81,6 +82,8 @@ NOINLINE static void *resize_general(void *object, size_t size)
 
     if (unlikely(found.usable_bytes == 0))
         misuse_foreign_pointer("realloc", object);
+    if (CGM_DEBUG && found.slab != NULL)
+        misuse_check_live(found.slab, object);
     if (unlikely(size == 0)) {
         object_free_slow(object);
         return NULL;
@@ -97,6 +100,7 @@ NOINLINE static void *resize_general(void *object, size_t size)
     struct heap_use use = thread_begin();
     void *resized;
 
+    home_check_seat();
     if (unlikely(use.heap == NULL))
         resized = fits ? object : NULL;
     else if (fits)

@@ -9,6 +9,9 @@ NOINLINE static void *alloc_in(cgm_group group, size_t size, size_t alignment, b
     cgm_scope scope = use.heap == NULL ? 0 : cgm_enter(group);
     void *object = scope == 0 ? NULL : object_alloc_general(size, alignment, zeroed);
 
+    /* If the group has just been removed, our stock may still hold the charge that missed. */
+    if (scope == 0 && use.heap != NULL)
+        thread_stock_sweep(&use.heap->stocks);
     cgm_leave(scope);
     thread_end(use);
     return object;
@@ -66,6 +69,8 @@ static bool transfer(struct found_object found, const void *object, struct obj_c
 {
     cgm_refusal refusal = CGM_REFUSED_BY_OS;
 
+    if (CGM_DEBUG && found.slab != NULL)
+        misuse_check_live(found.slab, object);
     if (found.slab != NULL && !slab_admit(found.slab, to->id, &refusal)) {
         objects_make_room(refusal);
         if (!slab_admit(found.slab, to->id, &refusal)) {
