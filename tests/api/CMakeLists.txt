@@ -2,7 +2,7 @@ foreach(topic malloc tree settings realloc scale environment misuse)
     cgm_add_test(api_${topic} SOURCES ${topic}_test.c)
 endforeach()
 
-foreach(topic scope transfer charge refusal removal cache exactness)
+foreach(topic scope transfer charge refusal removal cache exactness race)
     cgm_add_test(api_${topic} SOURCES ${topic}_test.c LABELS concurrent)
 endforeach()
 
