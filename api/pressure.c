@@ -3,7 +3,6 @@
 #include "accounting/events.h"
 #include "accounting/high.h"
 #include "accounting/reclaim.h"
-#include "accounting/task.h"
 #include "api/api.h"
 #include "ledger/reaper.h"
 
@@ -13,11 +12,9 @@ static int add_callback(cgm_group group, struct callback_key key, bool is_direct
     int error = api_open(group, &objcg);
 
     if (error == 0) {
-        error = callback_add(objcg, key, is_direct);
+        error = api_blame_os(callback_add(objcg, key, is_direct));
         obj_cgroup_put(objcg);
     }
-    if (error == ENOMEM)
-        task_refuse(CGM_REFUSED_BY_OS, 0);
     return api_status(error);
 }
 
@@ -82,7 +79,7 @@ int cgm_watch(cgm_group group, unsigned flags)
 
     api_begin();
 
-    int error = flags != 0 ? EINVAL : events_watch(group, &descriptor);
+    int error = flags != 0 ? EINVAL : api_blame_os(events_watch(group, &descriptor));
 
     return api_status(error) == 0 ? descriptor : -1;
 }
