@@ -108,7 +108,7 @@ static void *race_for_the_limit(void *arg)
         free(cgm_malloc(group, OBJECT_BYTES));
         pthread_barrier_wait(&turn);
         while (test_pile_add(&pile, group, OBJECT_BYTES))
-            test_require((held_bytes += OBJECT_BYTES) <= LIMIT_BYTES);
+            test_require(atomic_fetch_add(&held_bytes, OBJECT_BYTES) + OBJECT_BYTES <= LIMIT_BYTES);
         pthread_barrier_wait(&turn);
         held_bytes -= pile.usable_bytes;
         test_pile_free(&pile);

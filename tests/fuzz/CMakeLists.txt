@@ -20,7 +20,8 @@ endforeach()
 
 target_sources(fuzz_calls PRIVATE ../model/calls.c ../model/model.c)
 target_link_options(fuzz_environment PRIVATE LINKER:--wrap=os_syscall,--wrap=_exit)
-target_link_options(fuzz_ledger PRIVATE LINKER:--wrap=_exit)
+target_link_options(fuzz_ledger PRIVATE
+    LINKER:--wrap=_exit,--wrap=__sanitizer_cov_8bit_counters_init)
 if(NOT CGM_LIBFUZZER)
     set_tests_properties(fuzz_ledger PROPERTIES LABELS native)
 endif()

@@ -6,6 +6,7 @@
 #include "ledger/format.h"
 #include "tests/fuzz/fuzz.h"
 
+#include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -26,21 +27,25 @@ static struct ledger_file *file;
 
 /* ---- libFuzzer's coverage counters, which a child hands back as it exits ---- */
 
-extern char __start___sancov_cntrs[] __attribute__((weak));
-extern char __stop___sancov_cntrs[] __attribute__((weak));
+/* The linker sends calls to these two here. Without libFuzzer, nobody makes the first. */
+__attribute__((weak)) void __real___sanitizer_cov_8bit_counters_init(char *start, char *end);
 _Noreturn void __real__exit(int status);
 
+static char *counters;
 static char *childs_counters;
+static size_t counter_bytes;
 
-static size_t counter_bytes(void)
+void __wrap___sanitizer_cov_8bit_counters_init(char *start, char *end)
 {
-    return (uintptr_t)__stop___sancov_cntrs - (uintptr_t)__start___sancov_cntrs;
+    counters = start;
+    counter_bytes = (size_t)(end - start);
+    __real___sanitizer_cov_8bit_counters_init(start, end);
 }
 
 _Noreturn void __wrap__exit(int status)
 {
-    if (childs_counters != NULL && counter_bytes() != 0)
-        memcpy(childs_counters, __start___sancov_cntrs, counter_bytes());
+    if (childs_counters != NULL && counters != NULL)
+        memcpy(childs_counters, counters, counter_bytes);
     __real__exit(status);
 }
 
@@ -101,6 +106,7 @@ static void use(void *arg)
     unsigned visit_count = 0;
 
     (void)arg;
+    (void)signal(SIGABRT, SIG_DFL); /* Only the parent reports to libFuzzer. */
     join("a");
     visit(cgm_root(), &visit_count);
 }
@@ -126,7 +132,7 @@ static void make_valid_ledger(void)
     test_require(child.exit_status == 0);
     file = mmap(NULL, sizeof(*file), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     childs_counters =
-        mmap(NULL, counter_bytes() + 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        mmap(NULL, counter_bytes + 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     test_require(file != MAP_FAILED && childs_counters != MAP_FAILED);
 
     remember(&file->header, sizeof(file->header), true);
@@ -139,6 +145,7 @@ static void make_valid_ledger(void)
 
 static void run_on_patched_ledger(struct test_child *child, const uint8_t *data, size_t size)
 {
+    test_require(word_count > 0);
     test_require(ftruncate(descriptor, 0) == 0 && ftruncate(descriptor, sizeof(*file)) == 0);
     for (size_t i = 0; i < word_count; i++)
         memcpy((char *)file + words[i].offset, &words[i].value, sizeof(uint64_t));
@@ -160,8 +167,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         test_require(child.exit_status == 0);
     }
     run_on_patched_ledger(&child, data, size);
-    if (counter_bytes() != 0)
-        memcpy(__start___sancov_cntrs, childs_counters, counter_bytes());
+    if (counters != NULL)
+        memcpy(counters, childs_counters, counter_bytes);
 
     if (child.exit_status != 0 &&
         (child.exit_status != 125 || !is_one_line_of_ours(child.errors))) {
