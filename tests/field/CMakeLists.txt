@@ -1,0 +1,50 @@
+function(add_field_test name topic)
+    cgm_add_test(field_${name} SOURCES ${topic}_test.c field.c churn.c ${ARGN})
+    # Lazy binding alone can overflow the smallest stack.
+    target_link_options(field_${name} PRIVATE LINKER:-z,now)
+    target_link_libraries(field_${name} PRIVATE ${CMAKE_DL_LIBS})
+endfunction()
+
+add_field_test(thread thread)
+
+# qemu-user itself does not survive a fork beside busy threads.
+add_field_test(fork fork LABELS native)
+add_field_test(fork_long fork LABELS native slow)
+target_compile_definitions(field_fork PRIVATE FORK_COUNT=200)
+target_compile_definitions(field_fork_long PRIVATE FORK_COUNT=1000)
+
+if(NOT TARGET cgmalloc)
+    message(STATUS "Most field tests are left out: under a sanitizer, malloc and RSS are not ours")
+    return()
+endif()
+
+foreach(topic memory address_space loader host)
+    add_field_test(${topic} ${topic} LABELS native)
+endforeach()
+
+# Libraries and programs that play the host's part.
+add_library(field_plugin MODULE plugin.c)
+add_library(field_linked_plugin MODULE plugin.c)
+add_library(field_hooks MODULE hooks.c)
+add_library(field_dependency SHARED dependency.c)
+add_executable(field_early_host_shared early_host.c)
+add_executable(field_early_host_archive early_host.c)
+add_executable(field_plain_host plain_host.c)
+
+target_link_libraries(field_linked_plugin PRIVATE cgmalloc)
+target_link_libraries(field_early_host_shared PRIVATE cgmalloc field_dependency)
+target_link_libraries(field_early_host_archive PRIVATE cgmalloc_static field_dependency)
+target_link_libraries(field_plain_host PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+set(paths LIBRARY="$<TARGET_FILE:cgmalloc>")
+foreach(part plugin linked_plugin hooks dependency early_host_shared early_host_archive plain_host)
+    target_compile_options(field_${part} PRIVATE -fno-builtin)
+    target_include_directories(field_${part} PRIVATE
+        "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
+    add_dependencies(field_loader field_${part})
+    string(TOUPPER ${part} macro)
+    list(APPEND paths ${macro}="$<TARGET_FILE:field_${part}>")
+endforeach()
+add_dependencies(field_host field_plain_host)
+target_compile_definitions(field_loader PRIVATE ${paths})
+target_compile_definitions(field_host PRIVATE ${paths})
