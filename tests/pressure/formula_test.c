@@ -116,6 +116,8 @@ static void the_delay_never_wraps(void **state)
         assert_int_equal(high_delay_ms(usage, 0, 1), 2000);
         assert_int_equal(high_delay_ms(UINT64_MAX, usage, UINT64_MAX), 2000);
     }
+    for (unsigned shift = 0; shift < 64; shift++)
+        assert_int_equal(high_delay_ms((uint64_t)1 << shift, 0, BATCH_BYTES), 2000);
     assert_int_equal(high_delay_ms(UINT64_MAX, 0, UINT64_MAX), 2000);
 }
 

@@ -71,6 +71,24 @@ static void lowering_max_reclaims_the_excess_and_no_more(void **state)
     cache_close(&cache);
 }
 
+static void min_still_holds_once_low_has_given_way(void **state)
+{
+    (void)state;
+    cgm_group parent = new_group(CGM_UNLIMITED);
+    struct cache cache;
+
+    cache_open(&cache, test_group(parent, CGM_UNLIMITED), KIB, 0);
+    cache_fill(&cache, 4 * MIB);
+    test_set(cache.group, CGM_MIN, MIB);
+    test_set(cache.group, CGM_LOW, 2 * MIB);
+    assert_ok(cgm_reclaim(parent, 2 * MIB));
+    assert_int_equal(test_get(cache.group, CGM_EVENTS_LOW), 0);
+    assert_fails(cgm_reclaim(parent, 2 * MIB), -1, EAGAIN);
+    assert_int_equal(test_get(cache.group, CGM_EVENTS_LOW), 1);
+    assert_int_equal(test_live(cache.group), MIB);
+    cache_close(&cache);
+}
+
 static void swap_for_an_equal_object(cgm_group group, size_t bytes, void *arg)
 {
     void **object = arg;
@@ -309,6 +327,7 @@ int main(void)
         cmocka_unit_test(only_direct_shrinkers_run_inside_malloc),
         cmocka_unit_test(a_request_that_can_never_fit_empties_no_cache),
         cmocka_unit_test(lowering_max_reclaims_the_excess_and_no_more),
+        cmocka_unit_test(min_still_holds_once_low_has_given_way),
         cmocka_unit_test(only_bytes_really_uncharged_are_progress),
         cmocka_unit_test(a_shrinker_that_rounds_down_is_asked_for_more),
         cmocka_unit_test(groups_give_in_proportion_whatever_the_size_of_the_requests),
