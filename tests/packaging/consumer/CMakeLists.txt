@@ -1,0 +1,25 @@
+# A user's project. It fetches cgmalloc if CGMALLOC_GIT_URL is set, and else finds it installed.
+cmake_minimum_required(VERSION 3.21)
+project(consumer C CXX)
+set(CMAKE_CXX_STANDARD 17)
+
+if(CGMALLOC_GIT_URL)
+    include(FetchContent)
+    FetchContent_Declare(cgmalloc GIT_REPOSITORY ${CGMALLOC_GIT_URL} GIT_TAG main)
+    FetchContent_MakeAvailable(cgmalloc)
+else()
+    find_package(cgmalloc 0.1 REQUIRED)
+endif()
+
+add_compile_options(-fno-builtin -D_GNU_SOURCE)
+add_link_options(LINKER:--as-needed)
+
+foreach(source linked.c bad_alloc.cpp)
+    get_filename_component(stem ${source} NAME_WE)
+    add_executable(${stem}_shared ${source})
+    target_link_libraries(${stem}_shared PRIVATE cgmalloc::cgmalloc)
+    add_executable(${stem}_archive ${source})
+    target_link_libraries(${stem}_archive PRIVATE cgmalloc::cgmalloc_static)
+    add_executable(${stem}_fully_static ${source})
+    target_link_libraries(${stem}_fully_static PRIVATE cgmalloc::cgmalloc_static -static)
+endforeach()
