@@ -177,12 +177,12 @@ static void reuse_purged_memory(void)
     size_t first = object_count;
 
     for (size_t i = 0; i < 24; i++)
-        keep(malloc(12 * KIB + i % 8 * 20 * KIB));
+        keep(malloc(12 * KIB + i % 3 * 8 * KIB));
     for (size_t step = 2; step > 0; step--) {
         release_from(first, step);
         malloc_trim(0);
-        for (size_t i = 0; i < 8; i++)
-            keep_zeroed(12 * KIB + i * 16 * KIB);
+        for (size_t i = 0; i < 24; i++)
+            keep_zeroed(12 * KIB + i % 3 * 8 * KIB);
     }
     keep_zeroed(100);
     keep_zeroed(16 * MIB);

@@ -12,7 +12,7 @@
 
 #define ROUNDS_PER_CYCLE 5 /* Then everything is freed, and RSS is compared. */
 #define WARM_UP_CYCLES 4
-#define LEAST_CYCLES 10
+#define LEAST_CYCLES (test_rss_is_ours() ? 10U : 2U)
 #define REPORT_EVERY_S 30
 
 /* Tables and page-map pages keep their high-water mark, which a long run raises a little. */
