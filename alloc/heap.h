@@ -68,8 +68,12 @@ void heap_unlock(struct heap *heap);
 
 FAST_PATH void slab_pop(struct slab *slab, const struct object *object)
 {
+    struct object *next = object->next;
+
     count_up(&slab->countdown);
-    store_release(&slab->free_list, object->next);
+    store_release(&slab->free_list, next);
+    /* It may have been freed long ago, and the next malloc has to read it. */
+    __builtin_prefetch(next, 1);
 }
 
 FAST_PATH void slab_push(struct slab *slab, struct object *object, struct object *first)

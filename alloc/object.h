@@ -76,6 +76,7 @@ FAST_PATH bool object_try_alloc(struct heap *heap, struct byte_stock *stock, siz
     struct slab *slab = heap->current[size_class_of(size)];
     struct object *object = load_relaxed(&slab->free_list);
 
+    keep_for_return(object);
     if (unlikely(object == NULL))
         return false;
 

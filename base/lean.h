@@ -16,6 +16,8 @@
 
 #define load_operand(type, object) (*(type const *)(const void *)(object))
 
+#define keep_for_return(pointer) __asm__("" : "+a"(pointer))
+
 FAST_PATH void count_up(_Atomic uint32_t *count)
 {
     __asm__ volatile("incl %0" : "+m"(*count));
@@ -33,6 +35,9 @@ FAST_PATH bool count_down_to_zero(_Atomic uint32_t *count)
 
 /* For a value that no other thread is writing, or that is used exactly once. */
 #define load_operand(type, object) load_relaxed(object)
+
+/* A hint to put the pointer where a function's result goes. */
+#define keep_for_return(pointer) ((void)0)
 
 /* These two are for a count that one thread writes and others may read. */
 FAST_PATH void count_up(_Atomic uint32_t *count)
