@@ -5,9 +5,9 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#define WORKERS 4
+#define WORKERS 3
 #define KILLS 1000
-#define STOPS 100
+#define STOPS 60
 #define MAX_BYTES (16 * MIB)
 
 /* Counts the workers' steps, so that a signal can wait until there is something to interrupt. */

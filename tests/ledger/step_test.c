@@ -72,7 +72,7 @@ static void begin_trace(struct trace *trace, struct actor *victim,
     has_changed(trace);
 }
 
-/* These two give false at the end of the job. */
+/* These three give false at the end of the job. */
 static bool resume(const struct trace *trace, int request)
 {
     int status = 0;
@@ -94,6 +94,13 @@ static bool step_to_next_change(struct trace *trace)
             return true;
     }
     return false;
+}
+
+static bool step_on(const struct trace *trace, unsigned count)
+{
+    while (count > 0 && resume(trace, PTRACE_SINGLESTEP))
+        count--;
+    return count == 0;
 }
 
 static void end_trace(struct trace *trace)
@@ -177,8 +184,11 @@ static void a_kill_at_any_instruction_leaves_a_sound_ledger_and_no_charge(void *
     assert_true(change_count > 200);
 }
 
-/* Each newcomer finishes the victim's transaction, and the victim then goes on applying it. */
-static void a_stop_at_any_instruction_blocks_nobody_and_repeats_nothing(void **state)
+/*
+ * Each newcomer finishes the victim's transaction, and the victim then goes on applying it. It
+ * comes a varying while after the commit, to catch the victim between a check and a write.
+ */
+static void a_stop_in_any_transaction_blocks_nobody_and_repeats_nothing(void **state)
 {
     struct actor *heir;
     struct actor *victim = start_victim(&heir);
@@ -186,8 +196,8 @@ static void a_stop_at_any_instruction_blocks_nobody_and_repeats_nothing(void **s
     unsigned change_count = 0;
 
     (void)state;
-    for (begin_trace(&trace, victim, job_do_everything); step_to_next_change(&trace);
-         change_count++) {
+    for (begin_trace(&trace, victim, job_do_everything);
+         step_to_next_change(&trace) && step_on(&trace, change_count * 7 % 101); change_count++) {
         struct actor *newcomer = actor_join("kept");
 
         assert_int_equal(ask(newcomer, job_create, .path = "kept/new"), 0);
@@ -276,7 +286,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         stage_test(a_kill_at_any_instruction_leaves_a_sound_ledger_and_no_charge),
-        stage_test(a_stop_at_any_instruction_blocks_nobody_and_repeats_nothing),
+        stage_test(a_stop_in_any_transaction_blocks_nobody_and_repeats_nothing),
         stage_test(whoever_comes_next_finishes_setting_up_a_new_file),
     };
     cpu_set_t cpus;
