@@ -21,6 +21,7 @@ endif()
 foreach(topic memory address_space loader host)
     add_field_test(${topic} ${topic} LABELS native)
 endforeach()
+add_field_test(side_effects side_effects CORE LABELS native)
 
 # Libraries and programs that play the host's part.
 add_library(field_plugin MODULE plugin.c)
@@ -45,6 +46,6 @@ foreach(part plugin linked_plugin hooks dependency early_host_shared early_host_
     string(TOUPPER ${part} macro)
     list(APPEND paths ${macro}="$<TARGET_FILE:field_${part}>")
 endforeach()
-add_dependencies(field_host field_plain_host)
+add_dependencies(field_side_effects field_plain_host cgmalloc)
 target_compile_definitions(field_loader PRIVATE ${paths})
-target_compile_definitions(field_host PRIVATE ${paths})
+target_compile_definitions(field_side_effects PRIVATE ${paths})

@@ -1,4 +1,4 @@
-/* Hosts that sandbox themselves, close descriptors, or expect their process left alone. */
+/* Hosts that sandbox themselves or close descriptors. */
 #include "tests/field/field.h"
 
 #include <fcntl.h>
@@ -208,31 +208,6 @@ static void a_host_may_close_all_descriptors_and_reuse_their_numbers(void)
     assert_mode_passes("descriptors", setting, temporary_ledger_setting());
 }
 
-/* ---- Side effects ---- */
-
-static void assert_describes_itself_as(const char *expected, const char *setting)
-{
-    struct test_child host;
-
-    test_run_program(&host, (const char *const[]){PLAIN_HOST, "describe", "preloaded", NULL},
-                     (const char *const[]){"LD_PRELOAD=" LIBRARY, setting, NULL});
-    assert_child_exited(&host, 0);
-    assert_string_equal(host.errors, expected);
-}
-
-static void threads_signals_limits_and_descriptors_are_as_without_the_library(void)
-{
-    struct test_child plain;
-
-    test_run_program(&plain, (const char *const[]){PLAIN_HOST, "describe", "plain", NULL}, NULL);
-    assert_child_exited(&plain, 0);
-    assert_contains(plain.errors, "Threads:\t1\n");
-
-    assert_describes_itself_as(plain.errors, "CGMALLOC_MAX=8M");
-    assert_describes_itself_as(plain.errors, "CGMALLOC_HUGE_PAGES=0");
-    assert_describes_itself_as(plain.errors, temporary_ledger_setting());
-}
-
 static int run_mode(const char *mode)
 {
     if (strcmp(mode, "without-membarrier") == 0)
@@ -260,7 +235,6 @@ int main(int argc, char **argv)
         isolated_test(allocating_goes_on_when_all_but_mmap_munmap_and_futex_are_refused),
         isolated_test(membarrier_is_registered_before_main_and_stays_so_after_fork),
         isolated_test(a_host_may_close_all_descriptors_and_reuse_their_numbers),
-        isolated_test(threads_signals_limits_and_descriptors_are_as_without_the_library),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

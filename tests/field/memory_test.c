@@ -186,6 +186,10 @@ static bool is_zero(const char *bytes, size_t count)
 
 static void calloc_clears_memory_that_was_locked_when_it_was_trimmed(void)
 {
+    /* Until one release has been seen to work, none is trusted. */
+    free(malloc(2 * MIB));
+    assert_int_equal(malloc_trim(0), 1);
+
     for (size_t size_bytes = 4 * KIB; size_bytes <= 4 * MIB; size_bytes *= 4) {
         char *dirty = memset(malloc(size_bytes), 0xA5, size_bytes);
         char *locked = dirty + size_bytes / 2;
