@@ -9,7 +9,8 @@
 #include <linux/futex.h>
 #include <pthread.h>
 
-#define UNLINKED (1U << 31) /* In `pins`: no new pin may be taken. */
+/* In `pins`: no new pin may be taken. It stays listed until the last is gone. */
+#define LEAVING (1U << 31)
 
 /* A grace period waits for the host's readers too, so we put it off until this many need one. */
 #define RETIRED_BATCH 256
@@ -89,9 +90,14 @@ static void add_retired(struct callback *callback)
     add_relaxed(&registry.retired_count, 1);
 }
 
-/* Under the lock. */
+/* Under the lock, once it has no pins. */
 static void retire(struct callback *callback)
 {
+    struct callback *_Atomic *link = &callback_node(obj_cgroup_slot(callback->objcg))->first;
+
+    while (load_relaxed(link) != callback)
+        link = &load_relaxed(link)->next;
+    store_release(link, load_relaxed(&callback->next));
     obj_cgroup_put(callback->objcg);
     add_retired(callback);
     if (!grace_has_readers())
@@ -124,7 +130,7 @@ static bool try_pin(struct callback *callback)
 {
     uint32_t pins = load_relaxed(&callback->pins);
 
-    while (pins < UNLINKED) {
+    while (pins < LEAVING) {
         if (atomic_compare_exchange_weak_explicit(&callback->pins, &pins, pins + 1,
                                                   memory_order_acquire, memory_order_relaxed))
             return true;
@@ -137,16 +143,25 @@ static void unpin(struct callback *callback)
 {
     uint32_t pins = atomic_fetch_sub_explicit(&callback->pins, 1, memory_order_acq_rel) - 1;
 
-    if (pins == UNLINKED) {
+    if (pins == LEAVING) {
         lock_registry();
         retire(callback);
         unlock_registry();
-    } else if (pins > UNLINKED) {
+    } else if (pins > LEAVING) {
         SYSCALL(futex, &callback->pins, FUTEX_WAKE_PRIVATE, 1);
     }
 }
 
 /* ---- Adding and removing ---- */
+
+/* A NULL key matches all of the group's. */
+static bool matches(const struct callback *callback, cgm_group group,
+                    const struct callback_key *key)
+{
+    return callback->objcg->group == group &&
+           (key == NULL || (callback->key.shrink == key->shrink &&
+                            callback->key.hook == key->hook && callback->key.arg == key->arg));
+}
 
 /* Under the lock. The link that points to the match, or the NULL at the end of the list. */
 static struct callback *_Atomic *find_link(cgm_group group, const struct callback_key *key)
@@ -155,20 +170,15 @@ static struct callback *_Atomic *find_link(cgm_group group, const struct callbac
 
     for (struct callback *callback; (callback = load_relaxed(link)) != NULL;
          link = &callback->next) {
-        if (callback->objcg->group == group &&
-            (key == NULL || (callback->key.shrink == key->shrink &&
-                             callback->key.hook == key->hook && callback->key.arg == key->arg)))
+        if (load_relaxed(&callback->pins) < LEAVING && matches(callback, group, key))
             break;
     }
     return link;
 }
 
-/* Under the lock, once UNLINKED is set. */
-static void unlink_callback(struct callback *_Atomic *link)
+/* Under the lock, once LEAVING is set. */
+static void take_off_map(const struct callback *callback)
 {
-    struct callback *callback = load_relaxed(link);
-
-    store_release(link, load_relaxed(&callback->next));
     for (enum callback_set set = 0; set < CALLBACK_SET_COUNT; set++) {
         if (is_in_set(callback, set))
             callback_map_remove(obj_cgroup_slot(callback->objcg), set);
@@ -185,9 +195,9 @@ static void drop_idle_if_removed(uint32_t slot)
     for (struct callback *callback; (callback = load_relaxed(link)) != NULL;) {
         uint32_t idle = 1;
 
-        if (atomic_compare_exchange_strong_explicit(&callback->pins, &idle, UNLINKED,
+        if (atomic_compare_exchange_strong_explicit(&callback->pins, &idle, LEAVING,
                                                     memory_order_acquire, memory_order_relaxed)) {
-            unlink_callback(link);
+            take_off_map(callback);
             retire(callback);
         } else {
             link = &callback->next;
@@ -275,7 +285,7 @@ static bool waits_for_us(const struct callback *callback)
 
 static void finish_removal(struct callback *callback, uint32_t pins_to_leave)
 {
-    for (uint32_t pins; (pins = load_acquire(&callback->pins)) > (UNLINKED | pins_to_leave);)
+    for (uint32_t pins; (pins = load_acquire(&callback->pins)) > (LEAVING | pins_to_leave);)
         SYSCALL(futex, &callback->pins, FUTEX_WAIT_PRIVATE, pins);
     unpin(callback);
     free_retired_if_many();
@@ -285,13 +295,12 @@ static void finish_removal(struct callback *callback, uint32_t pins_to_leave)
 static bool remove_one(cgm_group group, const struct callback_key *key)
 {
     lock_registry();
-    struct callback *_Atomic *link = find_link(group, key);
-    struct callback *callback = load_relaxed(link);
+    struct callback *callback = load_relaxed(find_link(group, key));
     bool would_deadlock = waits_for_us(callback);
 
     if (callback != NULL) {
-        atomic_fetch_or_explicit(&callback->pins, UNLINKED, memory_order_relaxed);
-        unlink_callback(link);
+        atomic_fetch_or_explicit(&callback->pins, LEAVING, memory_order_relaxed);
+        take_off_map(callback);
         callback->awaited_from = would_deadlock ? NULL : this_thread.running;
     }
     unlock_registry();
@@ -300,11 +309,35 @@ static bool remove_one(cgm_group group, const struct callback_key *key)
     return callback != NULL;
 }
 
+static bool is_still_leaving(cgm_group group, const struct callback_key *key)
+{
+    lock_registry();
+    const struct callback *callback = load_relaxed(&callback_node(handle_slot(group))->first);
+
+    while (callback != NULL &&
+           !(load_acquire(&callback->pins) > LEAVING && matches(callback, group, key)))
+        callback = load_relaxed(&callback->next);
+    unlock_registry();
+    return callback != NULL;
+}
+
+/*
+ * One that removed itself, or that another thread is removing, may still be using its `arg`.
+ * Not inside a callback, where a second waiter could close a ring that waits_for_us cannot see.
+ */
+static void await_earlier_removals(cgm_group group, const struct callback_key *key)
+{
+    for (unsigned round = 0; this_thread.running == NULL && is_still_leaving(group, key);)
+        back_off(&round);
+}
+
 int callback_remove(cgm_group group, struct callback_key key)
 {
     bool existed = group_exists(group);
+    bool removed = remove_one(group, &key);
 
-    if (remove_one(group, &key))
+    await_earlier_removals(group, &key);
+    if (removed)
         return existed ? 0 : ENOENT;
     return group_exists(group) ? ESRCH : ENOENT;
 }
@@ -313,6 +346,7 @@ void callbacks_remove_all(cgm_group group)
 {
     while (remove_one(group, NULL))
         continue;
+    await_earlier_removals(group, NULL);
 }
 
 /* ---- Running ---- */
@@ -335,18 +369,14 @@ bool callbacks_are_entered(void)
     return this_thread.is_entered;
 }
 
-/* An unlinked callback's `next` may be long gone, so then the search starts over. */
 static struct callback *pin_next(const struct callback_walk *walk)
 {
-    const struct callback *previous = walk->pinned;
-    bool can_continue = previous != NULL && load_acquire(&previous->pins) < UNLINKED;
-    struct callback *callback =
-        load_acquire(can_continue ? &previous->next : &callback_node(walk->slot)->first);
+    struct callback *callback = load_acquire(
+        walk->pinned != NULL ? &walk->pinned->next : &callback_node(walk->slot)->first);
 
     for (; callback != NULL && callback->serial <= walk->newest_serial;
          callback = load_acquire(&callback->next)) {
-        if ((previous == NULL || callback->serial > previous->serial) &&
-            is_in_set(callback, walk->set) && try_pin(callback))
+        if (is_in_set(callback, walk->set) && try_pin(callback))
             return callback;
     }
     return NULL;
@@ -458,7 +488,8 @@ static void forget_vanished_threads(void)
     for (uint32_t slot = ROOT_GROUP; slot < callback_map_end(); slot++) {
         for (struct callback *callback = load_relaxed(&callback_node(slot)->first);
              callback != NULL; callback = load_relaxed(&callback->next)) {
-            uint32_t pins = callback == this_thread.running ? 2 : 1;
+            uint32_t idle = load_relaxed(&callback->pins) < LEAVING ? 1 : LEAVING;
+            uint32_t pins = callback == this_thread.running ? idle + 1 : idle;
 
             if (load_relaxed(&callback->pins) != pins)
                 store_relaxed(&callback->pins, pins);

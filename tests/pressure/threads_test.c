@@ -64,6 +64,45 @@ static void removing_a_shrinker_or_its_group_waits_until_it_has_run(void **state
     }
 }
 
+static void remove_self_and_park(cgm_group group, size_t bytes, void *arg)
+{
+    test_require(cgm_remove_shrinker(group, remove_self_and_park, arg) == 0);
+    park(group, bytes, arg);
+}
+
+static void remove_group(void *group)
+{
+    test_require(cgm_remove(*(cgm_group *)group) == 0);
+}
+
+static void removal_waits_for_a_shrinker_that_has_removed_itself(void **state)
+{
+    (void)state;
+    for (unsigned whole_group = 0; whole_group < 2; whole_group++) {
+        struct parked parked = {.group = charged_group(cgm_home())};
+        struct test_child child;
+
+        assert_ok(cgm_add_shrinker(parked.group, remove_self_and_park, &parked, 0));
+
+        pthread_t thread = test_thread_start(reclaim_a_byte, &parked.group);
+
+        await_count(&parked.entered, 1);
+        test_run_child(&child, remove_group, &parked.group, 30); /* Has nobody to wait for. */
+        parked.released++;
+        if (whole_group)
+            assert_ok(cgm_remove(parked.group));
+        else
+            assert_fails(cgm_remove_shrinker(parked.group, remove_self_and_park, &parked), -1,
+                         ESRCH);
+
+        bool had_finished = parked.has_finished;
+
+        test_thread_join(thread);
+        assert_true(had_finished);
+        assert_child_exited(&child, 0);
+    }
+}
+
 static void remove_parked_and_reclaim(void *arg)
 {
     struct parked *parked = arg;
@@ -226,6 +265,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(removing_a_shrinker_or_its_group_waits_until_it_has_run),
+        cmocka_unit_test(removal_waits_for_a_shrinker_that_has_removed_itself),
         cmocka_unit_test(a_shrinker_in_a_vanished_thread_does_not_block_the_child),
         cmocka_unit_test(in_a_ring_of_removals_all_but_one_wait),
         cmocka_unit_test(threads_that_fill_caches_under_one_max_are_never_refused),
