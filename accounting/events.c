@@ -20,7 +20,8 @@ struct watch {
     struct link link;
     cgm_group group;
     int descriptor;
-    bool is_inherited; /* The parent's: we neither wake it nor take it off the group's count. */
+    pid_t creator;     /* Tells a child from its parent even if no fork handler ran. */
+    bool is_inherited; /* The descriptor is still the parent's, so we do not wake it. */
 };
 
 static struct {
@@ -135,6 +136,7 @@ static int add_watch(cgm_group group, int *descriptor)
     }
     watch->group = group;
     watch->descriptor = *descriptor;
+    watch->creator = (pid_t)SYSCALL(getpid, 0);
     lock_take(&watches.lock, RANK_WATCHES);
     list_append(bucket_of(group), &watch->link);
     count_watch(handle_slot(group), 1);
@@ -178,7 +180,10 @@ int events_unwatch(int descriptor)
     if (watch == NULL)
         return EBADF;
 
-    if (!watch->is_inherited && obj_cgroup_open(watch->group, &objcg) == 0) {
+    /* On a shared ledger, the count for an inherited watch is the parent's. */
+    bool is_counted = !ledger_is_shared() || watch->creator == SYSCALL(getpid, 0);
+
+    if (is_counted && obj_cgroup_open(watch->group, &objcg) == 0) {
         count_watch(handle_slot(watch->group), -1);
         obj_cgroup_put(objcg);
     }

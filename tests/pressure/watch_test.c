@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 /* Empties the descriptor. */
@@ -100,6 +101,24 @@ static void a_childs_events_wake_its_parent_only_on_a_shared_ledger(void **state
     assert_ok(cgm_unwatch(watched.descriptor));
 }
 
+static void a_child_that_ran_no_fork_handlers_unwatches_only_for_itself(void **state)
+{
+    (void)state;
+    cgm_group group = test_group(cgm_home(), 0);
+    int descriptor = cgm_watch(group, 0);
+    int status;
+    pid_t child = _Fork();
+
+    if (child == 0)
+        _exit(cgm_unwatch(descriptor) == 0 ? 0 : 1);
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    was_woken(descriptor);
+    refuse_in(&group);
+    assert_true(was_woken(descriptor));
+    assert_ok(cgm_unwatch(descriptor));
+}
+
 static void the_ledger_is_not_touched_once_nobody_watches(void **state)
 {
     (void)state;
@@ -163,6 +182,7 @@ int main(void)
         cmocka_unit_test(every_watch_wakes_for_its_subtree_and_for_removal),
         cmocka_unit_test(bad_watches_get_their_own_errors),
         cmocka_unit_test(a_childs_events_wake_its_parent_only_on_a_shared_ledger),
+        cmocka_unit_test(a_child_that_ran_no_fork_handlers_unwatches_only_for_itself),
         cmocka_unit_test(the_ledger_is_not_touched_once_nobody_watches),
         cmocka_unit_test(shrinkers_end_with_a_group_that_another_process_removed),
         cmocka_unit_test(the_same_holds_on_a_shared_ledger),
