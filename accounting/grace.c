@@ -2,6 +2,7 @@
 
 #include "accounting/task.h"
 
+#include <pthread.h>
 #include <urcu/urcu-mb.h>
 
 /* For the layout of struct urcu_reader alone: no function tells whether a thread is registered. */
@@ -87,13 +88,18 @@ bool grace_has_readers(void)
 
 bool grace_try_wait(void)
 {
+    int cancel_state;
+
     if (is_in_host_section() || !try_enter(ONE_WAITER))
         return false;
+    /* liburcu may call poll, and a waiter that was cancelled there would hold up every fork. */
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     /* ThreadSanitizer cannot see into liburcu. The two calls around it show the same order. */
     grace_has_readers();
     urcu_mb_synchronize_rcu();
     grace_has_readers();
     leave(ONE_WAITER);
+    pthread_setcancelstate(cancel_state, NULL);
     return true;
 }
 
