@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #define SKIPPED_STATUS 77
-#define ISOLATED_TIMEOUT_S 60
 #define SLEEPER_STACK_BYTES (256 * KIB)
+
+/* A program that the test runs has its own process group, so the test must outlast it. */
+#define ISOLATED_TIMEOUT_S (TEST_CHILD_TIMEOUT_S + 30)
 
 static char folder[PATH_MAX];
 
