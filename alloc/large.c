@@ -61,12 +61,30 @@ static void release_mapping(struct span *span)
     span_record_destroy(span);
 }
 
+/* Under a limit on address space there may be no room for the old and the new at once. */
+static bool move_mapping_anywhere(struct span *span, size_t bytes)
+{
+    struct page_map_leaf *leaf = page_map_new_leaf();
+
+    if (leaf == NULL)
+        return false;
+    page_map_set(span->start, NULL);
+
+    char *start = os_move_anywhere(span->start, span->bytes, bytes);
+
+    if (start != NULL)
+        span->start = start;
+    page_map_add_leaf((uintptr_t)span->start >> LEAF_SHIFT, leaf);
+    page_map_set(span->start, span);
+    return start != NULL;
+}
+
 static bool move_mapping(struct span *span, size_t bytes)
 {
     char *start = map_covered(bytes, 0);
 
     if (start == NULL)
-        return false;
+        return move_mapping_anywhere(span, bytes);
     page_map_set(span->start, NULL);
 
     bool moved = os_move(span->start, span->bytes, start, bytes);
@@ -136,7 +154,8 @@ bool large_resize(struct heap *heap, struct span *span, size_t usable_bytes)
     if (usable_bytes > span->bytes) {
         if (span->state != SPAN_MAPPING && usable_bytes >= MAPPING_MIN_BYTES)
             return false;
-        if (!resize(span, span_bytes_for(usable_bytes, true)))
+        if (!resize(span, span_bytes_for(usable_bytes, true)) &&
+            (span->state != SPAN_MAPPING || !resize(span, usable_bytes)))
             return false;
     } else if (usable_bytes < span->usable_bytes &&
                span_bytes_for(usable_bytes, true) < span->bytes) {

@@ -4,9 +4,13 @@ struct page_map_leaf *_Atomic page_map_root[LEAF_COUNT];
 
 static struct page_map_leaf *_Atomic first_leaf;
 
-static bool add_leaf(size_t index)
+struct page_map_leaf *page_map_new_leaf(void)
 {
-    struct page_map_leaf *leaf = os_map(sizeof(*leaf), 0, false);
+    return os_map(sizeof(struct page_map_leaf), 0, false);
+}
+
+bool page_map_add_leaf(size_t index, struct page_map_leaf *leaf)
+{
     struct page_map_leaf *none = NULL;
 
     if (leaf == NULL)
@@ -29,7 +33,8 @@ bool page_map_cover(const char *start, size_t bytes)
     size_t last = ((uintptr_t)start + bytes - 1) >> LEAF_SHIFT;
 
     for (size_t index = (uintptr_t)start >> LEAF_SHIFT; index <= last; index++) {
-        if (load_relaxed(&page_map_root[index]) == NULL && !add_leaf(index))
+        if (load_relaxed(&page_map_root[index]) == NULL &&
+            !page_map_add_leaf(index, page_map_new_leaf()))
             return false;
     }
     return true;

@@ -66,6 +66,10 @@ static inline void page_map_set(const void *address, struct span *span)
     store_release(leaf_span(page_map_leaf(address), address), span);
 }
 
+/* The two halves of covering, for a caller that cannot fail once it knows the address. */
+struct page_map_leaf *page_map_new_leaf(void);
+bool page_map_add_leaf(size_t index, struct page_map_leaf *leaf); /* Unmaps it if not needed. */
+
 bool page_map_cover(const char *start, size_t bytes);
 struct page_map_leaf *page_map_first_leaf(void);
 

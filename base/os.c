@@ -82,6 +82,16 @@ bool os_move(void *from, size_t from_bytes, void *to, size_t to_bytes)
     return moved;
 }
 
+void *os_move_anywhere(void *from, size_t from_bytes, size_t to_bytes)
+{
+    long result = SYSCALL(mremap, from, from_bytes, to_bytes, MREMAP_MAYMOVE);
+
+    if (result < 0)
+        return NULL;
+    add_relaxed(&mapped_bytes, to_bytes - from_bytes);
+    return (void *)result;
+}
+
 /* Some emulators report success and leave the data, so the first purge is checked. */
 static bool purged_and_zeroed(volatile char *start, size_t bytes)
 {

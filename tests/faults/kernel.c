@@ -158,7 +158,9 @@ static long remap(long arguments[6])
 {
     bool moves = arguments[3] != 0;
 
-    test_require(!moves || arguments[3] == (MREMAP_MAYMOVE | MREMAP_FIXED));
+    /* The real kernel would choose an address outside a narrow range. */
+    if (arguments[3] == MREMAP_MAYMOVE && kernel_manner.range_end != 0)
+        return fault(ENOMEM);
     require_aligned(arguments[4]);
     arguments[2] = whole_pages(arguments[2]);
     if (!moves && kernel_manner.range_end != 0 &&

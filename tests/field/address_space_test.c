@@ -1,6 +1,7 @@
 /* Limits on address space, the number of mappings, huge pages and core dumps. */
 #include "tests/field/field.h"
 
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -69,6 +70,21 @@ static void nearly_all_of_a_limit_lowered_later_is_usable(void)
     test_pile_free(&pile);
     set_limit(RLIMIT_AS, 96 * MIB);
     fill_the_limit_with_each_size();
+}
+
+static void one_buffer_can_grow_to_most_of_a_limit(void)
+{
+    size_t bytes = 128 * MIB;
+    char *buffer = malloc(bytes);
+
+    /* With a neighbour in the way it must move, and there is no room for two of it. */
+    (void)mmap(buffer + bytes, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    set_limit(RLIMIT_AS, 256 * MIB);
+    for (void *grown; (grown = realloc(buffer, bytes + 1 * MIB)) != NULL; bytes += 1 * MIB)
+        buffer = grown;
+    free(buffer);
+
+    assert_at_most(256 * MIB - bytes, OVERHEAD_MAX_BYTES);
 }
 
 static void every_entry_point_fails_with_enomem_at_a_limit(void)
@@ -336,6 +352,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         isolated_test(nearly_all_of_a_limit_set_before_the_start_is_usable),
         isolated_test(nearly_all_of_a_limit_lowered_later_is_usable),
+        isolated_test(one_buffer_can_grow_to_most_of_a_limit),
         isolated_test(every_entry_point_fails_with_enomem_at_a_limit),
         isolated_test(a_threads_first_calls_fail_cleanly_with_no_address_space_left),
         isolated_test(alignments_up_to_a_gibibyte_keep_no_padding_mapped),
