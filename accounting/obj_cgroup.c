@@ -3,6 +3,7 @@
 #include "base/lock.h"
 #include "base/os.h"
 #include "base/resident.h"
+#include "ledger/reaper.h"
 
 #include <errno.h>
 
@@ -169,10 +170,21 @@ static struct obj_cgroup *find_locked(cgm_group group)
     return id != OWNER_NONE && obj_cgroup_at(id)->group == group ? obj_cgroup_at(id) : NULL;
 }
 
+/* A full table may be full of dead processes' rows. */
+static int open_row(cgm_group group, enum row_kind kind, uint32_t *row)
+{
+    int error = row_open(group, kind, row);
+
+    if (error != ENOSPC)
+        return error;
+    reap_all();
+    return row_open(group, kind, row);
+}
+
 static int create_locked(cgm_group group, struct obj_cgroup **created)
 {
     uint32_t row;
-    int error = row_open(group, ROW_OBJECTS, &row);
+    int error = open_row(group, ROW_OBJECTS, &row);
 
     if (error != 0)
         return error;
@@ -255,7 +267,7 @@ int obj_cgroup_extra_row(struct obj_cgroup *objcg, enum row_kind kind, uint32_t 
     obj_cgroup_lock();
     *row = load_relaxed(field);
     if (*row == 0)
-        error = row_open(objcg->group, kind, row);
+        error = open_row(objcg->group, kind, row);
     store_release(field, *row);
     obj_cgroup_unlock();
     return error;
