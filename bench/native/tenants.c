@@ -284,7 +284,7 @@ static void messages(const size_t *arguments)
     report("counter_updates", counter_updates() - updates_before);
 }
 
-/* With min and low set, each charge also propagates protected usage up the tree. */
+/* As in the kernel's experiment, where min and low make each charge do more. */
 static void protected_messages(const size_t *arguments)
 {
     cgm_group top = cgm_parent(cgm_parent(cgm_self()));

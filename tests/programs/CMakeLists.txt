@@ -47,8 +47,13 @@ endfunction()
 
 add_preload_test(quick test_quick)
 add_preload_test(budget test_budget)
+add_preload_test(hosts test_hosts)
 add_preload_test(cpython_containers test_slow.CPython.test_containers slow)
 add_preload_test(cpython_threading test_slow.CPython.test_threading slow)
 add_preload_test(cpython_fork test_slow.CPython.test_fork slow)
 add_preload_test(node_and_java test_slow.Runtimes slow)
 add_preload_test(stress_ng test_slow.StressNg slow)
+
+add_executable(print_max print_max.c)
+target_link_libraries(print_max PRIVATE cgmalloc_static)
+set_property(TEST programs_hosts APPEND PROPERTY ENVIRONMENT CGM_TEST_PRINT_MAX=$<TARGET_FILE:print_max>)
