@@ -5,8 +5,12 @@
 
 #include <string.h>
 
-/* A full slab is listed again once this share of it is free, so that switching to it pays. */
-#define RELIST_SHARE 8
+/*
+ * A full slab is listed again after this share of it, or this many objects, is freed: enough
+ * that switching to it pays, and soon enough that those objects are still in the CPU's cache.
+ */
+#define RELIST_SHARE 4
+#define RELIST_MAX_OBJECTS 32
 
 /* A thread that frees much and allocates little must leave room for the threads that do. */
 #define ADOPTIONS_MAX 8
@@ -97,7 +101,9 @@ static bool set_aside(struct heap *heap, struct slab *slab)
 {
     uint32_t out = collect(slab, REMOTE_FIRST);
     bool has_room = load_relaxed(&slab->free_list) != NULL || slab->carved_count < slab->capacity;
-    uint32_t countdown = has_room ? out : (out + RELIST_SHARE - 1) / RELIST_SHARE;
+    uint32_t relist_count =
+        (uint32_t)min_u64((out + RELIST_SHARE - 1) / RELIST_SHARE, RELIST_MAX_OBJECTS);
+    uint32_t countdown = has_room ? out : relist_count;
 
     store_relaxed(&slab->countdown, countdown);
     store_relaxed(&slab->uncounted, out - countdown);
@@ -172,13 +178,14 @@ static struct slab *new_slab(struct heap *heap, unsigned size_class, owner_id ow
 {
     struct span *span = span_cache_take(&heap->span_cache, SLAB_BIN);
     size_t bytes = size_class_bytes[size_class];
+    bool is_as_left = span != NULL;
 
     if (span == NULL)
         span = heap_take_span(heap, SLAB_BYTES, SLAB_BYTES, refusal);
     if (span == NULL)
         return NULL;
 
-    struct slab *slab = slab_create(span, bytes, bytes, owner);
+    struct slab *slab = slab_create(span, bytes, bytes, owner, is_as_left);
 
     count_slab_bytes(SLAB_BYTES);
     slab->size_class = (uint8_t)size_class;
@@ -212,11 +219,11 @@ static void switch_slab(struct heap *heap, unsigned size_class)
     /* Remote frees can empty it at the last moment. */
     struct slab *slab = retire_current(heap, size_class) ? spent : unlist_first(heap, size_class);
 
-    if (slab == NULL)
-        heap->adoption_counts[size_class] = 0;
-    if (slab != NULL) {
+    if (slab != NULL)
         make_current(heap, slab);
-    } else if (load_relaxed(&orphanage.listed_classes) >> size_class & 1) {
+    else
+        heap->adoption_counts[size_class] = 0;
+    if (slab == NULL && (load_relaxed(&orphanage.listed_classes) >> size_class & 1) != 0) {
         heap_lock(&orphanage);
         slab = unlist_first(&orphanage, size_class);
         if (slab != NULL)

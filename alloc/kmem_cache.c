@@ -165,7 +165,7 @@ static struct slab *construct_slab(struct heap *heap, struct kmem_cache *cache, 
     if (span == NULL)
         return NULL;
 
-    struct slab *slab = slab_create(span, kind->object_bytes, kind->stride_bytes, owner);
+    struct slab *slab = slab_create(span, kind->object_bytes, kind->stride_bytes, owner, false);
 
     slab->cache = cache;
     for (size_t i = slab->capacity; i-- > 0;) {

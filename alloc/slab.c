@@ -2,19 +2,26 @@
 
 #include "alloc/misuse.h"
 #include "alloc/page_map.h"
+#include "alloc/remote.h"
 #include "base/meta.h"
 
+/* Smaller objects are carved afresh, to hand them out in address order. */
+#define KEEP_LIST_MIN_BYTES KIB
+
 struct slab *slab_create(struct span *span, size_t object_bytes, size_t stride_bytes,
-                         owner_id owner)
+                         owner_id owner, bool is_as_left)
 {
     struct slab *slab = page_map_slab(span->start);
 
+    if (!is_as_left || slab->stride_bytes != stride_bytes || stride_bytes < KEEP_LIST_MIN_BYTES) {
+        store_relaxed(&slab->free_list, NULL);
+        slab->carved_count = 0;
+    }
     slab->span = span;
     slab->start = span->start;
     slab->stride_bytes = (uint32_t)stride_bytes;
     slab->stride_reciprocal = UINT32_MAX / (uint32_t)stride_bytes + 1;
     slab->capacity = (uint16_t)((uint32_t)SLAB_BYTES / (uint32_t)stride_bytes);
-    slab->carved_count = 0;
     store_relaxed(&slab->owner, owner);
     store_relaxed(&slab->object_bytes, object_bytes);
     return slab;
@@ -37,11 +44,15 @@ struct span *slab_destroy(struct slab *slab)
 {
     if (load_relaxed(&slab->owners) != NULL)
         free_vector(slab, load_relaxed(&slab->owners), slab->owners_span);
+    /* The free list lacks the remote frees. */
+    if (chain_unpack(load_relaxed(&slab->remote)).count != 0) {
+        store_relaxed(&slab->free_list, NULL);
+        slab->carved_count = 0;
+    }
     store_relaxed(&slab->owners, NULL);
     store_relaxed(&slab->object_bytes, 0);
     store_relaxed(&slab->local_heap, NULL);
     store_relaxed(&slab->heap, NULL);
-    store_relaxed(&slab->free_list, NULL);
     store_relaxed(&slab->countdown, 0);
     store_relaxed(&slab->uncounted, 0);
     store_relaxed(&slab->remote, 0);

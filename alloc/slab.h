@@ -75,9 +75,9 @@ FAST_PATH owner_id slab_owner_of(const struct slab *slab, const void *object)
     return owner == OWNER_MIXED ? *slab_owner_entry(slab, object) : owner;
 }
 
-/* Turns a span into a slab that has no free list yet. */
+/* `is_as_left`: the span is untouched since slab_destroy, so its free list may serve again. */
 struct slab *slab_create(struct span *span, size_t object_bytes, size_t stride_bytes,
-                         owner_id owner);
+                         owner_id owner, bool is_as_left);
 
 /* Returns the span. The slab must have no object out, and be out of other threads' reach. */
 struct span *slab_destroy(struct slab *slab);
