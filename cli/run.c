@@ -5,6 +5,7 @@
 #include "cli/message.h"
 #include "cli/numbers.h"
 #include "cli/preload.h"
+#include "cli/processes.h"
 #include "cli/report.h"
 #include "cli/settings.h"
 #include "cli/supervisor.h"
@@ -85,6 +86,7 @@ int command_run(const struct arguments *arguments)
     supervisor_start(&supervisor, group);
 
     struct child child = child_start(arguments->operands);
+    processes_set_command(child.pid);
     while (!child.ended)
         child_wait(&child, supervisor_poll(&supervisor));
 

@@ -176,6 +176,18 @@ class Killing(Unmanaged):
         wait_until(lambda: state_of(orphan) == "Z", "the orphan is killed")
         self.assertIn(f"(pid {orphan})", job.finish()[1])
 
+    def test_adopted_orphan_is_killed_only_if_the_command_started_it(self):
+        os.mkfifo(self.folder / "go")
+        orphan = "(setsid {} <&3 >/dev/null 2>&1 & echo $!)"
+        # The helper is older than the run, and orphans a larger process once the job has begun.
+        command = shell(f"echo >go; read line <go; {orphan}; read line", workload("map 48 wait"))
+        job = self.spawn(shell(f"exec 3<&0; (read line <go; {orphan}; echo >go) & exec {{}}",
+                               workload("map 96 wait"), run("--max 16M --oom-group", command)))
+        stranger, ours = job.line(), job.line()
+        self.assertEqual(job.wait(PATIENCE_S), KILLED)
+        wait_until(lambda: state_of(ours) == "Z", "the command's orphan is killed")
+        self.assertNotEqual(state_of(stranger), "Z")
+
     def test_oom_group_kills_every_descendant_and_no_one_else(self):
         library = os.environ["CGM_TEST_LIBRARY"]
         member = self.spawn(IDLE, env={"CGMALLOC_GROUP": "/ci", "LD_PRELOAD": library})
