@@ -10,15 +10,20 @@
 
 #include <errno.h>
 
+#define REAP_ROUNDS_MAX 4
+
 /* Returns 0 or the refusing slot, once neither stocks nor dead processes are to blame. */
 static uint32_t try_hard(struct counter_charge *charge)
 {
     uint32_t refuser = drain_and_charge(charge);
+    unsigned rounds = 0;
 
-    if (refuser == 0 || !ledger_is_shared())
-        return refuser;
-    reap_all();
-    return drain_and_charge(charge);
+    /* Where one has died more may follow, and while heirs are being billed bytes count twice. */
+    for (bool again = ledger_is_shared(); refuser != 0 && again && rounds++ < REAP_ROUNDS_MAX;) {
+        again = reap_all();
+        refuser = drain_and_charge(charge);
+    }
+    return refuser;
 }
 
 static unsigned policy_at_max(uint32_t slot)

@@ -67,6 +67,7 @@ void home_start(const struct home_request *request)
     if (request->ledger_path != NULL || request->group_path != NULL) {
         ledger_file_attach(request->ledger_path, request->runtime_directory);
         member_take(member_claim());
+        member_check_lock();
     } else if (ledger_use_private()) {
         group_format_ledger();
     } else {

@@ -285,8 +285,10 @@ int obj_cgroup_copy_rows(uint32_t child_member)
     for (owner_id id = 1; error == 0 && id <= table.last_id; id++) {
         struct obj_cgroup *objcg = obj_cgroup_at(id);
 
-        if (is_in_use(objcg))
-            error = row_inherit(objcg->row, child_member, &objcg->fork_row);
+        if (!is_in_use(objcg))
+            continue;
+        while ((error = row_inherit(objcg->row, child_member, &objcg->fork_row)) == EAGAIN)
+            page_counter_take_over(objcg->row);
     }
     return error;
 }

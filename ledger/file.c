@@ -8,10 +8,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #define FILE_BYTES sizeof(struct ledger_file)
@@ -24,6 +26,7 @@
 static struct {
     dev_t device;
     ino_t inode;
+    off_t lock_offset; /* If not 0, members lock /dev/zero from here. */
     char path[PATH_MAX];
 } identity;
 
@@ -47,10 +50,9 @@ static long checked(long result, const char *cause)
 }
 
 /* Never as a standard stream that the program has closed: output would land in the file. */
-static int open_file(int flags)
+static int open_file(const char *path, int flags)
 {
-    long opened =
-        SYSCALL(openat, AT_FDCWD, identity.path, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0600);
+    long opened = SYSCALL(openat, AT_FDCWD, path, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0600);
 
     if (opened < 0 || opened > STDERR_FILENO)
         return (int)opened;
@@ -61,7 +63,7 @@ static int open_file(int flags)
     return (int)moved;
 }
 
-static int set_lock(int descriptor, int command, short type, uint32_t byte)
+static int set_lock(int descriptor, int command, short type, off_t byte)
 {
     struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
     long result;
@@ -72,19 +74,22 @@ static int set_lock(int descriptor, int command, short type, uint32_t byte)
     return (int)-result;
 }
 
-int ledger_file_try_lock(int descriptor, uint32_t byte)
+int member_try_lock(int descriptor, uint32_t member)
 {
-    return set_lock(descriptor, F_OFD_SETLK, F_WRLCK, byte);
+    return set_lock(descriptor, F_OFD_SETLK, F_WRLCK, identity.lock_offset + member);
 }
 
-void ledger_file_unlock(int descriptor, uint32_t byte)
+void member_unlock(int descriptor, uint32_t member)
 {
-    set_lock(descriptor, F_OFD_SETLK, F_UNLCK, byte);
+    set_lock(descriptor, F_OFD_SETLK, F_UNLCK, identity.lock_offset + member);
 }
 
-bool ledger_file_is_locked(int descriptor, uint32_t byte, uint32_t count)
+bool members_are_locked(int descriptor, uint32_t first, uint32_t count)
 {
-    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = count};
+    struct flock lock = {.l_type = F_WRLCK,
+                         .l_whence = SEEK_SET,
+                         .l_start = identity.lock_offset + first,
+                         .l_len = count};
 
     return SYSCALL(fcntl, descriptor, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }
@@ -202,11 +207,12 @@ static void set_up_if_new(int descriptor)
 
     int error = is_new(descriptor) ? format_file(descriptor) : 0;
 
-    ledger_file_unlock(descriptor, SET_UP_BYTE);
+    set_lock(descriptor, F_OFD_SETLK, F_UNLCK, SET_UP_BYTE);
     if (error == 0)
         return;
-    if (ledger_file_try_lock(descriptor, SET_UP_BYTE) == 0 && is_new(descriptor))
+    if (set_lock(descriptor, F_OFD_SETLK, F_WRLCK, SET_UP_BYTE) == 0 && is_new(descriptor))
         SYSCALL(ftruncate, descriptor, 0);
+    set_lock(descriptor, F_OFD_SETLK, F_UNLCK, SET_UP_BYTE); /* The message may block. */
     ledger_file_fail("cannot set it up", error);
 }
 
@@ -235,12 +241,24 @@ static void fill_holes(int descriptor, void *table, size_t bytes)
         checked(-ledger_back_range(table, bytes), "cannot fill its holes");
 }
 
+static bool has_members(int descriptor)
+{
+    if (identity.lock_offset == 0)
+        return members_are_locked(descriptor, 1, MEMBERS_MAX);
+
+    int locks = (int)checked(member_locks_open_to_probe(), "on overlayfs it needs /dev/zero");
+    bool are_locked = members_are_locked(locks, 1, MEMBERS_MAX);
+
+    SYSCALL(close, locks);
+    return are_locked;
+}
+
 static void check_contents(int descriptor)
 {
     struct ledger_file *file = ledger.file;
 
     /* A large ledger that is in use was checked in full by the first process to come. */
-    bool is_first = !ledger_file_is_locked(descriptor, 1, MEMBERS_MAX);
+    bool is_first = !has_members(descriptor);
     bool is_small = ledger_group_count() + ledger_row_count() <= ALWAYS_CHECKED_RECORDS;
     const char *fault = ledger_check(is_first || is_small);
 
@@ -258,13 +276,27 @@ static void check_contents(int descriptor)
     fill_holes(descriptor, file->groups, ledger_group_count() * sizeof(file->groups[0]));
 }
 
+/* Part of the file format. Each ledger gets a run of 2^13 bytes, somewhere from 2^61 on. */
+static off_t choose_lock_offset(int descriptor)
+{
+    struct statfs filesystem = {0};
+
+    checked(SYSCALL(fstatfs, descriptor, &filesystem), "cannot examine it");
+    if (filesystem.f_type != OVERLAYFS_SUPER_MAGIC)
+        return 0;
+
+    uint64_t hash = (identity.device * GOLDEN_RATIO_64 + identity.inode) * GOLDEN_RATIO_64;
+
+    return (off_t)((uint64_t)1 << 61 | hash >> 16 << 13);
+}
+
 void ledger_file_attach(const char *path, const char *runtime_directory)
 {
     choose_path(path, runtime_directory);
 
     /* Anyone can plant a link where the default file goes. */
     int flags = O_RDWR | O_CREAT | (path == NULL ? O_NOFOLLOW : 0);
-    int descriptor = (int)checked(open_file(flags), "cannot open it");
+    int descriptor = (int)checked(open_file(identity.path, flags), "cannot open it");
     struct stat status = status_of(descriptor);
 
     if (!S_ISREG(status.st_mode))
@@ -273,6 +305,7 @@ void ledger_file_attach(const char *path, const char *runtime_directory)
         ledger_file_fail("another user owns it", 0);
     identity.device = status.st_dev;
     identity.inode = status.st_ino;
+    identity.lock_offset = choose_lock_offset(descriptor);
 
     set_up_if_new(descriptor);
     check_signature(descriptor);
@@ -289,7 +322,7 @@ const char *ledger_file_path(void)
 
 static int open_again(int flags)
 {
-    int descriptor = open_file(flags);
+    int descriptor = open_file(identity.path, flags);
     struct stat status = {0};
 
     if (descriptor < 0)
@@ -308,7 +341,22 @@ int ledger_file_open(void)
     return open_again(O_RDWR);
 }
 
-int ledger_file_open_to_probe(void)
+static int open_locks(int flags)
 {
-    return open_again(O_RDONLY);
+    int descriptor = open_again(flags);
+
+    if (descriptor < 0 || identity.lock_offset == 0)
+        return descriptor;
+    SYSCALL(close, descriptor);
+    return open_file("/dev/zero", flags);
+}
+
+int member_locks_open(void)
+{
+    return open_locks(O_RDWR);
+}
+
+int member_locks_open_to_probe(void)
+{
+    return open_locks(O_RDONLY);
 }

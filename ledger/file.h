@@ -15,14 +15,20 @@ const char *ledger_file_path(void);
 
 /* A new descriptor, or a negated error number; -ESTALE if the path now names another file. */
 int ledger_file_open(void);
-int ledger_file_open_to_probe(void); /* Read-only. */
 
-/* Locks on one byte, which belong to the open file description and go with it. */
-int ledger_file_try_lock(int descriptor, uint32_t byte);
-void ledger_file_unlock(int descriptor, uint32_t byte);
+/*
+ * Each member locks one byte. The lock belongs to an open file description, which a mapping
+ * keeps open. The bytes are the ledger's own, except on overlayfs, where a mapping keeps only the
+ * file underneath. There they are bytes of /dev/zero, at an offset made from the ledger's inode.
+ */
+int member_locks_open(void); /* Fails as ledger_file_open does. */
+int member_locks_open_to_probe(void);
 
-/* Whether another description has a lock in the range. True if that cannot be told. */
-bool ledger_file_is_locked(int descriptor, uint32_t byte, uint32_t count);
+int member_try_lock(int descriptor, uint32_t member);
+void member_unlock(int descriptor, uint32_t member);
+
+/* Whether another description has one of these members' locks. True if that cannot be told. */
+bool members_are_locked(int descriptor, uint32_t first, uint32_t count);
 
 _Noreturn void ledger_file_fail(const char *cause, int error);
 

@@ -15,6 +15,8 @@
 #define LEDGER_MAGIC_BYTES 16
 #define LEDGER_FORMAT 1
 
+#define GOLDEN_RATIO_64 0x9E3779B97F4A7C15U /* 2^64 over it: the multiplier of our hashes. */
+
 #define ROOT_GROUP 1U
 #define SLOT_BITS 20 /* A handle is serial << SLOT_BITS | slot. */
 

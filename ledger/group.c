@@ -29,13 +29,13 @@ static union name name_of(const struct ledger_group *group)
     return name;
 }
 
-/* Part of the file format. The multiplier is 2^64 over the golden ratio. */
+/* Part of the file format. */
 static uint32_t hash_name(uint32_t parent, const union name *name)
 {
     uint64_t hash = parent;
 
     for (size_t i = 0; i < NAME_WORDS; i++) {
-        hash = (hash ^ name->words[i]) * 0x9E3779B97F4A7C15U;
+        hash = (hash ^ name->words[i]) * GOLDEN_RATIO_64;
         hash ^= hash >> 32;
     }
     return (uint32_t)hash;

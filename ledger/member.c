@@ -41,7 +41,7 @@ static int try_claim(int descriptor, uint32_t index, bool is_for_self)
     int error = index < ledger_member_count() ? 0 : ledger_back_member(index);
 
     if (error == 0)
-        error = ledger_file_try_lock(descriptor, index);
+        error = member_try_lock(descriptor, index);
     if (error != 0)
         return error == EACCES ? EAGAIN : error;
     if (is_for_self)
@@ -49,14 +49,14 @@ static int try_claim(int descriptor, uint32_t index, bool is_for_self)
     reap_locked_member(index);
     error = mark_live(index);
     if (error != 0)
-        ledger_file_unlock(descriptor, index);
+        member_unlock(descriptor, index);
     return error;
 }
 
 struct seat member_claim(void)
 {
     bool is_for_self = ledger.self == 0 || member_is_stowaway();
-    struct seat seat = {.descriptor = ledger_file_open(), .error = EUSERS};
+    struct seat seat = {.descriptor = member_locks_open(), .error = EUSERS};
 
     if (seat.descriptor < 0) {
         seat.error = -seat.descriptor;
@@ -101,7 +101,7 @@ void member_take(struct seat seat)
     if (seat.error != 0)
         ledger_file_fail("cannot join it", seat.error);
 
-    long keeper = SYSCALL(mmap, NULL, os_page_bytes(), PROT_NONE, MAP_SHARED, seat.descriptor);
+    long keeper = SYSCALL(mmap, NULL, os_page_bytes(), PROT_NONE, MAP_PRIVATE, seat.descriptor);
     long result = keeper < 0 ? keeper : SYSCALL(madvise, keeper, os_page_bytes(), MADV_DONTFORK);
 
     if (result < 0)
@@ -110,6 +110,17 @@ void member_take(struct seat seat)
     become(seat.member);
     store_relaxed(&ledger_member(seat.member)->pid, (uint64_t)SYSCALL(getpid, 0));
     mark_seated();
+}
+
+void member_check_lock(void)
+{
+    int descriptor = member_locks_open_to_probe();
+
+    if (descriptor < 0)
+        return;
+    if (!members_are_locked(descriptor, ledger.self, 1))
+        ledger_file_fail("its filesystem does not keep a mapped file's locks: use /dev/shm", 0);
+    SYSCALL(close, descriptor);
 }
 
 void member_leave_to_child(struct seat seat)

@@ -1,7 +1,7 @@
 /*
  * member.h: a process's place in a shared ledger.
  *
- * A member is alive while a lock on its byte of the file is held. We keep that lock through
+ * A member is alive while the lock on its byte (see file.h) is held. We keep that lock through
  * a mapping that fork does not copy, so it survives a program that closes every descriptor,
  * and drops at exit, exec or kill.
  */
@@ -22,6 +22,9 @@ struct seat member_claim(void);
 
 /* Makes the seat this process's own, or ends the process with the reason. */
 void member_take(struct seat seat);
+
+/* Ends the process if others would take it for dead. Once for each program is enough. */
+void member_check_lock(void);
 
 void member_leave_to_child(struct seat seat);
 

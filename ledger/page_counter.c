@@ -243,6 +243,18 @@ void page_counter_catch_up_peak(uint32_t slot)
                                                 memory_order_relaxed);
 }
 
+void page_counter_take_over(uint32_t index)
+{
+    struct ledger_row *row = ledger_row(index);
+    struct txn txn;
+
+    do {
+        txn_begin_read(&txn);
+        if (row_holder(row).payer != 0)
+            page_counter_bill_row(&txn, row);
+    } while (!txn_end_locked(&txn, 0));
+}
+
 static void settle_reserve(struct ledger_group *group, bool refused)
 {
     struct txn txn;

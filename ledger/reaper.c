@@ -88,8 +88,8 @@ static bool is_dead(struct prober *prober, uint32_t index)
     if (state_of(target) != MEMBER_LIVE)
         return true;
     if (!prober->has_tried)
-        *prober = (struct prober){true, ledger_file_open_to_probe()};
-    if (prober->descriptor < 0 || ledger_file_is_locked(prober->descriptor, index, 1))
+        *prober = (struct prober){true, member_locks_open_to_probe()};
+    if (prober->descriptor < 0 || members_are_locked(prober->descriptor, index, 1))
         return false;
     set_state(target, MEMBER_DEAD);
     return true;
@@ -201,27 +201,30 @@ void reap_locked_member(uint32_t member)
     close_prober(&prober);
 }
 
-static void reap(uint32_t first, uint32_t probes_max)
+static bool reap(uint32_t first, uint32_t probes_max)
 {
     uint32_t count = ledger_member_count();
     struct prober prober = {0};
+    bool found_dead = false;
 
     reaper_lock();
     for (uint32_t i = 0; i < count && probes_max > 0; i++) {
         uint32_t index = (first + i) % count;
 
         probes_max -= cell_read(&ledger_member(index)->state) != MEMBER_FREE;
-        if (is_dead(&prober, index))
-            bury(&prober, index, true);
+        if (!is_dead(&prober, index))
+            continue;
+        found_dead |= cell_read(&ledger_member(index)->state) != MEMBER_LINGERING;
+        bury(&prober, index, true);
     }
     close_prober(&prober);
     reaper_unlock();
+    return found_dead;
 }
 
-void reap_all(void)
+bool reap_all(void)
 {
-    if (ledger_is_shared())
-        reap(0, MEMBERS_MAX);
+    return ledger_is_shared() && reap(0, MEMBERS_MAX);
 }
 
 void reap_some(void)

@@ -10,7 +10,7 @@
 #include "base/compiler.h"
 
 /* These three do nothing on a private ledger, and see no death if the file cannot be opened. */
-void reap_all(void);
+bool reap_all(void);    /* True if it found a new death. */
 void reap_some(void);   /* A bounded share, in turn, to keep joining quick. */
 void reap_if_due(void); /* Often enough that the dead do not inflate peaks. */
 

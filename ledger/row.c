@@ -95,8 +95,10 @@ static int try_inherit(struct txn *txn, const struct ledger_row *row, uint32_t c
 {
     struct row_holder holder = row_holder(row);
 
-    /* A dead payer's reaper may have passed the copy's place, and is about to bill us. */
-    if (holder.payer == 0 || cell_read(&ledger_member(holder.payer)->state) != MEMBER_LIVE)
+    /* A dead payer's reaper may have passed the copy's place already. */
+    if (holder.payer != 0 && cell_read(&ledger_member(holder.payer)->state) != MEMBER_LIVE)
+        return EAGAIN;
+    if (holder.payer == 0)
         holder.payer = ledger.self;
     if (holder.kind != ROW_OBJECTS)
         holder.payer = 0;

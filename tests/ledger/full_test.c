@@ -1,11 +1,14 @@
-/* A full ledger or a full filesystem: a clear refusal, and life goes on once there is room. */
+/* A full ledger, or an awkward filesystem: a clear refusal, and life goes on once there is room. */
 #include "tests/ledger/jobs.h"
 
 #include "ledger/row.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sched.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
 
 static uint64_t job_create_until_refused(const struct job *job)
 {
@@ -72,8 +75,12 @@ static void a_full_table_of_processes_refuses_a_newcomer_and_a_child(void **stat
     struct actor *member = actor_join(NULL);
     struct flock lock = {.l_type = F_WRLCK, .l_start = 2, .l_len = MEMBERS_MAX - 1};
     int descriptor = open(ledger_path, O_RDWR);
+    struct statfs filesystem;
 
     (void)state;
+    assert_ok(fstatfs(descriptor, &filesystem));
+    if (filesystem.f_type == OVERLAYFS_SUPER_MAGIC)
+        skip();
     assert_ok(fcntl(descriptor, F_OFD_SETLK, &lock));
     assert_refused("the ledger is full: too many processes");
     assert_gives_up(tell(actor_fork(member), job_join_and_exit), "too many processes");
@@ -123,8 +130,8 @@ static void mount_small_filesystem(void)
 
 static int unmount_and_tear_down(void **state)
 {
-    if (has_namespaces)
-        umount2(stage_directory, MNT_DETACH);
+    while (has_namespaces && umount2(stage_directory, MNT_DETACH) == 0)
+        continue;
     return stage_tear_down(state);
 }
 
@@ -225,6 +232,39 @@ static void a_damaged_index_into_a_hole_raises_no_signal(void **state)
     close(descriptor);
 }
 
+static void mount_overlay(void)
+{
+    mount_small_filesystem();
+    assert_ok(chdir(stage_directory));
+    assert_ok(mkdir("lower", 0700) | mkdir("upper", 0700) | mkdir("work", 0700));
+
+    int result = mount("overlay", stage_directory, "overlay", 0,
+                       "lowerdir=lower,upperdir=upper,workdir=work");
+
+    assert_ok(chdir("/"));
+    if (result != 0)
+        skip();
+}
+
+/* A mapping there does not keep its file's locks, which is how we tell the living. */
+static void on_overlayfs_members_stay_billed_until_they_die(void **state)
+{
+    (void)state;
+    mount_overlay();
+
+    struct actor *holder = actor_join(NULL);
+    struct actor *observer = actor_join(NULL);
+    struct actor *child = actor_fork(holder);
+
+    assert_int_equal(ask(holder, job_charge, .value = 1000), 0);
+    assert_int_equal(ask(child, job_charge, .value = 50), 0);
+    assert_int_equal(usage_of(observer, "/"), 1050);
+    actor_kill(child);
+    assert_int_equal(usage_of(observer, "/"), 1000);
+    actor_kill(holder);
+    assert_nothing_left(observer);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -235,6 +275,7 @@ int main(void)
         filesystem_test(a_ledger_that_cannot_grow_still_serves_its_members),
         filesystem_test(holes_that_cannot_be_filled_raise_no_signal),
         filesystem_test(a_damaged_index_into_a_hole_raises_no_signal),
+        filesystem_test(on_overlayfs_members_stay_billed_until_they_die),
     };
     struct test_child trial;
 
