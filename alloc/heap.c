@@ -9,7 +9,7 @@
  * A full slab is listed again after this share of it, or this many objects, is freed: enough
  * that switching to it pays, and soon enough that those objects are still in the CPU's cache.
  */
-#define RELIST_SHARE 4
+#define RELIST_SHARE 8
 #define RELIST_MAX_OBJECTS 32
 
 /* A thread that frees much and allocates little must leave room for the threads that do. */
@@ -47,7 +47,12 @@ static void list_slab(struct heap *heap, struct slab *slab)
     if (slab->is_listed)
         return;
     slab->is_listed = true;
-    list_append(&heap->listed[slab->size_class], &slab->link);
+
+    /* Our own frees are still in our cache. Another thread may not have finished freeing. */
+    if (load_relaxed(&slab->local_heap) == heap)
+        list_prepend(&heap->listed[slab->size_class], &slab->link);
+    else
+        list_append(&heap->listed[slab->size_class], &slab->link);
     store_relaxed(&heap->listed_classes,
                   load_relaxed(&heap->listed_classes) | 1U << slab->size_class);
 }
