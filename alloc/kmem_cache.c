@@ -55,6 +55,12 @@ static struct object *link_of(const struct slab *slab, void *object)
     return (struct object *)(void *)((char *)object + link_offset(slab));
 }
 
+/* Only where there is no constructed state to keep. */
+static bool poisons(const struct kmem_cache *cache)
+{
+    return CGM_DEBUG && cache->kind.construct == NULL;
+}
+
 static void release_slab(struct kmem_cache *cache, struct slab *slab)
 {
     cache->counts.slabs--;
@@ -173,6 +179,8 @@ static struct slab *construct_slab(struct heap *heap, struct kmem_cache *cache, 
 
         if (kind->construct != NULL)
             kind->construct(object, kind->argument);
+        if (poisons(cache))
+            misuse_poison(object, link_offset(slab));
         slab_push(slab, link_of(slab, object), load_relaxed(&slab->free_list));
     }
     stat_fold(NULL, STAT_SLAB_BYTES, SLAB_BYTES);
@@ -219,6 +227,9 @@ size_t kmem_cache_take(struct heap *heap, struct kmem_cache *cache, owner_id own
         struct object *link = load_relaxed(&slab->free_list);
 
         objects[taken] = (char *)link - link_offset(slab);
+        if (poisons(cache))
+            misuse_check_poison(objects[taken], link_offset(slab),
+                                slab_owner_of(slab, objects[taken]));
         slab_set_owner(slab, objects[taken], owner);
         slab_pop(slab, link);
         if (load_relaxed(&slab->free_list) == NULL)
@@ -241,6 +252,8 @@ void kmem_cache_free(struct slab *slab, void *object)
         if (other == link)
             misuse_double_free(object);
     }
+    if (poisons(cache))
+        misuse_poison(object, link_offset(slab));
     slab_push(slab, link, first);
     store_relaxed(&slab->countdown, out);
     cache->counts.objects--;

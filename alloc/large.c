@@ -124,7 +124,7 @@ struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment
     if (alignment <= PAGE_BYTES && large_is_cacheable(bytes))
         span = span_cache_take(&heap->span_cache, span_cache_bin(bytes));
     if (CGM_DEBUG && span != NULL)
-        misuse_check_span_reuse(span);
+        misuse_check_poison(span->start, span->bytes, span->owner);
 
     if (span == NULL && (usable_bytes >= MAPPING_MIN_BYTES || alignment > HUGE_PAGE_BYTES))
         span = take_mapping(bytes, alignment, refusal);

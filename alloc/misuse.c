@@ -84,7 +84,7 @@ static bool is_slot(const struct slab *slab, const void *pointer)
     return offset % slab->stride_bytes == 0 && offset / slab->stride_bytes < slab->capacity;
 }
 
-/* A cache's free objects keep their contents, so kmem_cache.c finds their double frees. */
+/* A cache's free objects may keep their contents, so kmem_cache.c checks those. */
 void misuse_check_live(const struct slab *slab, const void *object)
 {
     if (!is_slot(slab, object)) {
@@ -112,8 +112,8 @@ void misuse_check_reuse(const struct slab *slab, struct object *object)
     memset(object + 1, 0, sizeof(uint64_t));
 }
 
-void misuse_check_span_reuse(const struct span *span)
+void misuse_check_poison(const void *start, size_t bytes, owner_id owner)
 {
-    if (!is_poisoned(span->start, span->bytes))
-        blame("write after free to", span->start, span->owner);
+    if (!is_poisoned(start, bytes))
+        blame("write after free to", start, owner);
 }

@@ -17,6 +17,6 @@ void misuse_poison(void *start, size_t bytes);
 void misuse_check_live(const struct slab *slab, const void *object);
 void misuse_check_free(const struct slab *slab, void *object);
 void misuse_check_reuse(const struct slab *slab, struct object *object);
-void misuse_check_span_reuse(const struct span *span);
+void misuse_check_poison(const void *start, size_t bytes, owner_id owner);
 
 #endif

@@ -1,5 +1,7 @@
 #include "alloc/span_cache.h"
 
+#include "alloc/misuse.h"
+
 #define TOTAL_ALLOWANCE_BYTES (16 * MIB)
 #define ALLOWANCE_STEP_BYTES (256 * KIB)
 
@@ -62,6 +64,8 @@ void span_cache_flush(struct span_cache *cache)
             struct span *span = CONTAINER_OF(cache->bins[bin], struct span, link);
 
             cache->bins[bin] = span->link.next;
+            if (CGM_DEBUG && bin != SLAB_BIN)
+                misuse_check_poison(span->start, span->bytes, span->owner);
             span_give_back(span);
         }
     }

@@ -12,8 +12,11 @@
 #include "base/lock.h"
 #include "base/os.h"
 
-#define CACHED_SPAN_MAX_BYTES MIB
-#define SLAB_BIN 28 /* Follows the steps up to 256 pages. Its spans are aligned for slabs. */
+/* The debug build caches spans of every size, because that is where it checks them. */
+#define CACHED_SPAN_MAX_BYTES (CGM_DEBUG ? 16 * MIB : MIB)
+
+/* Follows the steps up to that size. Its spans are aligned for slabs. */
+#define SLAB_BIN (CGM_DEBUG ? 44 : 28)
 
 struct span_cache {
     struct lock lock; /* Guards all but `next`. */

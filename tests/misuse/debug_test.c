@@ -124,7 +124,7 @@ static void any_double_free_in_a_slab_is_blamed_on_its_owner(void **state)
 static void any_double_free_of_a_larger_object_aborts(void **state)
 {
     (void)state;
-    assert_aborts(free_twice_with_another_between, 12 * KIB, "double free", OWNER);
+    assert_blamed_in_spans(free_twice_with_another_between, "double free");
     for (size_t size_bytes = 20 * KIB; size_bytes <= 20 * MIB; size_bytes *= 4) {
         assert_aborts(free_twice_with_another_between, size_bytes, "double free", NULL);
         assert_aborts(free_there_then_here, size_bytes, "double free", NULL);
@@ -173,11 +173,11 @@ static void a_write_after_free_in_a_slab_is_blamed_on_its_owner(void **state)
     assert_blamed_in_slabs(write_the_last_byte_after_free, "write after free");
 }
 
-static void a_write_after_free_in_a_cached_span_is_blamed_on_its_owner(void **state)
+static void a_write_after_free_in_a_span_is_blamed_on_its_owner(void **state)
 {
     (void)state;
-    assert_aborts(write_the_first_byte_after_free, 12 * KIB, "write after free", OWNER);
-    assert_aborts(write_the_last_byte_after_free, 128 * KIB, "write after free", OWNER);
+    assert_blamed_in_spans(write_the_first_byte_after_free, "write after free");
+    assert_blamed_in_spans(write_the_last_byte_after_free, "write after free");
 }
 
 static void mistakes_with_a_caches_objects_are_blamed_on_their_owner(void **state)
@@ -186,6 +186,7 @@ static void mistakes_with_a_caches_objects_are_blamed_on_their_owner(void **stat
     assert_aborts(free_the_middle, 192, "interior pointer", OWNER);
     assert_aborts(free_twice_with_another_between, 200, "double free", OWNER);
     assert_aborts(free_there_then_here, 200, "double free", OWNER);
+    assert_aborts(write_the_first_byte_after_free, 200, "write after free", OWNER);
 }
 
 /* ---- Locks ---- */
@@ -240,7 +241,7 @@ int main(void)
         cmocka_unit_test(any_double_free_of_a_larger_object_aborts),
         cmocka_unit_test(realloc_of_a_freed_object_is_blamed_on_its_owner),
         cmocka_unit_test(a_write_after_free_in_a_slab_is_blamed_on_its_owner),
-        cmocka_unit_test(a_write_after_free_in_a_cached_span_is_blamed_on_its_owner),
+        cmocka_unit_test(a_write_after_free_in_a_span_is_blamed_on_its_owner),
         cmocka_unit_test_setup_teardown(mistakes_with_a_caches_objects_are_blamed_on_their_owner,
                                         use_a_cache, destroy_the_cache),
         cmocka_unit_test(locks_out_of_order_abort),
