@@ -6,7 +6,7 @@
 static void assert_nothing_is_refused(struct kernel_manner manner)
 {
     for (enum ledger_kind kind = LEDGER_PRIVATE; kind <= LEDGER_SHARED; kind++) {
-        struct workload_result result = workload_run(manner, kind);
+        struct workload_result result = workload_run(memory_tour, manner, kind);
 
         assert_child_exited(&result.child, 0);
         assert_int_equal(result.refusal_count, 0);
@@ -41,7 +41,7 @@ static struct kernel_manner range_of(size_t bytes)
 static void a_narrow_address_range_refuses_only_what_cannot_fit(void **state)
 {
     (void)state;
-    struct workload_result result = workload_run(range_of(200 * MIB), LEDGER_PRIVATE);
+    struct workload_result result = workload_run(memory_tour, range_of(200 * MIB), LEDGER_PRIVATE);
 
     assert_child_exited(&result.child, 0);
     assert_int_equal(result.refusal_count, 1); /* The block of 256 MiB. */
@@ -82,7 +82,7 @@ static void addresses_above_48_bits_stop_start_up_with_a_message(void **state)
 {
     (void)state;
     struct workload_result result =
-        workload_run((struct kernel_manner){.maps_high = true}, LEDGER_PRIVATE);
+        workload_run(memory_tour, (struct kernel_manner){.maps_high = true}, LEDGER_PRIVATE);
 
     assert_true(ended_with_one_line(&result.child));
     assert_int_equal(kernel_record->high_mapping_count, 0);

@@ -38,10 +38,12 @@ static int error_for(long number, const long arguments[6])
     switch (number) {
     case SYS_getpid:
     case SYS_geteuid:
-    case SYS_nanosleep:
-    case SYS_write: /* To stderr, where the tests read why a process ended. */
         return 0;
+    case SYS_write: /* The tests read from stderr why a process ended. */
+        return arguments[0] == STDERR_FILENO ? 0 : EAGAIN;
     case SYS_futex:
+        if (arguments[1] == FUTEX_WAIT_PRIVATE)
+            return EINTR;
         return arguments[1] == FUTEX_WAKE_OP_PRIVATE ? EFAULT : 0;
     case SYS_mmap:
     case SYS_mremap:
@@ -49,15 +51,19 @@ static int error_for(long number, const long arguments[6])
         return ENOMEM;
     case SYS_madvise:
         return EINVAL;
+    case SYS_eventfd2:
+    case SYS_inotify_init1:
     case SYS_openat:
         return EMFILE;
     case SYS_fcntl:
         return ENOLCK;
     case SYS_ftruncate:
+    case SYS_inotify_add_watch:
     case SYS_pwrite64:
         return ENOSPC;
     case SYS_kill:
     case SYS_membarrier:
+    case SYS_nanosleep:
     case SYS_prlimit64:
         return EPERM;
     default:
