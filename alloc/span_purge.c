@@ -14,14 +14,19 @@
 #define PEAK_SLACK_BYTES (2 * MIB)
 #define PEAK_SLACK_SHARE 4
 
-/* Where kernel pages are larger than ours, an edge is zeroed now and purged once it merges. */
-static void purge_page_at(const struct span *clean, const char *edge)
+/*
+ * The kernel's pages, huge ones above all, can be larger than ours, so clean bytes beside a
+ * dirty span may be resident too. They go with it, as far as it has merged with them.
+ */
+static void purge_surroundings(const struct span *clean, struct range whole, struct range purged)
 {
+    size_t unit = max_u64(clean->has_huge_pages ? HUGE_PAGE_BYTES : 0, os_page_bytes());
     struct range inner = inner_pages(clean);
-    char *page = (char *)align_down((uintptr_t)edge, os_page_bytes());
+    uintptr_t start = max_u64(align_down((uintptr_t)whole.start, unit), (uintptr_t)inner.start);
+    uintptr_t end = min_u64(align_up((uintptr_t)whole.end, unit), (uintptr_t)inner.end);
 
-    if (page != edge && page >= inner.start && page < inner.end)
-        os_purge(page, os_page_bytes());
+    if (start < end && end - start > (size_t)(purged.end - purged.start))
+        os_purge((void *)start, end - start);
 }
 
 static bool purge(struct span *span)
@@ -37,8 +42,7 @@ static bool purge(struct span *span)
     memset(inner.end, 0, (size_t)(whole.end - inner.end));
     resident_sub(span->bytes);
     pool_merge_and_enlist(span, SPAN_CLEAN);
-    purge_page_at(span, whole.start);
-    purge_page_at(span, whole.end);
+    purge_surroundings(span, whole, inner);
     return true;
 }
 

@@ -282,6 +282,25 @@ static void a_thousand_threads_and_tenants_with_one_block_each_get_no_huge_page(
         assert_at_most(growth_bytes, test_process_get(CGM_RESIDENT) - counted_before_bytes);
 }
 
+static void trimming_returns_the_unused_rest_of_a_huge_page(void)
+{
+    static unsigned char is_resident[2 * MIB / (4 * KIB)];
+    struct test_pile dense = {0};
+
+    skip_without_huge_pages();
+    pile_up(&dense, cgm_home(), 1000, 17 * MIB);
+
+    char *newest = memset(cgm_malloc(cgm_home(), 1000), 1, 1000);
+    char *huge_page = newest - (uintptr_t)newest % (2 * MIB);
+
+    free(newest);
+    test_pile_free(&dense);
+    malloc_trim(0);
+
+    assert_ok(mincore(huge_page, 2 * MIB, is_resident));
+    assert_null(memchr(is_resident, 1, sizeof(is_resident)));
+}
+
 static void touch_a_large_block_sparsely(void)
 {
     size_t before_bytes = test_rss_bytes();
@@ -359,6 +378,7 @@ int main(int argc, char **argv)
         isolated_test(holes_between_200000_blocks_add_few_mappings),
         isolated_test(ten_thousand_tenants_add_few_mappings),
         isolated_test(a_thousand_threads_and_tenants_with_one_block_each_get_no_huge_page),
+        isolated_test(trimming_returns_the_unused_rest_of_a_huge_page),
         isolated_test(with_huge_pages_switched_off_a_sparse_block_stays_sparse),
         isolated_test(a_small_programs_core_is_small_and_holds_its_objects),
     };

@@ -16,10 +16,7 @@
 #define REPORT_EVERY_S 30
 
 /* Tables and page-map pages keep their high-water mark, which a long run raises a little. */
-#define GROWTH_MAX_BYTES (3 * MIB)
-
-/* A trim may leave part of a huge page. Unlike a leak, that is gone a cycle or two later. */
-#define HIGH_CYCLES_MAX 3
+#define GROWTH_MAX_BYTES MIB
 
 /* The budget, the cap on free memory, and part-used slabs. */
 #define BUSY_RSS_MAX_BYTES (CHURN_MAX_BYTES + 96 * MIB)
@@ -50,7 +47,6 @@ static void soak(const char *ledger_name, time_t duration_s)
     time_t reported_s = 0;
     uint64_t random = test_seed();
     size_t warm_bytes = 0;
-    unsigned high_cycles = 0;
     bool is_done = false;
 
     churn_start();
@@ -66,9 +62,8 @@ static void soak(const char *ledger_name, time_t duration_s)
 
         if (cycle <= WARM_UP_CYCLES)
             warm_bytes = rss_bytes;
-        high_cycles = rss_bytes > warm_bytes + GROWTH_MAX_BYTES ? high_cycles + 1 : 0;
 
-        bool is_flat = !test_rss_is_ours() || high_cycles <= HIGH_CYCLES_MAX;
+        bool is_flat = !test_rss_is_ours() || rss_bytes <= warm_bytes + GROWTH_MAX_BYTES;
 
         is_done = cycle >= LEAST_CYCLES && elapsed_s >= duration_s;
         if (is_done || !is_flat || elapsed_s >= reported_s + REPORT_EVERY_S) {
