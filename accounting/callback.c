@@ -478,7 +478,6 @@ uint32_t callbacks_take_overdue(void)
 
 void callbacks_before_fork(void)
 {
-    grace_before_fork();
     lock_registry();
 }
 
@@ -504,5 +503,4 @@ void callbacks_after_fork(bool in_child)
     if (in_child)
         forget_vanished_threads();
     unlock_registry();
-    grace_after_fork(in_child);
 }

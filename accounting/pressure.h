@@ -23,7 +23,7 @@ void pressure_limit_lowered(uint32_t slot, enum group_setting limit);
 
 void pressure_group_removed(cgm_group group);
 
-/* Around fork: the first keeps our threads out of liburcu, and takes the two outer locks. */
+/* Around fork: the two outermost locks. */
 void pressure_lock_all(void);
 void pressure_unlock_all(bool in_child);
 

@@ -145,6 +145,52 @@ static void fork_leaves_no_reader_of_ours_in_the_childs_liburcu(void **state)
     assert_child_exited(&child, 0);
 }
 
+static void *flush_streams_in_a_section(void *arg)
+{
+    struct reader *reader = arg;
+
+    urcu_mb_register_thread();
+    urcu_mb_read_lock();
+    reader->entered++;
+    usleep(200000); /* Time for the grace period, and then the fork, to begin. */
+    fflush(NULL);
+    urcu_mb_read_unlock();
+    urcu_mb_unregister_thread();
+    return NULL;
+}
+
+static void *wait_for_a_grace_period(void *arg)
+{
+    grace_try_wait();
+    return arg;
+}
+
+static void do_nothing(void *arg)
+{
+    (void)arg;
+}
+
+static void a_fork_that_waits_for_a_grace_period_lets_readers_use_stdio(void **state)
+{
+    (void)state;
+    struct reader reader = {0};
+    struct test_child child;
+
+    assert_int_not_equal(cgm_home(), 0);
+
+    pthread_t flusher = test_thread_start(flush_streams_in_a_section, &reader);
+
+    await_count(&reader.entered, 1);
+
+    pthread_t waiter = test_thread_start(wait_for_a_grace_period, NULL);
+
+    usleep(50000);
+    test_run_child(&child, do_nothing, NULL, 30);
+    test_thread_join(waiter);
+    test_thread_join(flusher);
+    assert_child_exited(&child, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -153,6 +199,7 @@ int main(void)
         cmocka_unit_test(a_stalled_reader_of_the_host_holds_up_neither_us_nor_a_child),
         cmocka_unit_test(records_that_our_reader_may_reach_wait_for_a_grace_period),
         cmocka_unit_test(fork_leaves_no_reader_of_ours_in_the_childs_liburcu),
+        cmocka_unit_test(a_fork_that_waits_for_a_grace_period_lets_readers_use_stdio),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
