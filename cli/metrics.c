@@ -90,13 +90,14 @@ static void replace_file(const char *path, const struct snapshot *snapshot)
 
 int command_metrics(const struct arguments *arguments)
 {
+    const char *output = arguments->options[OPTION_OUTPUT];
     struct snapshot snapshot;
     const char *failure = snapshot_take(&snapshot, groups_find(arguments->operands[0]));
 
     if (failure != NULL)
         fail("%s", failure);
-    if (arguments->options[OPTION_OUTPUT] != NULL)
-        replace_file(arguments->options[OPTION_OUTPUT], &snapshot);
+    if (output != NULL && strcmp(output, "-") != 0)
+        replace_file(output, &snapshot);
     else
         print_metrics(stdout, &snapshot);
     snapshot_release(&snapshot);

@@ -94,6 +94,10 @@ class Metrics(Listing):
         self.assertEqual(stat.S_IMODE(output.stat().st_mode), 0o644)
         self.assertCountEqual(self.folder.iterdir(), [self.ledger, output])
 
+    def test_output_to_a_dash_is_printed(self):
+        self.assertEqual(self.cgmalloc("metrics", "-o", "-"), self.cgmalloc("metrics"))
+        self.assertEqual(list(self.folder.iterdir()), [self.ledger])
+
     def test_output_that_cannot_be_replaced_is_an_error(self):
         self.assert_fails(["metrics", "-o", "missing/x.prom"], 1, "'missing/x.prom'")
         self.assert_fails(["metrics", "-o", "."], 1, "not a regular file")
