@@ -6,17 +6,30 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <stdint.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-static _Noreturn void execute(char *const *command, pid_t parent)
+/* What the command would have inherited without us. Written before the first fork. */
+static sigset_t inherited_mask;
+static sighandler_t inherited_sigchld;
+
+/* NULL without a relay. The command writes its pid here before exec, so before it can signal. */
+static _Atomic pid_t *relayed_command;
+
+/* Process 1 cannot stop, so nobody would see that the supervisor below it had. */
+static bool may_stop;
+
+static _Noreturn void execute(char *const *command)
 {
-    /* SIGKILL is the one fatal signal that we cannot catch and pass on. */
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent)
-        _exit(STATUS_RUN_FAILED);
+    if (relayed_command != NULL)
+        atomic_store(relayed_command, getpid());
+    signal(SIGCHLD, inherited_sigchld);
+    sigprocmask(SIG_SETMASK, &inherited_mask, NULL);
 
     execvp(command[0], command);
     int error = errno;
@@ -39,26 +52,72 @@ static void release_input_and_output(void)
         close(null);
 }
 
-struct child child_start(char *const *command)
+/* Returns as fork does. The child dies with us, since we cannot catch SIGKILL and pass it on. */
+static pid_t fork_bound(void)
+{
+    pid_t parent = getpid();
+    pid_t pid = fork();
+
+    if (pid < 0)
+        fail("cannot start a process: %s", strerror(errno));
+    if (pid > 0) {
+        release_input_and_output();
+        return pid;
+    }
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent)
+        _exit(STATUS_RUN_FAILED);
+    return 0;
+}
+
+/* A shell can leave us children that are no part of the job, as in `> >(tee log)`. */
+static bool could_adopt_strangers(void)
+{
+    siginfo_t unused;
+
+    return getpid() == 1 || waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
+}
+
+/* Returns only in a new child. */
+static void become_relay(void)
+{
+    relayed_command = mmap(NULL, sizeof(*relayed_command), PROT_READ | PROT_WRITE,
+                           MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (relayed_command == MAP_FAILED)
+        fail("out of memory");
+
+    struct child supervisor = {.pid = fork_bound()};
+    if (supervisor.pid == 0)
+        return;
+    while (!supervisor.ended)
+        child_wait(&supervisor, INT32_MAX);
+    _exit(child_pass_on_status(&supervisor));
+}
+
+void child_prepare(void)
 {
     sigset_t all;
-    sigset_t inherited_mask;
-    pid_t parent = getpid();
 
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, &inherited_mask);
     /* With SIGCHLD ignored, the kernel would discard the exit status. */
-    sighandler_t inherited_handler = signal(SIGCHLD, SIG_DFL);
+    inherited_sigchld = signal(SIGCHLD, SIG_DFL);
+    may_stop = getpid() != 1;
+    if (could_adopt_strangers())
+        become_relay();
+}
 
-    pid_t pid = fork();
-    if (pid < 0)
-        fail("cannot start a process: %s", strerror(errno));
-    if (pid == 0) {
-        signal(SIGCHLD, inherited_handler);
-        sigprocmask(SIG_SETMASK, &inherited_mask, NULL);
-        execute(command, parent);
-    }
-    release_input_and_output();
+struct child child_start(char *const *command)
+{
+    sigset_t all;
+
+    /* A Ctrl-C that came before the command existed must still end us. */
+    sigprocmask(SIG_SETMASK, &inherited_mask, &all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+
+    pid_t pid = fork_bound();
+    if (pid == 0)
+        execute(command);
     return (struct child){.pid = pid};
 }
 
@@ -88,12 +147,18 @@ static bool came_to_whole_group(const siginfo_t *info)
     return number == SIGINT || number == SIGQUIT || number == SIGWINCH || signal_is_stop(number);
 }
 
+/* Our own is a SIGPIPE from stderr. The command's went to its parent or to its whole group. */
+static bool came_from_within(const struct child *child, const siginfo_t *info)
+{
+    pid_t sender = info->si_code <= SI_USER && info->si_code != SI_TIMER ? info->si_pid : 0;
+
+    return sender != 0 && (sender == getpid() || sender == child->pid ||
+                           (relayed_command != NULL && sender == atomic_load(relayed_command)));
+}
+
 static void forward(const struct child *child, const siginfo_t *info)
 {
-    bool has_sender = info->si_code <= SI_USER && info->si_code != SI_TIMER;
-
-    /* Our own is a SIGPIPE from stderr. The command's went to its parent or to its whole group. */
-    if (has_sender && (info->si_pid == getpid() || info->si_pid == child->pid))
+    if (came_from_within(child, info))
         return;
     if (came_to_whole_group(info) && getpgid(child->pid) == getpgrp())
         return;
@@ -127,7 +192,8 @@ void child_wait(struct child *child, int timeout_ms)
      * If it was stopped without us, keep running: nobody would know to continue us.
      */
     if (child->stopped && child->stop_request != 0) {
-        signal_obey(child->stop_request);
+        if (may_stop)
+            signal_obey(child->stop_request);
         child->stop_request = 0;
     }
 }

@@ -17,7 +17,14 @@ struct child {
     int stop_request; /* A stop signal that we will obey once the command has; else 0. */
 };
 
-/* Blocks every signal in this process from here on. */
+/*
+ * Comes first, and blocks every signal from here on. Returns in a process that has no children
+ * and is not process 1, so that all its descendants will be the command's. If that takes a fork,
+ * the caller stays behind as a relay: it stands in for the new process, as that does for the
+ * command.
+ */
+void child_prepare(void);
+
 struct child child_start(char *const *command);
 
 /* Handles one signal, waiting up to `timeout_ms` for it. */

@@ -11,7 +11,6 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 /* Fields of /proc/PID/stat, numbered as in proc(5). */
@@ -32,8 +31,6 @@ struct table {
 static struct table known;
 static struct table spare; /* The next scan is built here. */
 static pid_t own_pid;
-static pid_t command_pid;
-static bool adopts_strangers; /* As process 1, or with children from before our exec. */
 
 static bool table_append(struct table *table, const struct process *process)
 {
@@ -153,40 +150,10 @@ static bool list_processes(void)
     return true;
 }
 
-/* Whether the process was started with our CGMALLOC_GROUP, or one below it. */
-static bool was_started_in_our_group(pid_t pid)
-{
-    static char variables[256 * 1024];
-    static const char name[] = "CGMALLOC_GROUP=";
-    const char *group = getenv("CGMALLOC_GROUP");
-    char path[32];
-
-    snprintf(path, sizeof(path), "/proc/%d/environ", pid);
-    int descriptor = group == NULL ? -1 : open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0)
-        return false;
-    ssize_t length = read(descriptor, variables, sizeof(variables) - 1);
-    close(descriptor);
-    variables[length > 0 ? length : 0] = '\0';
-
-    for (const char *entry = variables; entry < variables + length; entry += strlen(entry) + 1) {
-        if (strncmp(entry, name, strlen(name)) != 0)
-            continue;
-        const char *theirs = entry + strlen(name);
-        return strncmp(theirs, group, strlen(group)) == 0 &&
-               (theirs[strlen(group)] == '\0' || theirs[strlen(group)] == '/');
-    }
-    return false;
-}
-
 static enum kinship kinship_by_parent(const struct process *process)
 {
-    /* An orphan whose parent no scan saw can be anybody's. In doubt, it is not ours to kill. */
     if (process->parent_pid == own_pid)
-        return !adopts_strangers || process->pid == command_pid ||
-                       was_started_in_our_group(process->pid)
-                   ? KINSHIP_DESCENDANT
-                   : KINSHIP_STRANGER;
+        return KINSHIP_DESCENDANT;
     if (process->parent_pid == 0 || process->pid == own_pid)
         return KINSHIP_STRANGER;
 
@@ -212,27 +179,15 @@ void processes_scan(void)
     }
 }
 
-void processes_set_command(pid_t pid)
-{
-    command_pid = pid;
-}
-
 bool processes_init(void)
 {
     char link[16] = "";
-    siginfo_t unused;
 
     /* A /proc mounted for another pid namespace numbers everyone differently. */
     own_pid = getpid();
     if (readlink("/proc/self", link, sizeof(link) - 1) < 0 || strtol(link, NULL, 10) != own_pid)
         return false;
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-
-    /* A shell can leave us children that are no part of the job, as in `> >(tee log)`. */
-    adopts_strangers = own_pid == 1 || waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT) == 0;
-    if (adopts_strangers && list_processes())
-        for (size_t i = 0; i < known.count; i++)
-            known.items[i].kinship = KINSHIP_STRANGER;
     return true;
 }
 

@@ -1,8 +1,8 @@
 /*
  * processes.h: finds this process's descendants in /proc, and kills them safely.
  *
- * We are a subreaper, so a descendant stays one. A stranger never becomes one, even if we
- * adopt it, and is therefore read once, and afterwards costs a scan only its directory entry.
+ * We are a subreaper, so a descendant stays one. A stranger never becomes one, so it is read
+ * once, and afterwards costs a scan only its directory entry.
  * Nothing here calls malloc, which an outer run's budget may refuse.
  */
 #ifndef CLI_PROCESSES_H
@@ -35,11 +35,8 @@ struct process {
     uint64_t resident_when_measured_bytes;
 };
 
-/* Comes before the fork. False if /proc does not show our processes. */
+/* Comes between child_prepare and child_start. False if /proc does not show our processes. */
 bool processes_init(void);
-
-/* Comes after it, and before any scan. */
-void processes_set_command(pid_t pid);
 
 /* Ends the life of every struct process pointer. */
 void processes_scan(void);

@@ -5,7 +5,6 @@
 #include "cli/message.h"
 #include "cli/numbers.h"
 #include "cli/preload.h"
-#include "cli/processes.h"
 #include "cli/report.h"
 #include "cli/settings.h"
 #include "cli/supervisor.h"
@@ -82,11 +81,11 @@ int command_run(const struct arguments *arguments)
 
     struct report report;
     struct supervisor supervisor;
+    child_prepare();
     report_start(&report, group);
     supervisor_start(&supervisor, group);
 
     struct child child = child_start(arguments->operands);
-    processes_set_command(child.pid);
     while (!child.ended)
         child_wait(&child, supervisor_poll(&supervisor));
 

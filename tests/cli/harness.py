@@ -6,6 +6,7 @@ import json
 import os
 import select
 import shlex
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -156,6 +157,13 @@ class CommandTest(unittest.TestCase):
         """Starts `cgmalloc run`."""
         return self.spawn(run(options, command), **more)
 
+    def as_process_1(self, command):
+        for options in [[], ["--map-root-user"]]:
+            unshare = ["unshare", *options, "--pid", "--kill-child", "--mount-proc"]
+            if shutil.which("unshare") and self.spawn([*unshare, "true"]).finish()[0] == 0:
+                return [*unshare, *command]
+        self.skipTest("pid namespaces are not available")
+
     def call(self, command, status=0, **options):
         job = self.spawn(command, **options)
         stdout, stderr = (text.decode() for text in job.communicate(timeout=PATIENCE_S))
@@ -197,3 +205,8 @@ class CommandTest(unittest.TestCase):
 
 def run(options, command):
     return [COMMAND, "run", *options.split(), "--", *command]
+
+
+def with_a_child(command):
+    """Runs the command in a process that already has a child, which ends when it does."""
+    return [*workload("fork 1 exec"), *command]

@@ -4,7 +4,7 @@ import os
 import signal
 
 from harness import (MIB, PATIENCE_S, WORKLOAD, CommandTest, run, shell, state_of, wait_until,
-                     workload)
+                     with_a_child, workload)
 
 KILLED = -signal.SIGKILL
 SAMPLES = 4  # One more than it takes to be killed.
@@ -179,14 +179,30 @@ class Killing(Unmanaged):
     def test_adopted_orphan_is_killed_only_if_the_command_started_it(self):
         os.mkfifo(self.folder / "go")
         orphan = "(setsid {} <&3 >/dev/null 2>&1 & echo $!)"
+        same_group = ["env", "CGMALLOC_GROUP=/job"]
         # The helper is older than the run, and orphans a larger process once the job has begun.
         command = shell(f"echo >go; read line <go; {orphan}; read line", workload("map 48 wait"))
         job = self.spawn(shell(f"exec 3<&0; (read line <go; {orphan}; echo >go) & exec {{}}",
-                               workload("map 96 wait"), run("--max 16M --oom-group", command)))
+                               [*same_group, *workload("map 96 wait")],
+                               run("-g job --max 16M --oom-group", command)))
         stranger, ours = job.line(), job.line()
         self.assertEqual(job.wait(PATIENCE_S), KILLED)
         wait_until(lambda: state_of(ours) == "Z", "the command's orphan is killed")
         self.assertNotEqual(state_of(stranger), "Z")
+
+    def assert_daemon_without_environment_is_killed(self, wrap):
+        os.mkfifo(self.folder / "alive")
+        daemon = shell("(setsid {} <&3 >&4 &)", workload("map 48 wait"))
+        command = shell("exec 3<&0; env -i {} 4>alive & cat alive", daemon)
+        status, stderr = self.spawn(wrap(run("--max 16M", command))).await_end()
+        self.assertEqual(status, 0)
+        self.assertIn("killed cli_workload", stderr)
+
+    def test_daemon_without_environment_is_killed_by_a_run_that_had_children(self):
+        self.assert_daemon_without_environment_is_killed(with_a_child)
+
+    def test_daemon_without_environment_is_killed_by_process_1(self):
+        self.assert_daemon_without_environment_is_killed(self.as_process_1)
 
     def test_oom_group_kills_every_descendant_and_no_one_else(self):
         library = os.environ["CGM_TEST_LIBRARY"]

@@ -8,7 +8,8 @@
  *   vfork       makes a child that borrows our memory until a line of input
  *   say WORD    prints WORD
  *   wait        waits for a line, or the end, of input
- *   bare ...    runs the remaining words as a command, without huge pages, kcmp or pidfds
+ *   exec ...    runs the remaining words as a command
+ *   bare ...    the same, without huge pages, kcmp or pidfds
  */
 #include <cgmalloc.h>
 #include <errno.h>
@@ -150,6 +151,8 @@ int main(int argc, char **argv)
             check(i + 1 < argc, argv[i]);
             if (strcmp(argv[i], "bare") == 0)
                 execute_on_bare_kernel(argv + i + 1);
+            if (strcmp(argv[i], "exec") == 0)
+                check(execvp(argv[i + 1], argv + i + 1) == 0, argv[i + 1]);
             perform(argv[i], argv[i + 1]);
             i++;
         }
