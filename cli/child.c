@@ -121,6 +121,17 @@ struct child child_start(char *const *command)
     return (struct child){.pid = pid};
 }
 
+static bool shares_foreground_with(pid_t pid)
+{
+    int terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+
+    if (terminal < 0)
+        return false;
+    pid_t foreground = tcgetpgrp(terminal);
+    close(terminal);
+    return foreground == getpgrp() && foreground == getpgid(pid);
+}
+
 /* Orphaned descendants become our children, so this reaps those too. */
 static void reap(struct child *child)
 {
@@ -132,6 +143,10 @@ static void reap(struct child *child)
         child->stopped = WIFSTOPPED(status);
         child->ended = WIFEXITED(status) || WIFSIGNALED(status);
         child->wait_status = status;
+
+        /* A program in raw mode reads Ctrl-Z as a key, and may stop only itself. */
+        if (child->stopped && signal_is_stop(WSTOPSIG(status)) && shares_foreground_with(pid))
+            child->stop_request = WSTOPSIG(status);
     }
 }
 
@@ -189,7 +204,7 @@ void child_wait(struct child *child, int timeout_ms)
 
     /*
      * Stop after the command, so that it can restore the terminal before the shell takes it.
-     * If it was stopped without us, keep running: nobody would know to continue us.
+     * If it was stopped outside job control, keep running: nobody would know to continue us.
      */
     if (child->stopped && child->stop_request != 0) {
         if (may_stop)

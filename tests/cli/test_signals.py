@@ -120,6 +120,15 @@ class Terminal(CommandTest):
         terminal.expect("got hello")
         terminal.expect("status 3")
 
+    def test_command_that_stops_only_itself_gives_the_shell_its_terminal_back(self):
+        _, terminal = self.spawn_on_terminal(["bash", "--norc", "--noediting", "-i"])
+        job = self.wrap("", shell("kill -TSTP $$; kill -TSTP $$; exit 3"))
+        for line in [shlex.join(job), "fg"]:
+            terminal.type(line + "\n")
+            terminal.expect("Stopped")
+        terminal.type("fg; echo status $?\n")
+        terminal.expect("status 3")
+
 
 def run_with_a_child(options, command):
     return with_a_child(run(options, command))
