@@ -37,10 +37,10 @@ uint64_t page_counter_limit(const struct ledger_group *group)
 
 static bool reserve_closes_at(const struct ledger_group *group, uint64_t usage)
 {
+    uint64_t max = group_setting(group, SETTING_MAX);
     uint64_t reserve = group_setting(group, SETTING_RESERVE);
 
-    return reserve == 0 ||
-           usage <= sub_or_zero(sub_or_zero(group_setting(group, SETTING_MAX), reserve), reserve);
+    return reserve == 0 || (reserve <= max / 2 && usage <= max - 2 * reserve);
 }
 
 /* Where a row's bytes enter the counters: nowhere, if another process is billed for them. */

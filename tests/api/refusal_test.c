@@ -152,6 +152,17 @@ static void a_reserve_larger_than_max_does_not_lift_the_limit(void **state)
     assert_refused(cgm_malloc(group, 2048));
 }
 
+static void a_reserve_as_large_as_max_opens_in_an_empty_group(void **state)
+{
+    (void)state;
+    cgm_group group = new_tenant(1024);
+    test_set(group, CGM_RESERVE, 1024);
+
+    assert_fails(cgm_charge(group, 16), -1, ENOMEM);
+    assert_ok(cgm_charge(group, 1024));
+    assert_fails(cgm_charge(group, 1), -1, ENOMEM);
+}
+
 static void a_nofail_scope_is_charged_past_every_max(void **state)
 {
     (void)state;
@@ -276,6 +287,7 @@ int main(void)
         cmocka_unit_test(a_counted_charge_closes_the_stocks_under_the_next_max),
         cmocka_unit_test(nofail_lasts_through_inner_scopes_and_switches),
         cmocka_unit_test(nofail_covers_neither_new_threads_nor_impossible_sizes),
+        cmocka_unit_test(a_reserve_as_large_as_max_opens_in_an_empty_group),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

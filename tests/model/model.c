@@ -40,7 +40,7 @@ void model_set_reserve(struct model_group *group, uint64_t reserve_bytes)
 void model_settle_reserve(struct model_group *group)
 {
     if (group->reserve_bytes == 0 ||
-        group->live_bytes <= sub_or_zero(group->max_bytes, 2 * group->reserve_bytes))
+        group->live_bytes + 2 * group->reserve_bytes <= group->max_bytes)
         group->reserve_is_open = false;
 }
 
