@@ -22,7 +22,7 @@ struct heap no_heap = {
 };
 
 THREAD_LOCAL struct heap *this_heap = &no_heap;
-static THREAD_LOCAL bool has_ended;
+static THREAD_LOCAL cgm_group last_group; /* 0 until the thread has ended. */
 
 static struct {
     struct lock lock; /* Guards the lists. */
@@ -71,13 +71,21 @@ static struct heap *take_heap(struct obj_cgroup *objcg)
     return heap;
 }
 
-static struct heap *take_home_heap(void)
+cgm_group thread_group_without_heap(void)
+{
+    ensure_started();
+    return last_group != 0 && group_exists(last_group) ? last_group : home_group();
+}
+
+static struct heap *take_first_heap(void)
 {
     struct obj_cgroup *objcg;
 
     ensure_started();
     home_check_seat();
-    if (obj_cgroup_open(home_group(), &objcg) != 0)
+    /* The second is for a group that is removed at this very moment. */
+    if (obj_cgroup_open(thread_group_without_heap(), &objcg) != 0 &&
+        obj_cgroup_open(home_group(), &objcg) != 0)
         return NULL;
 
     struct heap *heap = take_heap(objcg);
@@ -138,7 +146,7 @@ static void on_thread_exit(void *argument)
         arm_exit(heap);
         return;
     }
-    has_ended = true;
+    last_group = group_survivor(obj_cgroup_slot(thread_stock_objcg(&heap->stocks)));
     thread_release_heap();
 }
 
@@ -167,10 +175,10 @@ struct heap *thread_heap_if_possible(void)
 {
     if (likely(this_heap != &no_heap))
         return this_heap;
-    if (has_ended)
+    if (last_group != 0)
         return NULL;
 
-    struct heap *heap = take_home_heap();
+    struct heap *heap = take_first_heap();
 
     /* We did not see this thread start, so it may be in its destructors already. */
     if (heap != NULL)
@@ -183,8 +191,8 @@ struct heap_use thread_find_heap(void)
     /* Start-up may allocate, and so give this thread a heap. */
     ensure_started();
 
-    bool borrows = has_ended;
-    struct heap *heap = borrows ? take_home_heap() : thread_heap_if_possible();
+    bool borrows = last_group != 0;
+    struct heap *heap = borrows ? take_first_heap() : thread_heap_if_possible();
 
     if (heap == NULL)
         task_refuse(CGM_REFUSED_BY_OS, 0);
@@ -205,7 +213,7 @@ struct heap *thread_keep_heap(void)
 struct heap *thread_prepare_heap(void)
 {
     if (this_heap == &no_heap)
-        return take_home_heap();
+        return take_first_heap();
     home_check_seat();
     return take_heap(thread_stock_objcg(&this_heap->stocks));
 }

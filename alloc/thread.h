@@ -32,6 +32,9 @@ static inline void thread_end(struct heap_use use)
         thread_release_heap();
 }
 
+/* The home group, or the one in which the thread ended if that still exists. */
+cgm_group thread_group_without_heap(void);
+
 /* For calls whose effect has to last. */
 struct heap *thread_keep_heap(void);
 

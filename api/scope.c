@@ -119,6 +119,6 @@ void cgm_leave(cgm_scope scope)
 cgm_group cgm_self(void)
 {
     if (this_heap == &no_heap)
-        return cgm_home();
+        return thread_group_without_heap();
     return group_survivor(obj_cgroup_slot(thread_stock_objcg(&this_heap->stocks)));
 }

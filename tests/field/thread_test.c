@@ -102,6 +102,25 @@ static void threads_that_started_unseen_leave_nothing_either(void)
     assert_late_threads_leave_nothing((create_fn *)(uintptr_t)create, 2000);
 }
 
+static void check_the_group_in_every_round(void *rounds_left)
+{
+    void *object = malloc(100);
+
+    test_require(cgm_self() == tenant && cgm_owner(object) == tenant);
+    free(object);
+    allocate_in_every_round(rounds_left);
+}
+
+static void a_thread_stays_in_its_group_through_its_last_destructor(void)
+{
+    tenant = test_group(cgm_home(), 16 * MIB);
+    sem_init(&done, 0, 0);
+    assert_ok(pthread_key_create(&late_key, check_the_group_in_every_round));
+    assert_ok(cgm_switch(tenant));
+    test_thread_join(test_thread_start(end_late, NULL));
+    assert_ok(sem_trywait(&done));
+}
+
 /* ---- Starting ---- */
 
 static void note_owners(union sigval value)
@@ -309,6 +328,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         isolated_test(ten_thousand_threads_that_allocate_in_their_last_destructor_leave_nothing),
+        isolated_test(a_thread_stays_in_its_group_through_its_last_destructor),
         isolated_test(threads_that_started_unseen_leave_nothing_either),
         isolated_test(a_timers_thread_starts_in_the_home_group_and_may_leave_it),
         isolated_test(a_thread_that_cannot_be_created_costs_nothing),
