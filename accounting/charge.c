@@ -68,6 +68,10 @@ bool charge_exact(struct obj_cgroup *objcg, uint32_t row, uint32_t from_row, uin
             task_refuse(CGM_REFUSED_BY_SIZE, 0);
             return false;
         }
+        if (this_task.is_probing) {
+            task_refuse(CGM_REFUSED_BY_MAX, group_handle(refuser));
+            return false;
+        }
         if (refuser != recorded)
             event_record(refuser, EVENT_MAX);
         recorded = refuser;
@@ -177,6 +181,20 @@ bool charge_is_doomed(const struct obj_cgroup *objcg, uint64_t bytes)
         if (bytes > page_counter_limit(ledger_group(level)) &&
             policy_at_max(level) != CGM_AT_MAX_COUNT)
             return this_task.nofail_depth == 0;
+    }
+    return false;
+}
+
+bool charge_lacks_room(const struct obj_cgroup *objcg, uint64_t bytes)
+{
+    FOR_EACH_LEVEL (level, obj_cgroup_slot(objcg)) {
+        const struct ledger_group *group = ledger_group(level);
+        uint64_t limit = page_counter_limit(group);
+
+        if (bytes > sub_or_zero(limit, txn_read_wide(&group->usage)) &&
+            policy_at_max(level) != CGM_AT_MAX_COUNT &&
+            bytes > sub_or_zero(limit, live_bytes(level)))
+            return true;
     }
     return false;
 }

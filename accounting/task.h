@@ -9,6 +9,7 @@ struct task {
     cgm_group refuser;
     cgm_refusal refusal;
     uint32_t nofail_depth;
+    bool is_probing; /* A charge that does not fit fails with no event and no callback. */
 };
 
 INTERNAL THREAD_LOCAL struct task this_task;

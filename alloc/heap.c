@@ -2,6 +2,7 @@
 
 #include "accounting/task.h"
 #include "alloc/misuse.h"
+#include "base/resident.h"
 
 #include <string.h>
 
@@ -105,7 +106,7 @@ static void make_current(struct heap *heap, struct slab *slab)
 static bool set_aside(struct heap *heap, struct slab *slab)
 {
     uint32_t out = collect(slab, REMOTE_FIRST);
-    bool has_room = load_relaxed(&slab->free_list) != NULL || slab->carved_count < slab->capacity;
+    bool has_room = load_relaxed(&slab->free_list) != NULL || slab_can_carve(slab);
     uint32_t relist_count =
         (uint32_t)min_u64((out + RELIST_SHARE - 1) / RELIST_SHARE, RELIST_MAX_OBJECTS);
     uint32_t countdown = has_room ? out : relist_count;
@@ -153,7 +154,8 @@ static void release_slab(struct heap *heap, struct slab *slab)
     struct span *span = slab_destroy(slab);
 
     count_slab_bytes(-(int64_t)SLAB_BYTES);
-    if (load_relaxed(&heap->is_idle))
+    /* A free span counts in full, which may pass the ceiling. The pool then purges it. */
+    if (load_relaxed(&heap->is_idle) || (resident_is_capped() && resident_bytes() > resident_max()))
         span_give_back(span);
     else
         span_cache_put(&heap->span_cache, SLAB_BIN, span);
@@ -210,7 +212,7 @@ static bool replenish(struct slab *slab)
     if (load_relaxed(&slab->free_list) != NULL)
         return true;
     if (chain_unpack(load_relaxed(&slab->remote)).count == 0)
-        return slab_carve(slab);
+        return false;
     store_relaxed(&slab->countdown, collect(slab, REMOTE_CURRENT) + 1);
     return true;
 }
@@ -241,6 +243,10 @@ static void switch_slab(struct heap *heap, unsigned size_class)
 bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal)
 {
     while (!replenish(heap->current[size_class])) {
+        if (slab_can_carve(heap->current[size_class])) {
+            *refusal = CGM_REFUSED_BY_RESIDENT;
+            return slab_carve(heap->current[size_class]);
+        }
         switch_slab(heap, size_class);
         if (heap->current[size_class] == &empty_slab &&
             new_slab(heap, size_class, owner, refusal) == NULL)

@@ -170,6 +170,7 @@ static struct slab *construct_slab(struct heap *heap, struct kmem_cache *cache, 
 
     if (span == NULL)
         return NULL;
+    span->is_zeroed = false; /* All of it is touched below. */
 
     struct slab *slab = slab_create(span, kind->object_bytes, kind->stride_bytes, owner, false);
 

@@ -3,11 +3,9 @@
 #include "accounting/task.h"
 #include "alloc/kmem_cache.h"
 #include "alloc/large.h"
+#include "base/resident.h"
 
 #include <string.h>
-
-/* Below this, the kernel's overcommit heuristic refuses nothing on a machine that we can use. */
-#define ASK_KERNEL_MIN_BYTES (256 * MIB)
 
 /* Slots are multiples of 8. Only the debug build checks for the exact start of one. */
 FAST_PATH bool may_be_object(const struct slab *slab, const void *pointer)
@@ -44,16 +42,38 @@ size_t object_usable_bytes(size_t size, size_t alignment)
                                             : align_up(size, PAGE_BYTES);
 }
 
-bool object_is_feasible(owner_id owner, size_t usable_bytes)
+static cgm_refusal foresee_refusal(const struct obj_cgroup *objcg, size_t cost, size_t new_bytes)
 {
-    if (likely(usable_bytes < ASK_KERNEL_MIN_BYTES) ||
-        charge_is_doomed(obj_cgroup_at(owner), usable_bytes) || os_can_commit(usable_bytes))
+    /* A full group answers before the ceiling, since its shrinkers may make room under both. */
+    if (resident_is_capped() && !spans_would_fit(new_bytes) &&
+        (new_bytes > resident_max() || !charge_lacks_room(objcg, cost)))
+        return CGM_REFUSED_BY_RESIDENT;
+
+    /* Smaller objects may come from memory that we have mapped already. */
+    return new_bytes < MAPPING_MIN_BYTES || os_can_commit(new_bytes) ? CGM_REFUSED_NOTHING
+                                                                     : CGM_REFUSED_BY_OS;
+}
+
+bool object_is_feasible(owner_id owner, size_t cost, size_t new_bytes)
+{
+    if (likely(new_bytes <= KMALLOC_MAX_CACHE_SIZE ||
+               (new_bytes < MAPPING_MIN_BYTES && !resident_is_capped())))
         return true;
-    objects_make_room(CGM_REFUSED_BY_OS);
-    if (os_can_commit(usable_bytes))
+
+    const struct obj_cgroup *objcg = obj_cgroup_at(owner);
+
+    if (charge_is_doomed(objcg, cost))
         return true;
-    task_refuse(CGM_REFUSED_BY_OS, 0);
-    return false;
+
+    cgm_refusal refusal = foresee_refusal(objcg, cost, new_bytes);
+
+    if (refusal != CGM_REFUSED_NOTHING) {
+        objects_make_room(refusal);
+        refusal = foresee_refusal(objcg, cost, new_bytes);
+    }
+    if (refusal != CGM_REFUSED_NOTHING)
+        task_refuse(refusal, 0);
+    return refusal == CGM_REFUSED_NOTHING;
 }
 
 void objects_trim(void)
@@ -112,16 +132,17 @@ void *object_take(struct heap *heap, const struct request *request, owner_id own
     return likely(object != NULL) ? object : take_after_trimming(heap, *request, owner, refusal);
 }
 
-static void *charge_and_take(struct heap *heap, const struct request *request)
+FAST_PATH void *charge_and_take(struct heap *heap, const struct request *request, owner_id owner)
 {
     size_t cost = object_cost(request->usable_bytes);
+    bool is_named = owner != OWNER_NONE;
 
-    if (!object_is_feasible(heap->stocks.current->owner, request->usable_bytes))
+    if (!object_is_feasible(is_named ? owner : heap->stocks.current->owner, cost,
+                            request->usable_bytes))
         return NULL;
-
-    owner_id owner = charge_current(&heap->stocks, cost);
-
-    if (unlikely(owner == OWNER_NONE))
+    if (!is_named)
+        owner = charge_current(&heap->stocks, cost);
+    if (unlikely(owner == OWNER_NONE || (is_named && !charge_owner(&heap->stocks, owner, cost))))
         return NULL;
 
     void *object = object_take(heap, request, owner);
@@ -131,7 +152,7 @@ static void *charge_and_take(struct heap *heap, const struct request *request)
     return object;
 }
 
-void *object_alloc_general(size_t size, size_t alignment, bool zeroed)
+FAST_PATH void *alloc_general(owner_id owner, size_t size, size_t alignment, bool zeroed)
 {
     const struct request request = {object_usable_bytes(size, alignment), alignment, zeroed, false};
 
@@ -139,10 +160,20 @@ void *object_alloc_general(size_t size, size_t alignment, bool zeroed)
         return NULL;
 
     struct heap_use use = thread_begin();
-    void *object = use.heap == NULL ? NULL : charge_and_take(use.heap, &request);
+    void *object = use.heap == NULL ? NULL : charge_and_take(use.heap, &request, owner);
 
     thread_end(use);
     return object;
+}
+
+void *object_alloc_general(size_t size, size_t alignment, bool zeroed)
+{
+    return alloc_general(OWNER_NONE, size, alignment, zeroed);
+}
+
+void *object_alloc_for(owner_id owner, size_t size, size_t alignment, bool zeroed)
+{
+    return alloc_general(owner, size, alignment, zeroed);
 }
 
 /* The cache comes first, since a charge is not so easily undone. */

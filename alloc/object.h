@@ -40,8 +40,11 @@ FAST_PATH size_t array_bytes(size_t count, size_t size)
 /* What malloc_usable_size will say, or 0 after refusing a size that is too large. */
 size_t object_usable_bytes(size_t size, size_t alignment);
 
-/* Refuses a size that the kernel would, before it is charged and spoils the peak. */
-bool object_is_feasible(owner_id owner, size_t usable_bytes);
+/*
+ * Refuses `new_bytes` of memory that the ceiling or the kernel would, before `cost` is charged.
+ * A charge that is undone has still raised the peak, and may have crowded out another.
+ */
+bool object_is_feasible(owner_id owner, size_t cost, size_t new_bytes);
 
 /* Memory for an owner that has paid. Records the refusal if there is none. */
 void *object_take(struct heap *heap, const struct request *request, owner_id owner);
@@ -56,8 +59,9 @@ void objects_trim(void);
 /* Trims before a second try at getting memory. */
 void objects_make_room(cgm_refusal refusal);
 
-/* `alignment` is 0 or a power of two. */
+/* `alignment` is 0 or a power of two. The caller, or a stock of its thread, pins `owner`. */
 NOINLINE void *object_alloc_general(size_t size, size_t alignment, bool zeroed);
+NOINLINE void *object_alloc_for(owner_id owner, size_t size, size_t alignment, bool zeroed);
 NOINLINE void *object_alloc_slow(size_t size);
 NOINLINE void object_free_slow(void *pointer);
 NOINLINE void object_free_nonlocal(void *pointer, struct slab *slab);

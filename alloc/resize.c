@@ -3,6 +3,7 @@
 #include "accounting/home.h"
 #include "accounting/task.h"
 #include "alloc/large.h"
+#include "ledger/reaper.h"
 
 #include <errno.h>
 #include <string.h>
@@ -47,7 +48,10 @@ static void *shrink(struct heap *heap, struct found_object found, void *object, 
 static void *grow(struct heap *heap, struct found_object found, void *object, size_t usable_bytes,
                   owner_id owner, size_t extra_bytes)
 {
-    if (!object_is_feasible(owner, extra_bytes) || !charge_owner(&heap->stocks, owner, extra_bytes))
+    size_t new_bytes = sub_or_zero(usable_bytes, found.span == NULL ? 0 : found.span->bytes);
+
+    if (!object_is_feasible(owner, extra_bytes, new_bytes) ||
+        !charge_owner(&heap->stocks, owner, extra_bytes))
         return NULL;
 
     void *grown = reshape(heap, found, object, usable_bytes, owner);
@@ -57,21 +61,42 @@ static void *grow(struct heap *heap, struct found_object found, void *object, si
     return grown;
 }
 
-/* The parent of a fork pays for what we inherited. Once we grow it, all of it is ours. */
+/* Whether the parent of the fork has ended. That is worth finding out only if room is short. */
+static bool is_billed_to_us(const struct obj_cgroup *inherited, const struct obj_cgroup *heir,
+                            size_t cost)
+{
+    const struct ledger_row *row = ledger_row(inherited->row);
+
+    if (!row_is_billed(row_holder(row)) && charge_lacks_room(heir, cost))
+        reap_all();
+    return row_is_billed(row_holder(row));
+}
+
+/* Once we grow what we inherited, all of it is ours. We pay what we did not pay already. */
 SLOW_PATH static void *grow_inherited(struct heap *heap, struct found_object found, void *object,
                                       size_t usable_bytes)
 {
+    struct obj_cgroup *inherited = obj_cgroup_at(found.owner);
     struct obj_cgroup *heir;
 
-    if (obj_cgroup_open_survivor(obj_cgroup_at(found.owner), &heir) != 0) {
+    if (obj_cgroup_open_survivor(inherited, &heir) != 0) {
         task_refuse(CGM_REFUSED_BY_OS, 0);
         return NULL;
     }
+    obj_cgroup_get(inherited);
 
-    void *grown = grow(heap, found, object, usable_bytes, heir->id, object_cost(usable_bytes));
+    size_t old_cost = object_cost(found.usable_bytes);
+    size_t new_cost = object_cost(usable_bytes);
+    bool is_paid = is_billed_to_us(inherited, heir, new_cost);
+    void *grown =
+        grow(heap, found, object, usable_bytes, heir->id, new_cost - (is_paid ? old_cost : 0));
 
-    if (grown != NULL)
-        uncharge(&heap->stocks, found.owner, object_cost(found.usable_bytes));
+    /* A move within one group raises no counter, so it cannot be refused. */
+    if (grown != NULL && is_paid)
+        charge_exact(heir, heir->row, inherited->row, old_cost);
+    else if (grown != NULL)
+        uncharge(&heap->stocks, found.owner, old_cost);
+    obj_cgroup_put(inherited);
     obj_cgroup_put(heir);
     return grown;
 }

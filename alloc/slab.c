@@ -4,9 +4,24 @@
 #include "alloc/page_map.h"
 #include "alloc/remote.h"
 #include "base/meta.h"
+#include "base/resident.h"
+#include "base/syscall.h"
 
 /* Smaller objects are carved afresh, to hand them out in address order. */
 #define KEEP_LIST_MIN_BYTES KIB
+
+static bool is_resident(const struct span *span)
+{
+    return !span->is_zeroed || span->has_huge_pages;
+}
+
+/* Not counted as resident, or each thread's nearly empty slabs would use up the ceiling. */
+static size_t untouched_bytes(const struct slab *slab, size_t carved_count)
+{
+    if (is_resident(slab->span))
+        return 0;
+    return sub_or_zero(SLAB_BYTES, align_up(carved_count * slab->stride_bytes, os_page_bytes()));
+}
 
 struct slab *slab_create(struct span *span, size_t object_bytes, size_t stride_bytes,
                          owner_id owner, bool is_as_left)
@@ -24,6 +39,8 @@ struct slab *slab_create(struct span *span, size_t object_bytes, size_t stride_b
     slab->capacity = (uint16_t)((uint32_t)SLAB_BYTES / (uint32_t)stride_bytes);
     store_relaxed(&slab->owner, owner);
     store_relaxed(&slab->object_bytes, object_bytes);
+    if (!is_resident(span))
+        resident_sub(untouched_bytes(slab, 0));
     return slab;
 }
 
@@ -42,6 +59,8 @@ static void free_vector(const struct slab *slab, owner_id *owners, struct span *
 
 struct span *slab_destroy(struct slab *slab)
 {
+    if (!is_resident(slab->span))
+        resident_add(untouched_bytes(slab, slab->carved_count));
     if (load_relaxed(&slab->owners) != NULL)
         free_vector(slab, load_relaxed(&slab->owners), slab->owners_span);
     /* The free list lacks the remote frees. */
@@ -64,16 +83,16 @@ struct span *slab_destroy(struct slab *slab)
 bool slab_carve(struct slab *slab)
 {
     size_t stride = slab->stride_bytes;
-    size_t count = slab->capacity - slab->carved_count;
-
-    if (count == 0)
-        return false;
 
     /* Linking touches the objects. Go a page at a time, unless they are resident anyway. */
-    bool is_resident = !slab->span->is_zeroed || slab->span->has_huge_pages;
-    size_t batch_bytes = is_resident ? max_u64(PAGE_BYTES, 32 * stride) : PAGE_BYTES;
+    size_t batch_bytes = is_resident(slab->span) ? max_u64(PAGE_BYTES, 32 * stride) : PAGE_BYTES;
+    size_t count = min_u64(slab->capacity - slab->carved_count,
+                           max_u64(batch_bytes * slab->stride_reciprocal >> 32, 1));
+    size_t new_bytes = untouched_bytes(slab, slab->carved_count) -
+                       untouched_bytes(slab, slab->carved_count + count);
 
-    count = min_u64(count, max_u64(batch_bytes * slab->stride_reciprocal >> 32, 1));
+    if (new_bytes != 0 && !resident_try_add(new_bytes) && !spans_make_resident(new_bytes))
+        return false;
 
     char *first = slab->start + slab->carved_count * stride;
     char *last = first + (count - 1) * stride;

@@ -82,7 +82,12 @@ struct slab *slab_create(struct span *span, size_t object_bytes, size_t stride_b
 /* Returns the span. The slab must have no object out, and be out of other threads' reach. */
 struct span *slab_destroy(struct slab *slab);
 
-/* Puts more of the untouched objects on the empty free list. False if none are left. */
+static inline bool slab_can_carve(const struct slab *slab)
+{
+    return slab->carved_count < slab->capacity;
+}
+
+/* Puts more of the untouched objects on the empty free list. False if the ceiling forbids. */
 bool slab_carve(struct slab *slab);
 
 /* Any thread that holds the object may call. On failure, `*refusal` says why. */

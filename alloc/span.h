@@ -54,6 +54,9 @@ bool span_resize(struct span *span, size_t bytes);
 /* Counts `bytes` as resident, purging dirty spans if the ceiling requires it. */
 bool spans_make_resident(size_t bytes);
 
+/* Whether they would fit under the ceiling if every dirty span were purged. */
+bool spans_would_fit(size_t bytes);
+
 /* Purges every dirty span. */
 void spans_purge(void);
 

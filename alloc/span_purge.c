@@ -105,6 +105,15 @@ bool spans_make_resident(size_t bytes)
     return made;
 }
 
+bool spans_would_fit(size_t bytes)
+{
+    spans_lock();
+    size_t held_bytes = sub_or_zero(resident_bytes(), spans.dirty_bytes);
+
+    spans_unlock();
+    return bytes <= sub_or_zero(resident_max(), held_bytes);
+}
+
 void spans_purge(void)
 {
     size_t span_count = 0;

@@ -5,15 +5,28 @@
 
 NOINLINE static void *alloc_in(cgm_group group, size_t size, size_t alignment, bool zeroed)
 {
-    struct heap_use use = thread_begin();
-    cgm_scope scope = use.heap == NULL ? 0 : cgm_enter(group);
-    void *object = scope == 0 ? NULL : object_alloc_general(size, alignment, zeroed);
+    api_begin();
 
-    /* If the group has just been removed, our stock may still hold the charge that missed. */
-    if (scope == 0 && use.heap != NULL)
-        thread_stock_sweep(&use.heap->stocks);
-    cgm_leave(scope);
-    thread_end(use);
+    struct heap *heap = this_heap;
+    const struct byte_stock *stock = thread_stock_find(&heap->stocks, group);
+    struct obj_cgroup *objcg;
+
+    if (stock != NULL)
+        return object_alloc_for(stock->owner, size, alignment, zeroed);
+
+    int error = api_blame_os(obj_cgroup_open(group, &objcg));
+
+    if (error != 0) {
+        /* If the group has just been removed, our stock may still hold the charge that missed. */
+        if (heap != &no_heap)
+            thread_stock_sweep(&heap->stocks);
+        errno = error;
+        return NULL;
+    }
+
+    void *object = object_alloc_for(objcg->id, size, alignment, zeroed);
+
+    obj_cgroup_put(objcg);
     return object;
 }
 
@@ -98,7 +111,7 @@ int cgm_transfer(void *object, cgm_group to)
 
     if (error != 0)
         return api_status(error);
-    if (objcg->id != found.owner && !transfer(found, object, objcg))
+    if (obj_cgroup_at(found.owner)->group != to && !transfer(found, object, objcg))
         error = ENOMEM;
     obj_cgroup_put(objcg);
     return api_status(error);

@@ -78,14 +78,14 @@ int cgm_is_malloc(void)
     int saved_errno = errno;
 
     this_task.refusal = CGM_REFUSED_NOTHING;
-    this_task.nofail_depth++;
+    this_task.is_probing = true;
 
     void *object = allocate(1);
     bool is_ours =
         object_find(object).usable_bytes != 0 || this_task.refusal != CGM_REFUSED_NOTHING;
 
     release(object);
-    this_task.nofail_depth--;
+    this_task.is_probing = false;
     task_refuse(before.refusal, before.refuser);
     errno = saved_errno;
     return is_ours;

@@ -1,8 +1,9 @@
 /*
  * resident.h: our count of the memory that this process holds, and the ceiling on it.
  *
- * Slabs and spans count in full from when they are handed out until they are purged, touched
- * or not. They ask first. Metadata is counted without asking, and squeezes the next request.
+ * Spans count in full from when they are handed out until they are purged, touched or not; a
+ * slab of fresh pages, as far as it is carved. Both ask first. Metadata is counted without
+ * asking, and squeezes the next request.
  */
 #ifndef BASE_RESIDENT_H
 #define BASE_RESIDENT_H

@@ -278,8 +278,9 @@ static void a_thousand_threads_and_tenants_with_one_block_each_get_no_huge_page(
     assert_int_equal(sum_over_mappings(objects_kept_off_huge_pages), SPARSE_COUNT);
     /* Each has a few pages of stack, one of its slab, and its records. */
     assert_at_most(growth_bytes, SPARSE_COUNT * 8 * (size_t)getpagesize());
-    if (getpagesize() == 4 * KIB)
-        assert_at_most(growth_bytes, test_process_get(CGM_RESIDENT) - counted_before_bytes);
+    /* We count all but the stacks. */
+    assert_at_most(growth_bytes, test_process_get(CGM_RESIDENT) - counted_before_bytes +
+                                     SPARSE_COUNT * 3 * (size_t)getpagesize());
 }
 
 static void trimming_returns_the_unused_rest_of_a_huge_page(void)

@@ -213,6 +213,35 @@ static void growing_an_inherited_object_bills_the_child_for_all_of_it(void **sta
     assert_int_equal(usage_of(observer, "a"), HEAP_BYTES / 2 + 3 * MIB);
 }
 
+static void a_daemon_pays_only_the_difference_to_grow_an_inherited_object(void **state)
+{
+    struct actor *parent = start_exact_parent();
+    struct actor *daemon = settled_child(parent);
+
+    (void)state;
+    actor_exit(parent);
+    assert_true(ask(daemon, job_resize_newest, .value = MAX_BYTES - HEAP_BYTES / 2));
+    assert_int_equal(usage_of(observer, "a"), MAX_BYTES);
+    ask(daemon, job_free_all);
+    actor_exit(daemon);
+    assert_nothing_left(observer);
+}
+
+static uint64_t job_transfer_newest_to_its_owner(const struct job *job)
+{
+    (void)job;
+    return cgm_transfer(job_pile.top, cgm_owner(job_pile.top)) == 0;
+}
+
+static void transferring_an_inherited_object_to_its_owner_changes_nothing(void **state)
+{
+    struct actor *parent = start_exact_parent();
+
+    (void)state;
+    assert_true(ask(actor_fork(parent), job_transfer_newest_to_its_owner));
+    assert_int_equal(usage_of(observer, "a"), HEAP_BYTES);
+}
+
 static void shrinking_an_inherited_object_credits_nobody(void **state)
 {
     struct actor *parent = start_exact_parent();
@@ -438,6 +467,8 @@ int main(void)
         stage_test(a_child_of_clone_says_so_if_its_groups_are_gone),
         stage_test(a_child_forked_with_no_descriptor_to_spare_joins_once_it_has_one),
         stage_test(once_the_file_is_deleted_members_go_on_and_a_child_may_not_allocate),
+        stage_test(a_daemon_pays_only_the_difference_to_grow_an_inherited_object),
+        stage_test(transferring_an_inherited_object_to_its_owner_changes_nothing),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -155,6 +155,40 @@ static void abort_reports_a_bounded_tree_that_shows_the_large_tenant(void **stat
     assert_contains(child.errors, "cgmalloc: /fleet/site has no room for 77 bytes");
 }
 
+static int note_the_threads_group(cgm_group group, size_t bytes, void *seen)
+{
+    (void)group;
+    (void)bytes;
+    *(cgm_group *)seen = cgm_self();
+    return 0;
+}
+
+static void a_hook_runs_in_the_threads_group_whichever_group_is_charged(void **state)
+{
+    (void)state;
+    cgm_group group = test_group(cgm_home(), KIB);
+    cgm_group seen = 0;
+
+    assert_ok(cgm_add_max_hook(group, note_the_threads_group, &seen, 0));
+    assert_null(cgm_malloc(group, 2 * KIB));
+    assert_int_equal(seen, cgm_home());
+}
+
+static void asking_whose_malloc_it_is_leaves_a_full_group_alone(void **state)
+{
+    (void)state;
+    struct hook hook = {0};
+    cgm_group group = full_group(&hook);
+    int expected = cgm_is_malloc();
+    cgm_scope scope = cgm_enter(group);
+    int answer = cgm_is_malloc();
+
+    cgm_leave(scope);
+    assert_int_equal(answer, expected);
+    assert_int_equal(hook.call_count + test_get(group, CGM_EVENTS_MAX), 0);
+    assert_int_equal(test_get(group, CGM_PEAK), MIB);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -164,6 +198,8 @@ int main(void)
         cmocka_unit_test(bad_hooks_get_their_own_errors),
         cmocka_unit_test(count_only_counts_and_allows_but_ancestors_still_refuse),
         cmocka_unit_test(abort_reports_a_bounded_tree_that_shows_the_large_tenant),
+        cmocka_unit_test(a_hook_runs_in_the_threads_group_whichever_group_is_charged),
+        cmocka_unit_test(asking_whose_malloc_it_is_leaves_a_full_group_alone),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,8 @@
-/* The ceiling on resident memory, against a pattern that pins pages with few live bytes. */
-#include "tests/support/test.h"
+/* The ceiling on resident memory, and how it and the kernel's own limits meet the budgets. */
+#include "tests/pressure/cache.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
 
 #define CEILING_BYTES (96 * MIB)
 #define ROUND_BYTES (32 * MIB)
@@ -80,11 +83,120 @@ static void so_does_one_from_the_environment(void **state)
     assert_child_exited(&child, 0);
 }
 
+static void assert_passes_in_a_child(void (*run)(void *))
+{
+    struct test_child child;
+
+    test_run_child(&child, run, NULL, TEST_CHILD_TIMEOUT_S);
+    assert_child_exited(&child, 0);
+}
+
+static void leave_room_under_the_ceiling(uint64_t bytes)
+{
+    malloc_trim(0);
+    test_require(cgm_process_set(CGM_RESIDENT_MAX, test_process_get(CGM_RESIDENT) + bytes) == 0);
+}
+
+/* The peak shows a charge that was made and undone, which could have crowded out another. */
+static void require_refused_uncharged(size_t size_bytes, cgm_refusal reason)
+{
+    cgm_group group = test_group(cgm_home(), 2 * size_bytes);
+    void *object = cgm_malloc(group, 16);
+
+    test_require(cgm_malloc(group, size_bytes) == NULL && cgm_last_refusal(NULL) == reason);
+    test_require(cgm_realloc(object, size_bytes) == NULL && cgm_last_refusal(NULL) == reason);
+    test_require(test_get(group, CGM_PEAK) < size_bytes);
+}
+
+static void ask_past_the_ceiling(void *arg)
+{
+    (void)arg;
+    test_require(cgm_malloc(cgm_home(), 20 * MIB) != NULL);
+    leave_room_under_the_ceiling(4 * MIB);
+    require_refused_uncharged(5 * MIB, CGM_REFUSED_BY_RESIDENT);
+    require_refused_uncharged(100 * MIB, CGM_REFUSED_BY_RESIDENT);
+}
+
+static void what_the_ceiling_refuses_is_never_charged(void **state)
+{
+    (void)state;
+    assert_passes_in_a_child(ask_past_the_ceiling);
+}
+
+static void ask_past_the_data_limit(void *arg)
+{
+    (void)arg;
+    test_require(setrlimit(RLIMIT_DATA, &(struct rlimit){64 * MIB, 64 * MIB}) == 0);
+    require_refused_uncharged(100 * MIB, CGM_REFUSED_BY_OS);
+}
+
+static void a_large_block_that_the_kernel_refuses_is_never_charged(void **state)
+{
+    (void)state;
+    if (!test_rss_is_ours())
+        skip();
+    assert_passes_in_a_child(ask_past_the_data_limit);
+}
+
+static void cycle_a_cache_at_the_ceiling(void *arg)
+{
+    struct cache cache;
+
+    (void)arg;
+    cache_open(&cache, test_group(cgm_home(), 16 * MIB), 4 * MIB, CGM_SHRINK_DIRECT);
+    leave_room_under_the_ceiling(18 * MIB);
+    cache_fill(&cache, 64 * MIB);
+}
+
+static void shrinkers_at_max_make_room_under_the_ceiling_too(void **state)
+{
+    (void)state;
+    assert_passes_in_a_child(cycle_a_cache_at_the_ceiling);
+}
+
+static void *use_every_size_and_sleep(void *sleeper_count)
+{
+    for (size_t size_bytes = 16; size_bytes <= 8 * KIB; size_bytes += size_bytes / 8 + 1) {
+        void *object = cgm_malloc(cgm_home(), size_bytes);
+
+        test_require(object != NULL);
+        cgm_free(object);
+    }
+    ++*(atomic_uint *)sleeper_count;
+    pause();
+    return NULL;
+}
+
+static void allocate_beside_sleepers(void *arg)
+{
+    static atomic_uint sleeper_count;
+
+    (void)arg;
+    leave_room_under_the_ceiling(64 * MIB);
+    for (unsigned i = 1; i <= 64; i++) {
+        test_thread_start(use_every_size_and_sleep, &sleeper_count);
+        await_count(&sleeper_count, i);
+    }
+    test_require(cgm_malloc(cgm_home(), 40 * MIB) != NULL);
+}
+
+static void the_untouched_part_of_sleeping_threads_slabs_does_not_count(void **state)
+{
+    (void)state;
+    if (getpagesize() != 4 * KIB)
+        skip();
+    assert_passes_in_a_child(allocate_beside_sleepers);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_ceiling_set_by_a_call_bounds_a_fragmented_heap),
         cmocka_unit_test(so_does_one_from_the_environment),
+        cmocka_unit_test(what_the_ceiling_refuses_is_never_charged),
+        cmocka_unit_test(a_large_block_that_the_kernel_refuses_is_never_charged),
+        cmocka_unit_test(shrinkers_at_max_make_room_under_the_ceiling_too),
+        cmocka_unit_test(the_untouched_part_of_sleeping_threads_slabs_does_not_count),
     };
 
     return argc > 1 ? fragment_until_refused(argv[1]) : cmocka_run_group_tests(tests, NULL, NULL);
