@@ -43,7 +43,7 @@ void overrun_read(struct overrun *overrun)
         sub_or_zero(overrun->unmanaged_bytes, groups_value(group, CGM_EXPLICIT));
 }
 
-static uint64_t tolerated_bytes(const struct overrun *overrun)
+static uint64_t tolerated_bytes(const struct overrun *overrun, uint64_t current_bytes)
 {
     uint64_t max = overrun->max_bytes;
 
@@ -51,15 +51,18 @@ static uint64_t tolerated_bytes(const struct overrun *overrun)
         return CGM_UNLIMITED;
 
     uint64_t margin = greater(max / MARGIN_DIVISOR, MARGIN_MIN_BYTES);
-    uint64_t clearly_over = sub_or_zero(add_or_max(max, margin), overrun->current_bytes);
+    uint64_t clearly_over = sub_or_zero(add_or_max(max, margin), current_bytes);
     uint64_t has_grown = overrun->baseline_bytes + margin;
-    uint64_t large_part = greater(greater(max, overrun->current_bytes) / 2, margin);
+    uint64_t large_part = greater(greater(max, current_bytes) / 2, margin);
     return greater(clearly_over, lesser(has_grown, large_part));
 }
 
 uint64_t overrun_headroom_bytes(const struct overrun *overrun)
 {
-    return sub_or_zero(tolerated_bytes(overrun), overrun->unmanaged_bytes);
+    /* Strikes must be consecutive, so the sample that clears them cannot be skipped. */
+    if (overrun->strikes > 0)
+        return 0;
+    return sub_or_zero(tolerated_bytes(overrun, overrun->current_bytes), overrun->unmanaged_bytes);
 }
 
 static void update_baseline(struct overrun *overrun)
@@ -90,6 +93,17 @@ static uint64_t wait_for_others_ms(const struct overrun *overrun, uint64_t own_b
     return TURN_MS * sub_or_zero(others_bytes, own_bytes) / own_bytes;
 }
 
+static bool calls_for_kill(const struct overrun *overrun, uint64_t own_bytes, uint64_t now_ms)
+{
+    /* Just after a kill, any part of current may be the victim's. */
+    uint64_t current_bytes = now_ms < overrun->calm_until_ms ? 0 : overrun->current_bytes;
+
+    return overrun->strikes >= STRIKES_TO_KILL &&
+           overrun->unmanaged_bytes > tolerated_bytes(overrun, overrun->current_bytes) &&
+           overrun->unmanaged_bytes > tolerated_bytes(overrun, current_bytes) &&
+           now_ms - overrun->first_strike_ms >= wait_for_others_ms(overrun, own_bytes);
+}
+
 bool overrun_judge(struct overrun *overrun, uint64_t own_bytes, uint64_t now_ms)
 {
     overrun_read(overrun);
@@ -101,12 +115,19 @@ bool overrun_judge(struct overrun *overrun, uint64_t own_bytes, uint64_t now_ms)
         overrun->calm_until_ms = now_ms + CALM_MS;
     }
 
-    if (now_ms < overrun->calm_until_ms || overrun->unmanaged_bytes <= tolerated_bytes(overrun)) {
+    if (overrun->unmanaged_bytes <= tolerated_bytes(overrun, overrun->current_bytes)) {
         overrun->strikes = 0;
         return false;
     }
     if (overrun->strikes++ == 0)
         overrun->first_strike_ms = now_ms;
-    return overrun->strikes >= STRIKES_TO_KILL &&
-           now_ms - overrun->first_strike_ms >= wait_for_others_ms(overrun, own_bytes);
+    return calls_for_kill(overrun, own_bytes, now_ms);
+}
+
+bool overrun_judge_rest(struct overrun *overrun, const struct footprint *victim, uint64_t own_bytes,
+                        uint64_t now_ms)
+{
+    overrun->current_bytes = sub_or_zero(overrun->current_bytes, victim->heap_bytes);
+    overrun->unmanaged_bytes = sub_or_zero(overrun->unmanaged_bytes, victim->unmanaged_bytes);
+    return calls_for_kill(overrun, own_bytes, now_ms);
 }

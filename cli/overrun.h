@@ -9,6 +9,8 @@
 #ifndef CLI_OVERRUN_H
 #define CLI_OVERRUN_H
 
+#include "cli/footprint.h"
+
 #include <cgmalloc.h>
 #include <stdbool.h>
 
@@ -39,5 +41,9 @@ uint64_t overrun_headroom_bytes(const struct overrun *overrun);
 
 /* Takes a new sample, of which `own_bytes` is this run's report. True if this run should kill. */
 bool overrun_judge(struct overrun *overrun, uint64_t own_bytes, uint64_t now_ms);
+
+/* Takes a victim out of the same sample. True if this run should kill again. */
+bool overrun_judge_rest(struct overrun *overrun, const struct footprint *victim, uint64_t own_bytes,
+                        uint64_t now_ms);
 
 #endif

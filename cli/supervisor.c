@@ -27,6 +27,9 @@
 /* Each round kills whatever was forked during the one before. */
 #define KILL_ROUNDS_MAX 100
 
+/* Victims of one sample, kept until they are named. Any more wait for the next sample. */
+#define VICTIMS_MAX 256
+
 static uint64_t clock_us(clockid_t clock)
 {
     struct timespec now = {0};
@@ -119,31 +122,53 @@ static void explain_group_kill(cgm_group doomed)
             groups_path(doomed).text);
 }
 
+static void explain_kill(const struct process *victim, const struct overrun *overrun)
+{
+    say("killed %s (pid %d), which held %s: %s is over its memory.max of %s, with %s from malloc "
+        "and %s unmanaged",
+        victim->name, victim->pid,
+        text_size(victim->footprint.heap_bytes + victim->footprint.unmanaged_bytes).text,
+        groups_path(overrun->group).text, text_size(overrun->max_bytes).text,
+        text_size(overrun->current_bytes).text, text_size(overrun->unmanaged_bytes).text);
+}
+
+/* Kills until the rest of the sample fits. Copies the victims, and returns their number. */
+static size_t kill_largest(struct supervisor *supervisor, int level, struct process *victims)
+{
+    size_t count = 0;
+
+    for (struct process *picked; count < VICTIMS_MAX && (picked = sampler_pick_victim()) != NULL;) {
+        if (kill_one(supervisor, picked))
+            victims[count++] = *picked;
+        if (!overrun_judge_rest(&supervisor->levels[level], &picked->footprint,
+                                supervisor->reported_bytes, now_ms()))
+            break;
+    }
+    return count;
+}
+
 static void enforce(struct supervisor *supervisor, int level)
 {
-    const struct overrun *overrun = &supervisor->levels[level];
-    struct process *picked = sampler_pick_victim();
+    static struct process victims[VICTIMS_MAX];
+    const struct overrun sample = supervisor->levels[level];
+    const struct process *largest = sampler_pick_victim();
 
-    if (picked == NULL)
+    if (largest == NULL)
         return;
-    const struct process victim = *picked;
+    victims[0] = *largest;
 
     /* As in the kernel, the highest flag between the victim and the limit decides. */
-    while (level >= 0 && groups_value(supervisor->levels[level].group, CGM_OOM_GROUP) == 0)
-        level--;
-    if (level >= 0)
-        cgm_record_event(supervisor->levels[level].group, CGM_EVENTS_OOM_GROUP_KILL);
+    int flagged = level;
+    while (flagged >= 0 && groups_value(supervisor->levels[flagged].group, CGM_OOM_GROUP) == 0)
+        flagged--;
+    if (flagged >= 0)
+        cgm_record_event(supervisor->levels[flagged].group, CGM_EVENTS_OOM_GROUP_KILL);
 
     /* Kill before speaking: a full pipe on stderr must not give a runaway more time. */
     cgm_group doomed = follow_group_kills(supervisor);
-    if (doomed == 0 && !kill_one(supervisor, picked))
-        return;
-    say("killed %s (pid %d), which held %s: %s is over its memory.max of %s, with %s from malloc "
-        "and %s unmanaged",
-        victim.name, victim.pid,
-        text_size(victim.footprint.heap_bytes + victim.footprint.unmanaged_bytes).text,
-        groups_path(overrun->group).text, text_size(overrun->max_bytes).text,
-        text_size(overrun->current_bytes).text, text_size(overrun->unmanaged_bytes).text);
+    size_t count = doomed != 0 ? 1 : kill_largest(supervisor, level, victims);
+    for (size_t i = 0; i < count; i++)
+        explain_kill(&victims[i], &sample);
     explain_group_kill(doomed);
 }
 
@@ -169,11 +194,8 @@ static uint64_t headroom_bytes(const struct supervisor *supervisor)
 {
     uint64_t least = CGM_UNLIMITED;
 
-    for (int level = 0; level < supervisor->level_count; level++) {
-        const struct overrun *overrun = &supervisor->levels[level];
-        /* Strikes must be consecutive, so the sample that clears them cannot be skipped. */
-        least = lesser(least, overrun->strikes > 0 ? 0 : overrun_headroom_bytes(overrun));
-    }
+    for (int level = 0; level < supervisor->level_count; level++)
+        least = lesser(least, overrun_headroom_bytes(&supervisor->levels[level]));
     return least;
 }
 

@@ -1,6 +1,7 @@
 """run: memory that bypasses malloc."""
 
 import os
+import re
 import signal
 
 from harness import (MIB, PATIENCE_S, WORKLOAD, CommandTest, run, shell, state_of, wait_until,
@@ -162,6 +163,15 @@ class Killing(Unmanaged):
         job.proceed()
         self.assertEqual(job.line(), "0")
         self.assertEqual(self.events("ci"), (1, 0))
+
+    def test_one_sample_kills_as_many_as_it_takes_and_no_more(self):
+        job = self.start("-g ci/job", shell(
+            "exec 3<&0; for i in 1 2 3 4 5 6; do {} <&3 & done; wait", workload("map 20 wait")))
+        self.await_unmanaged("ci/job", 120)
+        self.cgmalloc("set", "ci", "memory.max", "44M")
+        wait_until(lambda: self.events("ci")[0] >= 4, "four are killed")
+        samples = re.findall(r"killed .* and ([\d.]+)M unmanaged", job.finish()[1])
+        self.assertEqual(samples, [samples[0]] * 4)
 
     def test_larger_process_that_keeps_to_malloc_is_spared(self):
         job = self.start_pair("--max 64M", "malloc 60 wait", "map 40 wait")
