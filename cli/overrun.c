@@ -30,9 +30,9 @@ void overrun_read(struct overrun *overrun)
 {
     cgm_group group = overrun->group;
 
-    if (cgm_get(group, CGM_MAX, &overrun->max_bytes) != 0 ||
-        groups_value(group, CGM_AT_MAX) == CGM_AT_MAX_COUNT)
+    if (cgm_get(group, CGM_MAX, &overrun->max_bytes) != 0)
         overrun->max_bytes = CGM_UNLIMITED;
+    overrun->count_only = groups_value(group, CGM_AT_MAX) == CGM_AT_MAX_COUNT;
 
     overrun->unmanaged_bytes = groups_value(group, CGM_UNMANAGED);
     if (overrun->max_bytes == CGM_UNLIMITED)
@@ -59,6 +59,8 @@ static uint64_t tolerated_bytes(const struct overrun *overrun, uint64_t current_
 
 uint64_t overrun_headroom_bytes(const struct overrun *overrun)
 {
+    if (overrun->count_only && overrun->counted)
+        return CGM_UNLIMITED;
     /* Strikes must be consecutive, so the sample that clears them cannot be skipped. */
     if (overrun->strikes > 0)
         return 0;
@@ -117,11 +119,23 @@ bool overrun_judge(struct overrun *overrun, uint64_t own_bytes, uint64_t now_ms)
 
     if (overrun->unmanaged_bytes <= tolerated_bytes(overrun, overrun->current_bytes)) {
         overrun->strikes = 0;
+        overrun->counted = false;
         return false;
+    }
+    if (overrun->current_bytes + overrun->unmanaged_bytes > overrun->worst_total_bytes) {
+        overrun->worst_total_bytes = overrun->current_bytes + overrun->unmanaged_bytes;
+        overrun->worst_unmanaged_bytes = overrun->unmanaged_bytes;
     }
     if (overrun->strikes++ == 0)
         overrun->first_strike_ms = now_ms;
-    return calls_for_kill(overrun, own_bytes, now_ms);
+    if (!calls_for_kill(overrun, own_bytes, now_ms))
+        return false;
+
+    if (overrun->count_only && !overrun->counted) {
+        cgm_record_event(overrun->group, CGM_EVENTS_MAX);
+        overrun->counted = true;
+    }
+    return !overrun->count_only;
 }
 
 bool overrun_judge_rest(struct overrun *overrun, const struct footprint *victim, uint64_t own_bytes,

@@ -20,6 +20,7 @@ struct overrun {
 
     /* From overrun_read. Without a max, the others are stale. */
     uint64_t max_bytes;
+    bool count_only;
     uint64_t current_bytes;
     uint64_t unmanaged_bytes;
 
@@ -31,6 +32,11 @@ struct overrun {
     unsigned strikes; /* Consecutive samples that blamed unmanaged memory. */
     uint64_t first_strike_ms;
     uint64_t calm_until_ms;
+    bool counted; /* These strikes have had their max event. */
+
+    /* The highest of all samples that blamed unmanaged memory. */
+    uint64_t worst_total_bytes;
+    uint64_t worst_unmanaged_bytes;
 };
 
 void overrun_init(struct overrun *overrun, cgm_group group);
@@ -39,7 +45,10 @@ void overrun_read(struct overrun *overrun);
 /* How much more unmanaged memory the group can take before a sample would blame it. */
 uint64_t overrun_headroom_bytes(const struct overrun *overrun);
 
-/* Takes a new sample, of which `own_bytes` is this run's report. True if this run should kill. */
+/*
+ * Takes a new sample, of which `own_bytes` is this run's report. True if this run should kill.
+ * Where the max is only counted, records a max event instead.
+ */
 bool overrun_judge(struct overrun *overrun, uint64_t own_bytes, uint64_t now_ms);
 
 /* Takes a victim out of the same sample. True if this run should kill again. */

@@ -2,8 +2,7 @@
 #ifndef CLI_REPORT_H
 #define CLI_REPORT_H
 
-#include <cgmalloc.h>
-#include <stdbool.h>
+#include "cli/overrun.h"
 
 /* The event counts of the run's group and its ancestors, from before the command started. */
 struct report {
@@ -19,7 +18,8 @@ struct report {
 
 void report_start(struct report *report, cgm_group group);
 
-void report_limits(const struct report *report);
+/* `overruns` has the supervisor's findings for the same levels. */
+void report_limits(const struct report *report, const struct overrun *overruns);
 bool report_saw_kill(const struct report *report);
 void report_peak(const struct report *report, uint64_t peak_unmanaged_bytes);
 

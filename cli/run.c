@@ -91,7 +91,7 @@ int command_run(const struct arguments *arguments)
 
     bool quiet = arguments->options[OPTION_QUIET] != NULL;
     if (!quiet)
-        report_limits(&report);
+        report_limits(&report, supervisor.levels);
     if (arguments->options[OPTION_SUMMARY] != NULL || (!quiet && report_saw_kill(&report)))
         report_peak(&report, supervisor.peak_unmanaged_bytes);
     return child_pass_on_status(&child);

@@ -151,6 +151,16 @@ class Killing(Unmanaged):
         job.line()
         self.assert_survives_sampling(job, "job", 32)
 
+    def test_count_only_reports_what_would_have_been_killed(self):
+        job = self.start("-g job --max 8M --count-only", workload("map 32 say ready wait"))
+        job.line()
+        self.await_unmanaged("job", 32)
+        wait_until(lambda: self.table("job", "memory.events")["max"] == 1, "it is counted")
+        status, stderr = job.finish()
+        self.assertEqual(status, 0)
+        self.assertRegex(stderr, r"^cgmalloc: /job hit its memory.max of 8M \(peak [\d.]+M, "
+                                 r"with 3[\d.]+M unmanaged\), which is only counted\n$")
+
     def start_pair(self, options, first, second):
         """Starts the second once the first has printed a line, and prints both statuses."""
         return self.start(options, shell(
