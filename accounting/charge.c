@@ -1,5 +1,6 @@
 #include "accounting/charge.h"
 
+#include "accounting/callback_map.h"
 #include "accounting/drain.h"
 #include "accounting/events.h"
 #include "accounting/grant.h"
@@ -185,15 +186,23 @@ bool charge_is_doomed(const struct obj_cgroup *objcg, uint64_t bytes)
     return false;
 }
 
-bool charge_lacks_room(const struct obj_cgroup *objcg, uint64_t bytes)
+static bool would_pass(uint32_t slot, uint64_t limit, uint64_t bytes)
+{
+    return bytes > sub_or_zero(limit, txn_read_wide(&ledger_group(slot)->usage)) &&
+           bytes > sub_or_zero(limit, live_bytes(slot));
+}
+
+bool charge_meets_pressure(const struct obj_cgroup *objcg, uint64_t bytes)
 {
     FOR_EACH_LEVEL (level, obj_cgroup_slot(objcg)) {
         const struct ledger_group *group = ledger_group(level);
-        uint64_t limit = page_counter_limit(group);
+        bool may_shrink = groups_with_callbacks(level, DIRECT_SHRINKERS) != 0;
+        bool may_refuse = this_task.nofail_depth == 0;
 
-        if (bytes > sub_or_zero(limit, txn_read_wide(&group->usage)) &&
-            policy_at_max(level) != CGM_AT_MAX_COUNT &&
-            bytes > sub_or_zero(limit, live_bytes(level)))
+        if (may_shrink && would_pass(level, group_setting(group, SETTING_HIGH), bytes))
+            return true;
+        if ((may_shrink || may_refuse) && policy_at_max(level) != CGM_AT_MAX_COUNT &&
+            would_pass(level, page_counter_limit(group), bytes))
             return true;
     }
     return false;

@@ -56,7 +56,7 @@ bool charge_exact(struct obj_cgroup *objcg, uint32_t row, uint32_t from_row, uin
 /* Whether some max is too small for `bytes` even in an empty group. */
 bool charge_is_doomed(const struct obj_cgroup *objcg, uint64_t bytes);
 
-/* Whether some max has no room for `bytes` at the moment. Drains, reaps and reclaims nothing. */
-bool charge_lacks_room(const struct obj_cgroup *objcg, uint64_t bytes);
+/* Whether `bytes` would be refused or run shrinkers, as things stand. Changes nothing. */
+bool charge_meets_pressure(const struct obj_cgroup *objcg, uint64_t bytes);
 
 #endif

@@ -69,14 +69,23 @@ static void unlist_slab(struct heap *heap, struct slab *slab)
                       load_relaxed(&heap->listed_classes) & ~(1U << slab->size_class));
 }
 
-static struct slab *unlist_first(struct heap *heap, unsigned size_class)
+static bool has_freed_objects(const struct slab *slab)
 {
-    struct link *link = heap->listed[size_class].first;
-    struct slab *slab = link == NULL ? NULL : CONTAINER_OF(link, struct slab, link);
+    return load_relaxed(&slab->free_list) != NULL ||
+           chain_unpack(load_relaxed(&slab->remote)).count != 0;
+}
 
-    if (slab != NULL)
-        unlist_slab(heap, slab);
-    return slab;
+static struct slab *unlist_first(struct heap *heap, unsigned size_class, bool may_carve)
+{
+    for (struct link *link = heap->listed[size_class].first; link != NULL; link = link->next) {
+        struct slab *slab = CONTAINER_OF(link, struct slab, link);
+
+        if (may_carve || has_freed_objects(slab)) {
+            unlist_slab(heap, slab);
+            return slab;
+        }
+    }
+    return NULL;
 }
 
 /* Moves the remote frees to the free list, and returns how many objects are still out. */
@@ -218,13 +227,14 @@ static bool replenish(struct slab *slab)
 }
 
 /* Swaps the spent current slab for a listed one, an orphan, or none. */
-static void switch_slab(struct heap *heap, unsigned size_class)
+static void switch_slab(struct heap *heap, unsigned size_class, bool may_carve)
 {
     struct slab *spent = heap->current[size_class];
 
     heap_lock(heap);
     /* Remote frees can empty it at the last moment. */
-    struct slab *slab = retire_current(heap, size_class) ? spent : unlist_first(heap, size_class);
+    struct slab *slab =
+        retire_current(heap, size_class) ? spent : unlist_first(heap, size_class, may_carve);
 
     if (slab != NULL)
         make_current(heap, slab);
@@ -232,7 +242,7 @@ static void switch_slab(struct heap *heap, unsigned size_class)
         heap->adoption_counts[size_class] = 0;
     if (slab == NULL && (load_relaxed(&orphanage.listed_classes) >> size_class & 1) != 0) {
         heap_lock(&orphanage);
-        slab = unlist_first(&orphanage, size_class);
+        slab = unlist_first(&orphanage, size_class, may_carve);
         if (slab != NULL)
             make_current(heap, slab);
         heap_unlock(&orphanage);
@@ -240,14 +250,20 @@ static void switch_slab(struct heap *heap, unsigned size_class)
     heap_unlock(heap);
 }
 
+SLOW_PATH static bool reuse_at_ceiling(struct heap *heap, unsigned size_class, cgm_refusal *refusal)
+{
+    *refusal = CGM_REFUSED_BY_RESIDENT;
+    switch_slab(heap, size_class, false);
+    return replenish(heap->current[size_class]);
+}
+
 bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal)
 {
     while (!replenish(heap->current[size_class])) {
-        if (slab_can_carve(heap->current[size_class])) {
-            *refusal = CGM_REFUSED_BY_RESIDENT;
-            return slab_carve(heap->current[size_class]);
-        }
-        switch_slab(heap, size_class);
+        if (slab_can_carve(heap->current[size_class]))
+            return slab_carve(heap->current[size_class]) ||
+                   reuse_at_ceiling(heap, size_class, refusal);
+        switch_slab(heap, size_class, true);
         if (heap->current[size_class] == &empty_slab &&
             new_slab(heap, size_class, owner, refusal) == NULL)
             return false;
@@ -478,7 +494,7 @@ void heap_abandon(struct heap *heap)
     unlist_empty(heap, &emptied);
     heap_lock(&orphanage);
     for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
-        for (struct slab *slab; (slab = unlist_first(heap, size_class)) != NULL;) {
+        for (struct slab *slab; (slab = unlist_first(heap, size_class, true)) != NULL;) {
             store_relaxed(&slab->local_heap, NULL);
             store_release(&slab->heap, &orphanage);
             list_slab(&orphanage, slab);

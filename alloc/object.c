@@ -42,11 +42,9 @@ size_t object_usable_bytes(size_t size, size_t alignment)
                                             : align_up(size, PAGE_BYTES);
 }
 
-static cgm_refusal foresee_refusal(const struct obj_cgroup *objcg, size_t cost, size_t new_bytes)
+static cgm_refusal foresee_refusal(size_t new_bytes)
 {
-    /* A full group answers before the ceiling, since its shrinkers may make room under both. */
-    if (resident_is_capped() && !spans_would_fit(new_bytes) &&
-        (new_bytes > resident_max() || !charge_lacks_room(objcg, cost)))
+    if (resident_is_capped() && !spans_would_fit(new_bytes))
         return CGM_REFUSED_BY_RESIDENT;
 
     /* Smaller objects may come from memory that we have mapped already. */
@@ -62,14 +60,16 @@ bool object_is_feasible(owner_id owner, size_t cost, size_t new_bytes)
 
     const struct obj_cgroup *objcg = obj_cgroup_at(owner);
 
-    if (charge_is_doomed(objcg, cost))
+    /* A full group answers first, since its shrinkers may free the memory that is missing. */
+    if (charge_is_doomed(objcg, cost) ||
+        (new_bytes <= resident_max() && charge_meets_pressure(objcg, cost)))
         return true;
 
-    cgm_refusal refusal = foresee_refusal(objcg, cost, new_bytes);
+    cgm_refusal refusal = foresee_refusal(new_bytes);
 
     if (refusal != CGM_REFUSED_NOTHING) {
         objects_make_room(refusal);
-        refusal = foresee_refusal(objcg, cost, new_bytes);
+        refusal = foresee_refusal(new_bytes);
     }
     if (refusal != CGM_REFUSED_NOTHING)
         task_refuse(refusal, 0);

@@ -67,7 +67,9 @@ static bool is_billed_to_us(const struct obj_cgroup *inherited, const struct obj
 {
     const struct ledger_row *row = ledger_row(inherited->row);
 
-    if (!row_is_billed(row_holder(row)) && charge_lacks_room(heir, cost))
+    /* As the charge would, which could change the answer after we have it. */
+    reap_if_due();
+    if (!row_is_billed(row_holder(row)) && charge_meets_pressure(heir, cost))
         reap_all();
     return row_is_billed(row_holder(row));
 }

@@ -227,6 +227,18 @@ static void a_daemon_pays_only_the_difference_to_grow_an_inherited_object(void *
     assert_nothing_left(observer);
 }
 
+static void so_does_one_whose_parent_left_nothing_and_is_not_yet_reaped(void **state)
+{
+    struct actor *parent = start_exact_parent();
+    struct actor *daemon = settled_child(parent);
+
+    (void)state;
+    ask(parent, job_free_all);
+    actor_exit(parent);
+    usleep(50000); /* Until the next charge is due to reap. */
+    assert_true(ask(daemon, job_resize_newest, .value = MAX_BYTES - HEAP_BYTES / 2));
+}
+
 static uint64_t job_transfer_newest_to_its_owner(const struct job *job)
 {
     (void)job;
@@ -468,6 +480,7 @@ int main(void)
         stage_test(a_child_forked_with_no_descriptor_to_spare_joins_once_it_has_one),
         stage_test(once_the_file_is_deleted_members_go_on_and_a_child_may_not_allocate),
         stage_test(a_daemon_pays_only_the_difference_to_grow_an_inherited_object),
+        stage_test(so_does_one_whose_parent_left_nothing_and_is_not_yet_reaped),
         stage_test(transferring_an_inherited_object_to_its_owner_changes_nothing),
     };
 

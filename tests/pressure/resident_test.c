@@ -83,11 +83,11 @@ static void so_does_one_from_the_environment(void **state)
     assert_child_exited(&child, 0);
 }
 
-static void assert_passes_in_a_child(void (*run)(void *))
+static void assert_passes_in_a_child(void (*run)(void *), void *arg)
 {
     struct test_child child;
 
-    test_run_child(&child, run, NULL, TEST_CHILD_TIMEOUT_S);
+    test_run_child(&child, run, arg, TEST_CHILD_TIMEOUT_S);
     assert_child_exited(&child, 0);
 }
 
@@ -120,7 +120,7 @@ static void ask_past_the_ceiling(void *arg)
 static void what_the_ceiling_refuses_is_never_charged(void **state)
 {
     (void)state;
-    assert_passes_in_a_child(ask_past_the_ceiling);
+    assert_passes_in_a_child(ask_past_the_ceiling, NULL);
 }
 
 static void ask_past_the_data_limit(void *arg)
@@ -135,23 +135,67 @@ static void a_large_block_that_the_kernel_refuses_is_never_charged(void **state)
     (void)state;
     if (!test_rss_is_ours())
         skip();
-    assert_passes_in_a_child(ask_past_the_data_limit);
+    assert_passes_in_a_child(ask_past_the_data_limit, NULL);
 }
 
-static void cycle_a_cache_at_the_ceiling(void *arg)
+static void cycle_a_cache_at_the_ceiling(void *limit_key)
 {
     struct cache cache;
 
-    (void)arg;
-    cache_open(&cache, test_group(cgm_home(), 16 * MIB), 4 * MIB, CGM_SHRINK_DIRECT);
+    cache_open(&cache, test_group(cgm_home(), CGM_UNLIMITED), 4 * MIB, CGM_SHRINK_DIRECT);
+    test_set(cache.group, *(cgm_key *)limit_key, 16 * MIB);
+    test_set(cache.group, CGM_THROTTLE, 1);
     leave_room_under_the_ceiling(18 * MIB);
     cache_fill(&cache, 64 * MIB);
 }
 
-static void shrinkers_at_max_make_room_under_the_ceiling_too(void **state)
+static void direct_shrinkers_make_room_under_the_ceiling_too(void **state)
 {
     (void)state;
-    assert_passes_in_a_child(cycle_a_cache_at_the_ceiling);
+    assert_passes_in_a_child(cycle_a_cache_at_the_ceiling, &(cgm_key){CGM_MAX});
+    assert_passes_in_a_child(cycle_a_cache_at_the_ceiling, &(cgm_key){CGM_HIGH});
+}
+
+static void cycle_a_cache_at_the_data_limit(void *arg)
+{
+    struct cache cache;
+
+    (void)arg;
+    test_require(setrlimit(RLIMIT_DATA, &(struct rlimit){180 * MIB, 180 * MIB}) == 0);
+    cache_open(&cache, test_group(cgm_home(), 128 * MIB), 64 * MIB, CGM_SHRINK_DIRECT);
+    cache_fill(&cache, 256 * MIB);
+}
+
+static void direct_shrinkers_make_room_under_the_kernels_limit_too(void **state)
+{
+    (void)state;
+    if (!test_rss_is_ours())
+        skip();
+    assert_passes_in_a_child(cycle_a_cache_at_the_data_limit, NULL);
+}
+
+static void free_and_reuse_at_the_ceiling(void *arg)
+{
+    enum {
+        COUNT = 50000
+    };
+    static void *objects[COUNT];
+
+    (void)arg;
+    leave_room_under_the_ceiling(16 * MIB);
+    for (size_t i = 0; i < COUNT; i++)
+        objects[i] = cgm_malloc(cgm_home(), 64);
+    test_require(cgm_process_set(CGM_RESIDENT_MAX, test_process_get(CGM_RESIDENT)) == 0);
+    for (size_t i = 0; i < COUNT; i += 2)
+        cgm_free(objects[i]);
+    for (size_t i = 0; i < COUNT; i += 2)
+        test_require(cgm_malloc(cgm_home(), 64) != NULL);
+}
+
+static void freed_objects_are_reused_when_the_newest_slab_may_not_grow(void **state)
+{
+    (void)state;
+    assert_passes_in_a_child(free_and_reuse_at_the_ceiling, NULL);
 }
 
 static void *use_every_size_and_sleep(void *sleeper_count)
@@ -185,7 +229,7 @@ static void the_untouched_part_of_sleeping_threads_slabs_does_not_count(void **s
     (void)state;
     if (getpagesize() != 4 * KIB)
         skip();
-    assert_passes_in_a_child(allocate_beside_sleepers);
+    assert_passes_in_a_child(allocate_beside_sleepers, NULL);
 }
 
 int main(int argc, char **argv)
@@ -195,8 +239,10 @@ int main(int argc, char **argv)
         cmocka_unit_test(so_does_one_from_the_environment),
         cmocka_unit_test(what_the_ceiling_refuses_is_never_charged),
         cmocka_unit_test(a_large_block_that_the_kernel_refuses_is_never_charged),
-        cmocka_unit_test(shrinkers_at_max_make_room_under_the_ceiling_too),
+        cmocka_unit_test(direct_shrinkers_make_room_under_the_ceiling_too),
         cmocka_unit_test(the_untouched_part_of_sleeping_threads_slabs_does_not_count),
+        cmocka_unit_test(direct_shrinkers_make_room_under_the_kernels_limit_too),
+        cmocka_unit_test(freed_objects_are_reused_when_the_newest_slab_may_not_grow),
     };
 
     return argc > 1 ? fragment_until_refused(argv[1]) : cmocka_run_group_tests(tests, NULL, NULL);
