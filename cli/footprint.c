@@ -1,5 +1,7 @@
 #include "cli/footprint.h"
 
+#include "cli/numbers.h"
+
 #include <ctype.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -206,17 +208,27 @@ struct footprint footprint_measure(pid_t pid)
     for (struct mapping mapping; next_mapping(&smaps, &mapping);) {
         on_our_ledger |= mapping.is_ledger;
         footprint.is_supervisor |= mapping.is_supervisor_mark;
-        if (!mapping.has_file && (mapping.marks & visible_marks) == visible_marks)
+        if (!mapping.has_file && (mapping.marks & visible_marks) == visible_marks) {
             footprint.heap_bytes += anonymous_share(&mapping);
-        else
+            footprint.heap_resident_bytes +=
+                sub_or_zero(mapping.anonymous_bytes, mapping.lazy_free_bytes);
+        } else {
             footprint.unmanaged_bytes += anonymous_share(&mapping);
+        }
     }
     close(smaps.descriptor);
 
     /* A static program, or one that lost our environment: whatever its heap is, nobody pays. */
     if (!on_our_ledger) {
-        footprint.unmanaged_bytes += footprint.heap_bytes;
-        footprint.heap_bytes = 0;
+        footprint_disown(&footprint, footprint.heap_bytes);
+        footprint.heap_resident_bytes = 0;
     }
     return footprint;
+}
+
+void footprint_disown(struct footprint *footprint, uint64_t bytes)
+{
+    bytes = lesser(bytes, footprint->heap_bytes);
+    footprint->heap_bytes -= bytes;
+    footprint->unmanaged_bytes += bytes;
 }

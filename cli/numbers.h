@@ -27,4 +27,10 @@ static inline uint64_t add_or_max(uint64_t a, uint64_t b)
     return a > UINT64_MAX - b ? UINT64_MAX : a + b;
 }
 
+/* total * part / whole, without overflow, and 0 if the whole is. */
+static inline uint64_t share_of(uint64_t total, uint64_t part, uint64_t whole)
+{
+    return whole == 0 ? 0 : (uint64_t)((double)total * (double)part / (double)whole);
+}
+
 #endif

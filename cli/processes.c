@@ -17,9 +17,13 @@
 enum {
     STAT_STATE = 3,
     STAT_PARENT = 4,
+    STAT_FLAGS = 9,
+    STAT_MINOR_FAULTS = 10,
     STAT_START = 22,
     STAT_RESIDENT = 24
 };
+
+#define FLAG_FORKED_WITHOUT_EXEC 0x40 /* In STAT_FLAGS; ps shows it as flag 1. */
 
 /* Sorted by pid, as /proc lists them. */
 struct table {
@@ -62,17 +66,26 @@ static struct process *find(pid_t pid)
     return bsearch(&pid, known.items, known.count, sizeof(*known.items), compare_pid);
 }
 
+/* As much as fits, or "" if the process has gone. */
+static void read_text(int directory, const char *path, char *text, size_t size)
+{
+    int descriptor = openat(directory, path, O_RDONLY | O_CLOEXEC);
+    ssize_t length = 0;
+
+    if (descriptor >= 0) {
+        length = read(descriptor, text, size - 1);
+        close(descriptor);
+    }
+    text[length > 0 ? length : 0] = '\0';
+}
+
 /* Fills in what the stat file at `path` says. False if the process has gone. */
 static bool read_stat(int directory, const char *path, struct process *process)
 {
+    uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
     char text[1024];
-    int descriptor = openat(directory, path, O_RDONLY | O_CLOEXEC);
 
-    if (descriptor < 0)
-        return false;
-    ssize_t length = read(descriptor, text, sizeof(text) - 1);
-    close(descriptor);
-    text[length > 0 ? length : 0] = '\0';
+    read_text(directory, path, text, sizeof(text));
 
     /* The name may itself hold spaces and parentheses. */
     char *name = strchr(text, '(');
@@ -87,7 +100,9 @@ static bool read_stat(int directory, const char *path, struct process *process)
         fields[field] = strtoull(cursor, &cursor, 10);
     process->parent_pid = (pid_t)fields[STAT_PARENT];
     process->start_ticks = fields[STAT_START];
-    process->resident_bytes = fields[STAT_RESIDENT] * (uint64_t)sysconf(_SC_PAGESIZE);
+    process->resident_bytes = fields[STAT_RESIDENT] * page_bytes;
+    process->faulted_bytes = fields[STAT_MINOR_FAULTS] * page_bytes;
+    process->is_forked = (fields[STAT_FLAGS] & FLAG_FORKED_WITHOUT_EXEC) != 0;
     return true;
 }
 
@@ -105,7 +120,7 @@ static bool read_entry(int proc, const struct dirent64 *entry, struct process *p
     }
 
     char path[32];
-    struct process now = {.pid = pid, .inode = entry->d_ino};
+    struct process now = {.pid = pid, .inode = entry->d_ino, .heritage.trough_bytes = UINT64_MAX};
     snprintf(path, sizeof(path), "%d/stat", pid);
     if (!read_stat(proc, path, &now))
         return false;
@@ -113,6 +128,8 @@ static bool read_entry(int proc, const struct dirent64 *entry, struct process *p
         now.kinship = before->kinship;
         now.killed = before->killed;
         now.footprint = before->footprint;
+        now.heritage = before->heritage;
+        now.faulted_when_measured_bytes = before->faulted_when_measured_bytes;
         now.resident_when_measured_bytes = before->resident_when_measured_bytes;
     }
     *process = now;
@@ -200,14 +217,26 @@ struct process *processes_next(struct process *previous)
     return NULL;
 }
 
-const struct process *process_parent(const struct process *process)
+struct process *process_parent(const struct process *process)
 {
-    const struct process *parent = find(process->parent_pid);
+    struct process *parent = find(process->parent_pid);
 
     if (parent == NULL || parent->kinship != KINSHIP_DESCENDANT ||
         parent->start_ticks > process->start_ticks)
         return NULL;
     return parent;
+}
+
+uint64_t process_peak_bytes(const struct process *process)
+{
+    static const char key[] = "\nVmHWM:";
+    char text[8192];
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/%d/status", process->pid);
+    read_text(AT_FDCWD, path, text, sizeof(text));
+    const char *line = strstr(text, key);
+    return line != NULL ? strtoull(line + strlen(key), NULL, 10) * 1024 : 0;
 }
 
 bool process_borrows_memory(const struct process *process)

@@ -18,6 +18,15 @@ enum kinship {
     KINSHIP_DESCENDANT
 };
 
+/* What a process got by fork, and what it would pass on. Written by copies.c. */
+struct heritage {
+    pid_t parent_pid;      /* When first seen as a fork; else 0. */
+    uint64_t bytes;        /* It inherited at most this much heap, */
+    uint64_t live_bytes;   /* and at least this much of it held objects. */
+    uint64_t paid_bytes;   /* The least that it was billed for, before its forks. */
+    uint64_t trough_bytes; /* The group's lowest charges since it has had forks. */
+};
+
 struct process {
     pid_t pid;
     uint64_t inode;       /* Of its directory. These two tell it from others with the same pid. */
@@ -28,11 +37,16 @@ struct process {
     /* As of the last scan, for descendants. */
     pid_t parent_pid;
     uint64_t resident_bytes;
+    uint64_t faulted_bytes; /* A page for each minor fault so far. */
+    bool is_forked;         /* And has not called exec since. */
+    bool has_forks;         /* Set by copies_note_forks. */
     char name[16];
 
     /* The sampler's; kept from scan to scan. */
     struct footprint footprint;
+    struct heritage heritage;
     uint64_t resident_when_measured_bytes;
+    uint64_t faulted_when_measured_bytes;
 };
 
 /* Comes between child_prepare and child_start. False if /proc does not show our processes. */
@@ -44,8 +58,9 @@ void processes_scan(void);
 /* The descendants that we have not killed, by pid. Begin with NULL. */
 struct process *processes_next(struct process *previous);
 
-const struct process *process_parent(const struct process *process); /* NULL if it is us. */
-bool process_borrows_memory(const struct process *process); /* It is between vfork and exec. */
+struct process *process_parent(const struct process *process); /* NULL if it is us. */
+uint64_t process_peak_bytes(const struct process *process);    /* Resident; 0 if it has gone. */
+bool process_borrows_memory(const struct process *process);    /* It is between vfork and exec. */
 
 /* As kill, but never hits another process with the same pid. False if nothing was sent. */
 bool process_signal(const struct process *process, int number);

@@ -14,6 +14,9 @@
 #define GLANCE_MIN_MS 10
 #define GLANCE_MAX_MS 250
 
+/* A young run gets more glances, so that one sees its heap just before it forks its workers. */
+#define GLANCE_AGE_DIVISOR 8
+
 /* Far from any limit, a measurement only keeps the figures fresh. */
 #define REFRESH_GROWTH_BYTES (MIB / 2)
 #define REFRESH_GROWING_MS 100
@@ -61,7 +64,8 @@ void supervisor_start(struct supervisor *supervisor, cgm_group group)
         footprint_init(cgm_ledger_path());
     else
         say("/proc does not show our processes, so memory that bypasses malloc is not watched");
-    supervisor->next_glance_ms = now_ms() + GLANCE_MIN_MS;
+    supervisor->started_ms = now_ms();
+    supervisor->next_glance_ms = supervisor->started_ms + GLANCE_MIN_MS;
 }
 
 static void publish(struct supervisor *supervisor, uint64_t unmanaged_bytes)
@@ -177,8 +181,7 @@ static void measure_and_judge(struct supervisor *supervisor)
     cgm_group group = own_group(supervisor);
     uint64_t started_us = clock_us(CLOCK_THREAD_CPUTIME_ID);
 
-    publish(supervisor,
-            sampler_measure(footprint_is_exact() ? 0 : groups_value(group, CGM_CURRENT)));
+    publish(supervisor, sampler_measure(group));
     supervisor->measure_cost_us = clock_us(CLOCK_THREAD_CPUTIME_ID) - started_us;
     supervisor->measured_ms = now_ms();
     supervisor->peak_unmanaged_bytes =
@@ -219,7 +222,7 @@ static uint64_t glance(struct supervisor *supervisor)
     uint64_t started_us = clock_us(CLOCK_THREAD_CPUTIME_ID);
 
     explain_group_kill(follow_group_kills(supervisor));
-    uint64_t growth_bytes = sampler_glance();
+    uint64_t growth_bytes = sampler_glance(own_group(supervisor));
     for (int level = 0; level < supervisor->level_count; level++)
         overrun_read(&supervisor->levels[level]);
     uint64_t cost_us = clock_us(CLOCK_THREAD_CPUTIME_ID) - started_us;
@@ -230,7 +233,8 @@ static uint64_t glance(struct supervisor *supervisor)
     }
 
     uint64_t headroom = sub_or_zero(headroom_bytes(supervisor), growth_bytes);
-    uint64_t safe_ms = headroom / GROWTH_BYTES_PER_MS;
+    uint64_t safe_ms = lesser(headroom / GROWTH_BYTES_PER_MS,
+                              (now_ms() - supervisor->started_ms) / GLANCE_AGE_DIVISOR);
     uint64_t rest_ms =
         cost_us * (headroom > 0 ? GLANCE_REST_FACTOR : NEAR_LIMIT_REST_FACTOR) / 1000;
     return greater(greater(lesser(safe_ms, GLANCE_MAX_MS), GLANCE_MIN_MS), rest_ms);

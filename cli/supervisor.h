@@ -15,6 +15,7 @@ struct supervisor {
     int level_count;
 
     bool can_sample;
+    uint64_t started_ms;
     uint64_t next_glance_ms;
     uint64_t measured_ms;
     uint64_t measure_cost_us;

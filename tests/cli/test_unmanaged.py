@@ -267,6 +267,65 @@ class Killing(Unmanaged):
         self.assertEqual(self.events("ci"), (1, 0))
 
 
+class ForkedWorkers(Unmanaged):
+    def start_after(self, options, first, then):
+        """Takes the further steps once a sample has seen the first."""
+        job = self.start(f"-g job {options}", workload(f"{first} map 4 wait {then} wait"))
+        self.await_unmanaged("job", 4)
+        job.proceed()
+        return job
+
+    def await_ready(self, job):
+        while (line := job.line()) != "ready":
+            self.assertNotEqual(line, "")
+
+    def assert_workers_are_killed(self, job):
+        wait_until(lambda: self.events("job")[0] > 0, "a worker is killed")
+        status, stderr = job.finish()
+        self.assertEqual(status, 0)
+        self.assertIn("killed cli_workload", stderr)
+
+    def assert_nothing_shows(self, first, then):
+        job = self.start_after("--max 128M", first, f"{then} say ready wait map 8")
+        self.await_ready(job)
+        job.proceed()
+        self.await_settled("job", 12)
+        self.assertEqual(self.events("job"), (0, 0))
+
+    def test_workers_that_write_to_inherited_objects_are_killed(self):
+        self.assert_workers_are_killed(
+            self.start_after("--max 128M", "malloc 100", "worker 1 write 100 " * 2))
+
+    def test_workers_that_keep_what_the_parent_freed_are_killed(self):
+        self.assert_workers_are_killed(
+            self.start_after("--max 128M", "", "malloc 120 fork 1 free 120 " * 5))
+
+    def test_copies_of_many_small_workers_add_up(self):
+        job = self.start_after("", "malloc 8", "worker 1 write 8 " * 10 + "say ready")
+        self.await_ready(job)
+        self.await_unmanaged("job", 70)
+
+    def test_copies_of_small_workers_show_although_the_charges_have_swung(self):
+        job = self.start_after("", "malloc 16", "worker 3 write 16 malloc 64 free 64 " * 6)
+        self.await_unmanaged("job", 64)
+        self.assertEqual(job.finish()[0], 0)
+
+    def test_inherited_heap_that_is_still_shared_does_not_show(self):
+        self.assert_nothing_shows("malloc 100", "fork 4")
+
+    def test_fragmented_heap_that_workers_share_does_not_show(self):
+        self.assert_nothing_shows("fragment 100 malloc 100", "fork 4")
+
+    def test_heap_that_workers_fragmented_does_not_show(self):
+        self.assert_nothing_shows("malloc 16", "worker 1 fragment 100 " * 3)
+
+    def test_free_pages_that_workers_inherited_and_reused_do_not_show(self):
+        self.assert_nothing_shows("malloc 24 free 24", "worker 2 malloc 24 free 24 " * 8)
+
+    def test_worker_that_is_only_refused_is_not_killed(self):
+        self.assert_nothing_shows("malloc 16", "worker 1 malloc 200")
+
+
 class BareKernel(Unmanaged):
     """No kcmp, no pidfds, and no huge pages: any MAP_NORESERVE mapping looks like our heap."""
 

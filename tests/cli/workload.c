@@ -2,9 +2,13 @@
  * workload.c: uses memory as its arguments say, one step after another. N is in MiB.
  *
  *   malloc N    allocates and touches up to N; prints "got N" or "refused N"
+ *   free N      frees the last N of those
+ *   write N     writes to the last N of those again
+ *   fragment N  allocates N in small objects, and frees all but one in each slab
  *   map N       maps and touches private memory; also map-shared and map-noreserve
  *   charge N    calls cgm_charge
  *   fork N      makes N children that sleep until this process ends
+ *   worker N    makes one that first takes the next N steps, which this process skips
  *   vfork       makes a child that borrows our memory until a line of input
  *   say WORD    prints WORD
  *   wait        waits for a line, or the end, of input
@@ -39,9 +43,10 @@ static void check(int succeeded, const char *what)
     }
 }
 
+static void **blocks; /* Of 1 MiB, each with a pointer to the one before. */
+
 static void allocate(size_t mebibytes)
 {
-    static void *blocks;
     size_t count = 0;
 
     for (void **block; count < mebibytes && (block = malloc(MIB)) != NULL; count++) {
@@ -52,6 +57,39 @@ static void allocate(size_t mebibytes)
     printf("%s %zu\n", count == mebibytes ? "got" : "refused", count);
 }
 
+static void release(size_t mebibytes)
+{
+    for (; mebibytes > 0 && blocks != NULL; mebibytes--) {
+        void **block = blocks;
+        blocks = *block;
+        free((void *)block);
+    }
+}
+
+static void rewrite(size_t mebibytes)
+{
+    for (void **block = blocks; mebibytes > 0 && block != NULL; mebibytes--, block = *block)
+        memset((void *)(block + 1), 2, MIB - sizeof(*block));
+}
+
+static void fragment(size_t mebibytes)
+{
+    const size_t object_bytes = 1024;
+    const size_t kept_one_in = 32;
+    static void *objects[256 * 1024];
+    size_t count = mebibytes * MIB / object_bytes;
+
+    check(count <= sizeof(objects) / sizeof(objects[0]), "fragment");
+    for (size_t i = 0; i < count; i++) {
+        objects[i] = malloc(object_bytes);
+        check(objects[i] != NULL, "malloc");
+        memset(objects[i], 1, object_bytes);
+    }
+    for (size_t i = 0; i < count; i++)
+        if (i % kept_one_in != 0)
+            free(objects[i]);
+}
+
 static void map(size_t mebibytes, int flags)
 {
     void *memory =
@@ -59,22 +97,6 @@ static void map(size_t mebibytes, int flags)
 
     check(memory != MAP_FAILED, "mmap");
     memset(memory, 1, mebibytes * MIB);
-}
-
-static void fork_sleepers(size_t count)
-{
-    pid_t parent = getpid();
-
-    for (size_t i = 0; i < count; i++) {
-        pid_t pid = fork();
-        check(pid >= 0, "fork");
-        if (pid == 0) {
-            prctl(PR_SET_PDEATHSIG, SIGKILL);
-            while (getppid() == parent)
-                pause();
-            _exit(0);
-        }
-    }
 }
 
 static int wait_for_line(void *unused)
@@ -129,12 +151,72 @@ static void perform(const char *step, const char *operand)
         map(number, MAP_PRIVATE | MAP_NORESERVE);
     else if (strcmp(step, "charge") == 0)
         check(cgm_charge(cgm_home(), number * MIB) == 0, "cgm_charge");
-    else if (strcmp(step, "fork") == 0)
-        fork_sleepers(number);
+    else if (strcmp(step, "free") == 0)
+        release(number);
+    else if (strcmp(step, "write") == 0)
+        rewrite(number);
+    else if (strcmp(step, "fragment") == 0)
+        fragment(number);
     else if (strcmp(step, "say") == 0)
         puts(operand);
     else
         check(0, step);
+}
+
+/* `steps` holds a name and an operand for each. Returns once the child has taken them. */
+static void fork_worker(char **steps, size_t step_count)
+{
+    pid_t parent = getpid();
+    int done[2];
+    char byte = 0;
+
+    check(pipe(done) == 0, "pipe");
+    pid_t pid = fork();
+    check(pid >= 0, "fork");
+    if (pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        for (size_t i = 0; i < step_count; i++)
+            perform(steps[2 * i], steps[2 * i + 1]);
+        close(done[1]);
+        while (getppid() == parent)
+            pause();
+        _exit(0);
+    }
+    close(done[1]);
+    check(read(done[0], &byte, 1) == 0, "read");
+    close(done[0]);
+}
+
+/* Takes the step that begins the `count` words, and returns how many it used. */
+static size_t take_step(char **words, size_t count)
+{
+    if (strcmp(words[0], "wait") == 0) {
+        wait_for_line(NULL);
+        return 1;
+    }
+    if (strcmp(words[0], "vfork") == 0) {
+        lend_memory();
+        return 1;
+    }
+
+    check(count > 1, words[0]);
+    size_t number = strtoul(words[1], NULL, 10);
+    if (strcmp(words[0], "worker") == 0) {
+        check(2 + 2 * number <= count, words[0]);
+        fork_worker(words + 2, number);
+        return 2 + 2 * number;
+    }
+
+    if (strcmp(words[0], "fork") == 0)
+        for (; number > 0; number--)
+            fork_worker(NULL, 0);
+    else if (strcmp(words[0], "exec") == 0)
+        check(execvp(words[1], words + 1) == 0, words[1]);
+    else if (strcmp(words[0], "bare") == 0)
+        execute_on_bare_kernel(words + 1);
+    else
+        perform(words[0], words[1]);
+    return 2;
 }
 
 int main(int argc, char **argv)
@@ -142,20 +224,7 @@ int main(int argc, char **argv)
     static char output_buffer[256];
 
     setvbuf(stdout, output_buffer, _IOLBF, sizeof(output_buffer));
-    for (int i = 1; i < argc; i++) {
-        if (strcmp(argv[i], "wait") == 0) {
-            wait_for_line(NULL);
-        } else if (strcmp(argv[i], "vfork") == 0) {
-            lend_memory();
-        } else {
-            check(i + 1 < argc, argv[i]);
-            if (strcmp(argv[i], "bare") == 0)
-                execute_on_bare_kernel(argv + i + 1);
-            if (strcmp(argv[i], "exec") == 0)
-                check(execvp(argv[i + 1], argv + i + 1) == 0, argv[i + 1]);
-            perform(argv[i], argv[i + 1]);
-            i++;
-        }
-    }
+    for (size_t i = 1; i < (size_t)argc;)
+        i += take_step(argv + i, (size_t)argc - i);
     return 0;
 }
