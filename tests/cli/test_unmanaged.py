@@ -2,7 +2,9 @@
 
 import os
 import re
+import shutil
 import signal
+from pathlib import Path
 
 from harness import (MIB, PATIENCE_S, WORKLOAD, CommandTest, run, shell, state_of, wait_until,
                      with_a_child, workload)
@@ -346,3 +348,30 @@ class BareKernel(Unmanaged):
     def test_heap_that_looks_like_ours_is_still_stopped(self):
         job = self.start("--max 16M", workload("map-noreserve 99 wait"))
         self.assertEqual(job.await_end()[0], KILLED)
+
+
+class Sanitizers(Unmanaged):
+    """Their own malloc cannot follow ours, and their shadow mappings span terabytes."""
+
+    def assert_sampled_without_the_preload(self, sanitizer):
+        source = Path(__file__).resolve().with_name("workload.c")
+        build = ["cc", "-D_GNU_SOURCE", f"-fsanitize={sanitizer}", f"-I{source.parents[2]}/include",
+                 "-o", "program", source]
+        # Older sanitizers fail at start where addresses are randomised with many bits.
+        program = ["setarch", "-R", "./program"]
+        if any(not shutil.which(step[0]) or self.spawn(step).finish()[0] != 0
+               for step in [build, program]):
+            self.skipTest(f"-fsanitize={sanitizer} does not work here")
+
+        job = self.start("-g job --max 128M", ["env", "-u", "LD_PRELOAD", *program,
+                                               *"malloc 4 wait malloc 200 wait".split()])
+        self.assertEqual(job.line(), "got 4")
+        self.assertLess(self.await_unmanaged("job", 4), 128)
+        job.proceed()
+        self.assertEqual(job.await_end()[0], KILLED)
+
+    def test_address_sanitizer(self):
+        self.assert_sampled_without_the_preload("address")
+
+    def test_thread_sanitizer(self):
+        self.assert_sampled_without_the_preload("thread")
