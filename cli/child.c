@@ -132,9 +132,10 @@ static bool shares_foreground_with(pid_t pid)
     return foreground == getpgrp() && foreground == getpgid(pid);
 }
 
-/* Orphaned descendants become our children, so this reaps those too. */
-static void reap(struct child *child)
+/* Orphaned descendants become our children, so this reaps those too. True for news of `child`. */
+static bool reap(struct child *child)
 {
+    bool changed = false;
     int status = 0;
 
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
@@ -143,11 +144,13 @@ static void reap(struct child *child)
         child->stopped = WIFSTOPPED(status);
         child->ended = WIFEXITED(status) || WIFSIGNALED(status);
         child->wait_status = status;
+        changed = true;
 
         /* A program in raw mode reads Ctrl-Z as a key, and may stop only itself. */
         if (child->stopped && signal_is_stop(WSTOPSIG(status)) && shares_foreground_with(pid))
             child->stop_request = WSTOPSIG(status);
     }
+    return changed;
 }
 
 /* The terminal signals a whole process group, except that a hang-up goes to the session leader. */
@@ -185,6 +188,23 @@ static void forward(const struct child *child, const siginfo_t *info)
         kill(child->pid, info->si_signo);
 }
 
+static void stop_too(struct child *child)
+{
+    int number = child->stop_request;
+    sigset_t only;
+
+    child->stop_request = 0;
+    if (!may_stop)
+        return;
+    signal_obey(number);
+
+    /* A shell continues the whole group. Passing that on could undo the command's next stop. */
+    sigemptyset(&only);
+    sigaddset(&only, SIGCONT);
+    if (reap(child))
+        sigtimedwait(&only, NULL, &(struct timespec){0});
+}
+
 void child_wait(struct child *child, int timeout_ms)
 {
     struct timespec timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000000L};
@@ -206,11 +226,8 @@ void child_wait(struct child *child, int timeout_ms)
      * Stop after the command, so that it can restore the terminal before the shell takes it.
      * If it was stopped outside job control, keep running: nobody would know to continue us.
      */
-    if (child->stopped && child->stop_request != 0) {
-        if (may_stop)
-            signal_obey(child->stop_request);
-        child->stop_request = 0;
-    }
+    while (child->stopped && child->stop_request != 0)
+        stop_too(child);
 }
 
 int child_pass_on_status(const struct child *child)

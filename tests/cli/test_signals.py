@@ -122,8 +122,8 @@ class Terminal(CommandTest):
 
     def test_command_that_stops_only_itself_gives_the_shell_its_terminal_back(self):
         _, terminal = self.spawn_on_terminal(["bash", "--norc", "--noediting", "-i"])
-        job = self.wrap("", shell("kill -TSTP $$; kill -TSTP $$; exit 3"))
-        for line in [shlex.join(job), "fg"]:
+        job = self.wrap("", shell("for i in $(seq 20); do kill -TSTP $$; done; exit 3"))
+        for line in [shlex.join(job), *["fg"] * 19]:
             terminal.type(line + "\n")
             terminal.expect("Stopped")
         terminal.type("fg; echo status $?\n")
