@@ -32,7 +32,7 @@ PROGRAMS = {
     "python": ("python3",),
     "sqlite": ("sqlite3",),
     "lua": ("lua5.4",),
-    "redis": ("redis-server", "redis-cli"),
+    "redis": ("redis-check-rdb", "redis-cli"),
     "g++": ("g++",),
 }
 
@@ -99,7 +99,11 @@ def _redis(session: Session) -> Job:
     _write_redis_commands(commands)
     address = session.scratch_dir / "redis.sock"
     client = [host.locate("redis-cli"), "-s", str(address)]
-    server = [host.locate("redis-server"), "--port", "0", "--unixsocket", str(address)]
+    # The checker is the server under another name, and its package starts no service.
+    program = session.scratch_dir / "redis-server"
+    program.unlink(missing_ok=True)
+    program.symlink_to(host.locate("redis-check-rdb"))
+    server = [str(program), "--port", "0", "--unixsocket", str(address)]
     server += ["--save", "", "--dir", str(session.scratch_dir)]
 
     def serve_once(allocator: Allocator) -> Run:
