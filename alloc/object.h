@@ -117,8 +117,12 @@ FAST_PATH struct byte_stock *stock_of_object(struct heap *heap, const struct sla
 
     if (likely(owner == stock->owner))
         return stock;
-    if (owner == OWNER_MIXED)
+    if (likely(owner == OWNER_MIXED)) {
         owner = *slab_owner_entry(slab, object);
+        /* The table would say the same, but the CPU can guess a branch and not an address. */
+        if (likely(owner == stock->owner))
+            return stock;
+    }
     stock = thread_stock_place(&heap->stocks, owner);
     return likely(stock->owner == owner) ? stock : NULL;
 }
