@@ -156,13 +156,17 @@ static void *flush_streams_in_a_section(void *arg)
     fflush(NULL);
     urcu_mb_read_unlock();
     urcu_mb_unregister_thread();
+    await_count(&reader->released, 1);
     return NULL;
 }
 
 static void *wait_for_a_grace_period(void *arg)
 {
+    struct reader *reader = arg;
+
     grace_try_wait();
-    return arg;
+    await_count(&reader->released, 1);
+    return NULL;
 }
 
 static void do_nothing(void *arg)
@@ -182,10 +186,11 @@ static void a_fork_that_waits_for_a_grace_period_lets_readers_use_stdio(void **s
 
     await_count(&reader.entered, 1);
 
-    pthread_t waiter = test_thread_start(wait_for_a_grace_period, NULL);
+    pthread_t waiter = test_thread_start(wait_for_a_grace_period, &reader);
 
     usleep(50000);
     test_run_child(&child, do_nothing, NULL, 30);
+    reader.released++; /* To ThreadSanitizer, one that ended before the fork is a leak. */
     test_thread_join(waiter);
     test_thread_join(flusher);
     assert_child_exited(&child, 0);
