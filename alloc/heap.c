@@ -164,7 +164,7 @@ static void release_slab(struct heap *heap, struct slab *slab)
 
     count_slab_bytes(-(int64_t)SLAB_BYTES);
     /* A free span counts in full, which may pass the ceiling. The pool then purges it. */
-    if (load_relaxed(&heap->is_idle) || (resident_is_capped() && resident_bytes() > resident_max()))
+    if (load_relaxed(&heap->is_idle) || resident_is_over_max())
         span_give_back(span);
     else
         span_cache_put(&heap->span_cache, SLAB_BIN, span);

@@ -132,17 +132,18 @@ void *object_take(struct heap *heap, const struct request *request, owner_id own
     return likely(object != NULL) ? object : take_after_trimming(heap, *request, owner, refusal);
 }
 
-FAST_PATH void *charge_and_take(struct heap *heap, const struct request *request, owner_id owner)
+static void *charge_and_take(struct heap *heap, const struct request *request, owner_id owner)
 {
     size_t cost = object_cost(request->usable_bytes);
-    bool is_named = owner != OWNER_NONE;
 
-    if (!object_is_feasible(is_named ? owner : heap->stocks.current->owner, cost,
+    if (!object_is_feasible(owner != OWNER_NONE ? owner : heap->stocks.current->owner, cost,
                             request->usable_bytes))
         return NULL;
-    if (!is_named)
+    if (owner == OWNER_NONE)
         owner = charge_current(&heap->stocks, cost);
-    if (unlikely(owner == OWNER_NONE || (is_named && !charge_owner(&heap->stocks, owner, cost))))
+    else if (!charge_owner(&heap->stocks, owner, cost))
+        return NULL;
+    if (unlikely(owner == OWNER_NONE))
         return NULL;
 
     void *object = object_take(heap, request, owner);
@@ -152,7 +153,7 @@ FAST_PATH void *charge_and_take(struct heap *heap, const struct request *request
     return object;
 }
 
-FAST_PATH void *alloc_general(owner_id owner, size_t size, size_t alignment, bool zeroed)
+void *object_alloc_for(size_t size, size_t alignment, bool zeroed, owner_id owner)
 {
     const struct request request = {object_usable_bytes(size, alignment), alignment, zeroed, false};
 
@@ -168,12 +169,7 @@ FAST_PATH void *alloc_general(owner_id owner, size_t size, size_t alignment, boo
 
 void *object_alloc_general(size_t size, size_t alignment, bool zeroed)
 {
-    return alloc_general(OWNER_NONE, size, alignment, zeroed);
-}
-
-void *object_alloc_for(owner_id owner, size_t size, size_t alignment, bool zeroed)
-{
-    return alloc_general(owner, size, alignment, zeroed);
+    return object_alloc_for(size, alignment, zeroed, OWNER_NONE);
 }
 
 /* The cache comes first, since a charge is not so easily undone. */

@@ -59,9 +59,12 @@ void objects_trim(void);
 /* Trims before a second try at getting memory. */
 void objects_make_room(cgm_refusal refusal);
 
-/* `alignment` is 0 or a power of two. The caller, or a stock of its thread, pins `owner`. */
+/* `alignment` is 0 or a power of two. */
 NOINLINE void *object_alloc_general(size_t size, size_t alignment, bool zeroed);
-NOINLINE void *object_alloc_for(owner_id owner, size_t size, size_t alignment, bool zeroed);
+
+/* The caller, or a stock of its thread, pins `owner`. OWNER_NONE is the thread's group. */
+NOINLINE void *object_alloc_for(size_t size, size_t alignment, bool zeroed, owner_id owner);
+
 NOINLINE void *object_alloc_slow(size_t size);
 NOINLINE void object_free_slow(void *pointer);
 NOINLINE void object_free_nonlocal(void *pointer, struct slab *slab);

@@ -77,9 +77,8 @@ static void purge_above(size_t dirty_max_bytes)
 
 void purge_to_cap(void)
 {
-    bool is_over_ceiling = resident_bytes() > resident_max();
-
-    purge_above(is_over_ceiling ? 0 : DIRTY_BASE_BYTES + spans.taken_bytes / DIRTY_HEAP_SHARE);
+    purge_above(resident_is_over_max() ? 0
+                                       : DIRTY_BASE_BYTES + spans.taken_bytes / DIRTY_HEAP_SHARE);
 }
 
 bool purge_to_make_resident(size_t bytes)

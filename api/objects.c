@@ -12,7 +12,7 @@ NOINLINE static void *alloc_in(cgm_group group, size_t size, size_t alignment, b
     struct obj_cgroup *objcg;
 
     if (stock != NULL)
-        return object_alloc_for(stock->owner, size, alignment, zeroed);
+        return object_alloc_for(size, alignment, zeroed, stock->owner);
 
     int error = api_blame_os(obj_cgroup_open(group, &objcg));
 
@@ -24,7 +24,7 @@ NOINLINE static void *alloc_in(cgm_group group, size_t size, size_t alignment, b
         return NULL;
     }
 
-    void *object = object_alloc_for(objcg->id, size, alignment, zeroed);
+    void *object = object_alloc_for(size, alignment, zeroed, objcg->id);
 
     obj_cgroup_put(objcg);
     return object;

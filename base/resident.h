@@ -23,4 +23,9 @@ static inline bool resident_is_capped(void)
     return resident_max() != UINT64_MAX;
 }
 
+static inline bool resident_is_over_max(void)
+{
+    return resident_is_capped() && resident_bytes() > resident_max();
+}
+
 #endif
