@@ -96,10 +96,7 @@ static void a_million_life_cycles(void *unused)
 /* In a process of its own, no memory that another test freed can hide the cost. */
 static void run_alone(void (*run)(void *))
 {
-    struct test_child child;
-
-    test_run_child(&child, run, NULL, TEST_CHILD_TIMEOUT_S);
-    assert_child_exited(&child, 0);
+    assert_passes_in_a_child(run, NULL);
 }
 
 static void a_hundred_thousand_groups_work_and_take_512_bytes_each(void **state)

@@ -83,14 +83,6 @@ static void so_does_one_from_the_environment(void **state)
     assert_child_exited(&child, 0);
 }
 
-static void assert_passes_in_a_child(void (*run)(void *), void *arg)
-{
-    struct test_child child;
-
-    test_run_child(&child, run, arg, TEST_CHILD_TIMEOUT_S);
-    assert_child_exited(&child, 0);
-}
-
 static void leave_room_under_the_ceiling(uint64_t bytes)
 {
     malloc_trim(0);

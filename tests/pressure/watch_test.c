@@ -25,14 +25,6 @@ static void refuse_in(void *group)
     test_require(cgm_malloc(*(cgm_group *)group, 1) == NULL);
 }
 
-static void in_a_child(void (*run)(void *), void *arg)
-{
-    struct test_child child;
-
-    test_run_child(&child, run, arg, TEST_CHILD_TIMEOUT_S);
-    assert_child_exited(&child, 0);
-}
-
 static void every_watch_wakes_for_its_subtree_and_for_removal(void **state)
 {
     (void)state;
@@ -94,7 +86,7 @@ static void a_childs_events_wake_its_parent_only_on_a_shared_ledger(void **state
     struct watched watched = {.group = test_group(cgm_home(), 0)};
 
     watched.descriptor = cgm_watch(watched.group, 0);
-    in_a_child(refuse_and_unwatch, &watched);
+    assert_passes_in_a_child(refuse_and_unwatch, &watched);
     assert_int_equal(was_woken(watched.descriptor), cgm_ledger_path() != NULL);
     refuse_in(&watched.group);
     assert_true(was_woken(watched.descriptor));
@@ -153,11 +145,11 @@ static void shrinkers_end_with_a_group_that_another_process_removed(void **state
     assert_ok(cgm_charge(busy, KIB));
     assert_ok(cgm_add_shrinker(busy, count_call, &calls, 0));
     assert_ok(cgm_add_shrinker(idle, count_call, &calls, 0));
-    in_a_child(remove_group, &busy);
+    assert_passes_in_a_child(remove_group, &busy);
     assert_fails(cgm_reclaim(parent, 1), -1, EAGAIN);
     assert_int_equal(calls, 0);
     assert_ok(cgm_uncharge(busy, KIB));
-    in_a_child(remove_group, &idle);
+    assert_passes_in_a_child(remove_group, &idle);
     assert_int_equal(test_stat(parent, "nr_dying_descendants"), 0);
 }
 

@@ -138,3 +138,11 @@ void test_assert_ended(const struct test_child *child, int exit_status, int sign
                 exit_status, signal_number, child->errors);
     _fail(file, line);
 }
+
+void test_assert_passes(void (*run)(void *), void *arg, const char *file, int line)
+{
+    struct test_child child;
+
+    test_run_child(&child, run, arg, TEST_CHILD_TIMEOUT_S);
+    test_assert_ended(&child, 0, 0, file, line);
+}

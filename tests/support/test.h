@@ -132,7 +132,9 @@ void test_run_self(struct test_child *child, const char *mode, const char *const
 /* These show the child's stderr when they fail. */
 #define assert_child_exited(child, status) test_assert_ended(child, status, 0, __FILE__, __LINE__)
 #define assert_child_killed(child, signal) test_assert_ended(child, -1, signal, __FILE__, __LINE__)
+#define assert_passes_in_a_child(run, arg) test_assert_passes(run, arg, __FILE__, __LINE__)
 
+void test_assert_passes(void (*run)(void *), void *arg, const char *file, int line);
 void test_assert_ended(const struct test_child *child, int exit_status, int signal_number,
                        const char *file, int line);
 
