@@ -1,13 +1,13 @@
 #include "accounting/charge.h"
 
-#include "accounting/callback_map.h"
-#include "accounting/drain.h"
-#include "accounting/events.h"
-#include "accounting/grant.h"
-#include "accounting/home.h"
-#include "accounting/pressure.h"
-#include "accounting/task.h"
-#include "ledger/reaper.h"
+#include "accounting/ledger/reaper.h"
+#include "accounting/pressure/callback_map.h"
+#include "accounting/pressure/events.h"
+#include "accounting/pressure/pressure.h"
+#include "accounting/stock/drain.h"
+#include "accounting/stock/grant.h"
+#include "accounting/stock/home.h"
+#include "accounting/stock/task.h"
 
 #include <errno.h>
 
@@ -115,7 +115,7 @@ bool charge_owner_slow(struct thread_stock *stocks, owner_id owner, size_t bytes
 {
     struct obj_cgroup *objcg = obj_cgroup_at(owner);
 
-    home_check_seat();
+    home_ensure_joined();
     reap_if_due();
     if (!obj_cgroup_is_dying(objcg) && charge_through_stock(stocks, objcg, bytes))
         return true;
@@ -133,7 +133,7 @@ bool charge_owner_slow(struct thread_stock *stocks, owner_id owner, size_t bytes
 
 owner_id charge_current_slow(struct thread_stock *stocks, size_t bytes)
 {
-    home_check_seat();
+    home_ensure_joined();
     if (thread_stock_leave_dying(stocks) != 0) {
         task_refuse(CGM_REFUSED_BY_OS, 0);
         return OWNER_NONE;
@@ -148,7 +148,7 @@ void uncharge_trim(struct thread_stock *stocks, struct byte_stock *stock, size_t
 {
     const struct obj_cgroup *objcg = obj_cgroup_at(stock->owner);
 
-    home_check_seat();
+    home_ensure_joined();
     thread_stock_lock(stocks);
     byte_stock_trim(stock, bytes);
     thread_stock_unlock(stocks);
@@ -161,7 +161,7 @@ void uncharge_slow(struct thread_stock *stocks, owner_id owner, size_t bytes)
     struct obj_cgroup *objcg = obj_cgroup_at(owner);
     struct byte_stock *stock = NULL;
 
-    home_check_seat();
+    home_ensure_joined();
     if (stocks != NULL && !obj_cgroup_is_dying(objcg)) {
         thread_stock_lock(stocks);
         stock = thread_stock_attach(stocks, objcg);

@@ -7,7 +7,7 @@
 #ifndef ACCOUNTING_CHARGE_H
 #define ACCOUNTING_CHARGE_H
 
-#include "accounting/thread_stock.h"
+#include "accounting/stock/thread_stock.h"
 
 /* What an object of this usable size is charged. */
 FAST_PATH size_t object_cost(size_t usable_bytes)

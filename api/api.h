@@ -2,9 +2,9 @@
 #ifndef API_API_H
 #define API_API_H
 
-#include "accounting/home.h"
-#include "accounting/task.h"
-#include "alloc/startup.h"
+#include "accounting/stock/home.h"
+#include "accounting/stock/task.h"
+#include "alloc/libc/startup.h"
 
 #include <errno.h>
 
@@ -12,7 +12,7 @@
 static inline void api_begin(void)
 {
     ensure_started();
-    home_check_seat();
+    home_ensure_joined();
 }
 
 /* For calls whose ENOMEM can only mean that the kernel gave us no memory for our records. */

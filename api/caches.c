@@ -1,8 +1,8 @@
 /* caches.c: object caches, charged like any object. */
-#include "accounting/task.h"
-#include "alloc/kmem_cache.h"
-#include "alloc/object.h"
-#include "alloc/slabinfo.h"
+#include "accounting/stock/task.h"
+#include "alloc/object/object.h"
+#include "alloc/slab/kmem_cache.h"
+#include "alloc/slab/slabinfo.h"
 #include "api/api.h"
 
 static size_t alignment_for(size_t size, size_t alignment, unsigned flags)

@@ -1,11 +1,11 @@
 /* files.c: settings and figures as text, in the formats of cgroup v2's files. */
-#include "accounting/callback.h"
-#include "accounting/drain.h"
-#include "accounting/task.h"
+#include "accounting/ledger/reaper.h"
+#include "accounting/pressure/callback.h"
+#include "accounting/stock/drain.h"
+#include "accounting/stock/task.h"
 #include "api/api.h"
 #include "base/resident.h"
 #include "base/size.h"
-#include "ledger/reaper.h"
 
 #include <string.h>
 

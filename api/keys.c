@@ -1,8 +1,8 @@
 /* keys.c: a group's settings and figures. */
-#include "accounting/drain.h"
-#include "accounting/pressure.h"
+#include "accounting/ledger/reaper.h"
+#include "accounting/pressure/pressure.h"
+#include "accounting/stock/drain.h"
 #include "api/api.h"
-#include "ledger/reaper.h"
 
 enum key_kind {
     KEY_UNKNOWN,

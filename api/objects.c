@@ -1,6 +1,6 @@
 /* objects.c: allocating for a named group, owners, transfers and explicit charges. */
-#include "accounting/task.h"
-#include "alloc/resize.h"
+#include "accounting/stock/task.h"
+#include "alloc/object/resize.h"
 #include "api/api.h"
 
 NOINLINE static void *alloc_in(cgm_group group, size_t size, size_t alignment, bool zeroed)

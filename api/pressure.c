@@ -1,10 +1,10 @@
 /* pressure.c: shrinkers, hooks, safe points and events. */
-#include "accounting/callback.h"
-#include "accounting/events.h"
-#include "accounting/high.h"
-#include "accounting/reclaim.h"
+#include "accounting/ledger/reaper.h"
+#include "accounting/pressure/callback.h"
+#include "accounting/pressure/events.h"
+#include "accounting/pressure/high.h"
+#include "accounting/pressure/reclaim.h"
 #include "api/api.h"
-#include "ledger/reaper.h"
 
 static int add_callback(cgm_group group, struct callback_key key, bool is_direct)
 {

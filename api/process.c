@@ -1,11 +1,11 @@
 /* process.c: what holds for the whole process. */
-#include "accounting/drain.h"
-#include "accounting/task.h"
-#include "alloc/object.h"
+#include "accounting/ledger/file.h"
+#include "accounting/stock/drain.h"
+#include "accounting/stock/task.h"
+#include "alloc/object/object.h"
 #include "api/api.h"
 #include "base/resident.h"
 #include "base/size.h"
-#include "ledger/file.h"
 
 #include <stdlib.h>
 

@@ -4,8 +4,8 @@
  * A scope is the owner to return to. It is counted in the thread's own stock for that owner,
  * so entering and leaving write nothing shared.
  */
-#include "accounting/task.h"
-#include "alloc/thread.h"
+#include "accounting/stock/task.h"
+#include "alloc/object/thread.h"
 #include "api/api.h"
 
 #define NOFAIL_SCOPE ((cgm_scope)1 << 63)

@@ -1,12 +1,12 @@
 /* tree.c: creating, finding, walking and removing groups. */
-#include "accounting/drain.h"
-#include "accounting/pressure.h"
-#include "accounting/task.h"
-#include "alloc/object.h"
+#include "accounting/ledger/reaper.h"
+#include "accounting/pressure/pressure.h"
+#include "accounting/stock/drain.h"
+#include "accounting/stock/task.h"
+#include "alloc/object/object.h"
 #include "api/api.h"
 #include "base/name.h"
 #include "base/resident.h"
-#include "ledger/reaper.h"
 
 #include <string.h>
 

@@ -1,7 +1,5 @@
-add_executable(cgmalloc_cli
-    child.c copies.c edit.c footprint.c groups.c ls.c main.c message.c metrics.c options.c
-    overrun.c preload.c processes.c report.c run.c sampler.c screen.c settings.c signals.c
-    snapshot.c supervisor.c table.c text.c top.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+add_executable(cgmalloc_cli ${sources})
 target_include_directories(cgmalloc_cli PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(cgmalloc_cli PRIVATE cgmalloc_core)
 set_target_properties(cgmalloc_cli PROPERTIES

@@ -1,10 +1,10 @@
 /* edit.c: the subcommands that act on one group: create, remove, get and set. */
-#include "cli/commands.h"
-#include "cli/groups.h"
-#include "cli/message.h"
-#include "cli/numbers.h"
-#include "cli/settings.h"
-#include "cli/text.h"
+#include "cli/common/commands.h"
+#include "cli/common/groups.h"
+#include "cli/common/message.h"
+#include "cli/common/numbers.h"
+#include "cli/common/settings.h"
+#include "cli/common/text.h"
 
 #include <errno.h>
 #include <string.h>

@@ -4,12 +4,12 @@
  * The command uses only the public interface. It links a copy of the library that does
  * not replace malloc, so it can choose its ledger after it has started.
  */
-#include "cli/commands.h"
-#include "cli/groups.h"
-#include "cli/message.h"
-#include "cli/numbers.h"
-#include "cli/settings.h"
-#include "cli/text.h"
+#include "cli/common/commands.h"
+#include "cli/common/groups.h"
+#include "cli/common/message.h"
+#include "cli/common/numbers.h"
+#include "cli/common/settings.h"
+#include "cli/common/text.h"
 
 #include <errno.h>
 #include <limits.h>

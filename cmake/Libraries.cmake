@@ -6,9 +6,9 @@ if(NOT URCU_INCLUDE_DIR OR NOT URCU_LIBRARY)
     message(FATAL_ERROR "cgmalloc needs liburcu. On Debian and Ubuntu, install liburcu-dev.")
 endif()
 
-file(GLOB common_sources CONFIGURE_DEPENDS base/*.c ledger/*.c accounting/*.c alloc/*.c api/*.c)
-list(FILTER common_sources EXCLUDE REGEX "/alloc/(malloc|mallinfo|interpose)\\.c$")
-set(entry_sources alloc/malloc.c alloc/mallinfo.c)
+file(GLOB_RECURSE common_sources CONFIGURE_DEPENDS base/*.c accounting/*.c alloc/*.c api/*.c)
+list(FILTER common_sources EXCLUDE REGEX "/alloc/libc/(malloc|mallinfo|interpose)\\.c$")
+set(entry_sources alloc/libc/malloc.c alloc/libc/mallinfo.c)
 
 function(cgm_add_objects name)
     add_library(${name} OBJECT ${ARGN})
@@ -38,7 +38,7 @@ if(CGM_SANITIZE)
     return()
 endif()
 
-cgm_add_objects(cgmalloc_entries ${entry_sources} alloc/interpose.c)
+cgm_add_objects(cgmalloc_entries ${entry_sources} alloc/libc/interpose.c)
 target_compile_definitions(cgmalloc_entries PRIVATE CGM_INTERPOSE)
 set(objects $<TARGET_OBJECTS:cgmalloc_entries> $<TARGET_OBJECTS:cgmalloc_common>)
 

@@ -40,7 +40,8 @@ function(cgm_add_test name)
         LABELS "${arg_LABELS}" ENVIRONMENT "${environment}" TIMEOUT ${arg_TIMEOUT})
 endfunction()
 
-file(GLOB suites CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" "*/CMakeLists.txt")
+file(GLOB suites CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}"
+    "*/CMakeLists.txt" "accounting/*/CMakeLists.txt" "alloc/*/CMakeLists.txt")
 list(TRANSFORM suites REPLACE "/CMakeLists.txt$" "")
 list(REMOVE_ITEM suites support)
 foreach(suite IN LISTS suites)

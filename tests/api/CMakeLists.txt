@@ -1,8 +1,8 @@
-foreach(topic malloc tree settings realloc scale environment misuse)
+foreach(topic tree settings scale misuse)
     cgm_add_test(api_${topic} SOURCES ${topic}_test.c)
 endforeach()
 
-foreach(topic scope transfer charge refusal removal cache exactness race)
+foreach(topic scope transfer charge removal cache exactness)
     cgm_add_test(api_${topic} SOURCES ${topic}_test.c LABELS concurrent)
 endforeach()
 

@@ -1,5 +1,5 @@
 /* A host that refuses membarrier: never over, and early by no more than sleeping threads hold. */
-#include "accounting/tuning.h"
+#include "accounting/stock/tuning.h"
 #include "tests/faults/kernel.h"
 #include "tests/support/invariants.h"
 

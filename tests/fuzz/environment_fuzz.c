@@ -1,5 +1,5 @@
 /* The CGMALLOC_ variables. Input: "NAME=value|NAME=value...". Reading them opens no ledger. */
-#include "alloc/environment.h"
+#include "alloc/libc/environment.h"
 #include "base/syscall.h"
 #include "tests/fuzz/fuzz.h"
 

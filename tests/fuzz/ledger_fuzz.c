@@ -3,7 +3,7 @@
  * (two bytes), which byte of it, and the new value. A process that joins it must work, or end
  * with one line and status 125.
  */
-#include "ledger/format.h"
+#include "accounting/ledger/format.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <signal.h>

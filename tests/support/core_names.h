@@ -2,7 +2,7 @@
 #ifndef TESTS_SUPPORT_CORE_NAMES_H
 #define TESTS_SUPPORT_CORE_NAMES_H
 
-#include "alloc/malloc.h"
+#include "alloc/libc/malloc.h"
 
 #define aligned_alloc core_aligned_alloc
 #define calloc core_calloc

@@ -1,0 +1,16 @@
+/* check.h: whether the ledger's records make sense. Changes nothing. */
+#ifndef ACCOUNTING_LEDGER_CHECK_H
+#define ACCOUNTING_LEDGER_CHECK_H
+
+#include "base/compiler.h"
+
+/*
+ * Returns NULL, or what is wrong. Unless `thorough`, takes constant time. A fault seen while
+ * the ledger was changing is no proof, and is not reported.
+ */
+const char *ledger_check(bool thorough);
+
+/* The one fault that is not damage: the file has a hole that its filesystem cannot fill. */
+INTERNAL const char ledger_check_unreadable[];
+
+#endif

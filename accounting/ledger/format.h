@@ -1,0 +1,204 @@
+/*
+ * format.h: the ledger's records, as they lie in memory and in the shared file.
+ *
+ * Released files must keep opening: change nothing here without a new LEDGER_FORMAT and a
+ * migration. Records name each other by index, and index 0 of every table is "none".
+ */
+#ifndef ACCOUNTING_LEDGER_FORMAT_H
+#define ACCOUNTING_LEDGER_FORMAT_H
+
+#include "base/compiler.h"
+
+#include <cgmalloc.h>
+
+#define LEDGER_MAGIC "cgmalloc ledger\n"
+#define LEDGER_MAGIC_BYTES 16
+#define LEDGER_FORMAT 1
+
+#define GOLDEN_RATIO_64 0x9E3779B97F4A7C15U /* 2^64 over it: the multiplier of our hashes. */
+
+#define ROOT_GROUP 1U
+#define SLOT_BITS 20 /* A handle is serial << SLOT_BITS | slot. */
+
+#define VERSION_STEP ((uint64_t)1 << 16) /* See the header's version. */
+#define STAMP_STEP ((uint64_t)1 << 32)   /* See struct cell. */
+
+#define SHARED_GROUPS_MAX (1U << 17)
+#define SHARED_ROWS_MAX (1U << 19)
+#define MEMBERS_MAX 4096U
+#define NAME_BUCKETS (1U << 15)
+
+/*
+ * 32 bits that only a transaction may write. The upper half counts the writes, so that a
+ * process that resumes an old transaction cannot apply it twice.
+ */
+struct cell {
+    _Atomic uint64_t word;
+};
+
+struct wide_cell {
+    struct cell low, high;
+};
+
+enum group_state {
+    GROUP_FREE,
+    GROUP_RESERVED, /* Its creator is filling it in. */
+    GROUP_LIVE,
+    GROUP_REMOVED /* A tombstone: charges still pass through it to its parent. */
+};
+
+enum group_setting {
+    SETTING_MIN,
+    SETTING_LOW,
+    SETTING_HIGH,
+    SETTING_MAX,
+    SETTING_RESERVE,
+    SETTING_COUNT
+};
+
+enum group_option {
+    OPTION_AT_MAX,
+    OPTION_THROTTLE,
+    OPTION_RECURSIVE_PROTECTION,
+    OPTION_OOM_GROUP,
+    OPTION_PERSIST,
+    OPTION_WATCHED, /* Watches on its events. Too high once a watcher dies, or at 255. */
+    OPTION_COUNT
+};
+
+/* In the order of the CGM_EVENTS_ keys. */
+enum group_event {
+    EVENT_LOW,
+    EVENT_HIGH,
+    EVENT_MAX,
+    EVENT_OOM,
+    EVENT_OOM_KILL,
+    EVENT_OOM_GROUP_KILL,
+    EVENT_COUNT
+};
+
+#define NAME_WORDS ((CGM_NAME_MAX + 1) / 8)
+
+struct ledger_group {
+    /* Written by any process that holds a row on the group. Each stands alone, so relaxed. */
+    _Atomic uint64_t settings[SETTING_COUNT];
+    _Atomic uint8_t options[OPTION_COUNT];
+
+    /* These three and the name are written while the slot is reserved; then read-only. */
+    _Atomic uint16_t depth;
+    _Atomic uint32_t parent;
+    _Atomic uint32_t name_hash; /* Of parent and name. */
+
+    struct cell state;
+
+    /* The page counter, on its own cache line. Totals cover the subtree. */
+    struct wide_cell usage;
+    struct wide_cell explicit_bytes;
+    struct wide_cell unmanaged_bytes;
+    struct cell reserve_is_open;
+    _Atomic uint64_t peak;
+
+    struct wide_cell serial;
+    struct cell first_child;  /* Live children form a ring, oldest first. */
+    struct cell next_sibling; /* Of a free slot: the next free slot. */
+    struct cell previous_sibling;
+    struct cell next_in_bucket;
+    struct cell users; /* Rows on it, and children that are live or removed. */
+    struct cell homes;
+
+    _Atomic uint64_t events[EVENT_COUNT];
+    _Atomic uint64_t local_events[EVENT_COUNT];
+    struct cell dying_descendants;
+    uint64_t unused;
+    _Atomic uint64_t name[NAME_WORDS]; /* Padded with zeros. */
+};
+
+enum row_kind {
+    ROW_FREE,
+    ROW_OBJECTS, /* With no bytes, simply a hold on the group. */
+    ROW_EXPLICIT,
+    ROW_UNMANAGED,
+    ROW_HOME,
+    ROW_UNBILLED /* Takes the frees of inherited objects whose total is unknown. */
+};
+
+/* What one process has put in one group, so that others can take it out when it dies. */
+struct ledger_row {
+    struct cell holder; /* A packed struct row_holder. */
+    struct cell group;
+    struct cell next;     /* Of the same member, in a shared ledger; or the next free row. */
+    struct cell previous; /* 0 for a member's first row. */
+    struct wide_cell bytes;
+};
+
+enum member_state {
+    MEMBER_FREE,
+    MEMBER_LIVE,     /* Its process holds a lock on the file's byte at the member's index. */
+    MEMBER_DEAD,     /* Anyone may release its rows. */
+    MEMBER_LINGERING /* Dead, but its pid lives on, perhaps in exec: only its home is left. */
+};
+
+struct ledger_member {
+    struct cell state;
+    struct cell died_ms; /* The low 32 bits. */
+    struct cell first_row;
+    struct cell heir_row_count; /* Other members' rows that it pays for. */
+    _Atomic uint64_t pid;
+    uint64_t unused[3];
+};
+
+/* The longest transaction writes five cells at each level and two in a row. */
+#define LOG_ENTRIES_MAX (5 * (CGM_DEPTH_MAX + 1) + 5)
+
+/* A member's latest transaction. Only that member writes it. */
+struct ledger_log {
+    _Atomic uint64_t entry_count;
+    uint64_t unused;
+    struct log_entry {
+        _Atomic uint64_t offset; /* Of the cell, from the start of the file. */
+        _Atomic uint64_t before;
+        _Atomic uint64_t after;
+    } entries[LOG_ENTRIES_MAX];
+};
+
+struct ledger_header {
+    char magic[LEDGER_MAGIC_BYTES];
+    uint32_t format;
+    uint32_t unused;
+
+    /* Slots ever handed out, index 0 included. All below are backed by memory or disk. */
+    struct cell group_count;
+    struct cell row_count;
+    struct cell member_count;
+
+    /* Transactions committed << 16, plus the member whose log is still being applied. */
+    _Alignas(CACHE_LINE_BYTES) _Atomic uint64_t version;
+
+    _Alignas(CACHE_LINE_BYTES) struct cell first_free_group;
+    struct cell first_free_row;
+    struct wide_cell last_serial;
+    struct cell removal_count;
+
+    /* Hints for reapers. */
+    _Alignas(CACHE_LINE_BYTES) _Atomic uint64_t reaped_ms;
+    _Atomic uint32_t reap_cursor;
+};
+
+/* The file is sparse: a page takes space when its first record is handed out. */
+struct ledger_file {
+    struct ledger_header header;
+    _Alignas(4096) struct cell buckets[NAME_BUCKETS];
+    struct ledger_member members[MEMBERS_MAX + 1];
+    _Alignas(4096) struct ledger_log logs[MEMBERS_MAX + 1];
+    struct ledger_row rows[SHARED_ROWS_MAX];
+    struct ledger_group groups[SHARED_GROUPS_MAX];
+};
+
+_Static_assert(sizeof(struct ledger_header) == 256, "format 1");
+_Static_assert(sizeof(struct ledger_group) == 384, "format 1");
+_Static_assert(offsetof(struct ledger_group, usage) == CACHE_LINE_BYTES, "format 1");
+_Static_assert(sizeof(struct ledger_row) == 48, "format 1");
+_Static_assert(sizeof(struct ledger_member) == 64, "format 1");
+_Static_assert(sizeof(struct ledger_log) == 4096, "format 1");
+
+#endif

@@ -1,0 +1,89 @@
+/*
+ * group.h: the tree of groups: names, links, and the life of a slot.
+ *
+ * A slot is reused only when it has no users, and a child is a user of its parent. So whoever
+ * holds a row on a group may read that group and its ancestors with no transaction.
+ * Functions that return int give 0 or an error number.
+ */
+#ifndef ACCOUNTING_LEDGER_GROUP_H
+#define ACCOUNTING_LEDGER_GROUP_H
+
+#include "accounting/ledger/txn.h"
+#include "base/text.h"
+
+/* Visits `slot`, then each ancestor. Bounded even if the ledger is changing or damaged. */
+#define FOR_EACH_LEVEL(level, slot)                                                                \
+    for (uint32_t level = (slot), level##_count = 0;                                               \
+         (level) != 0 && level##_count <= CGM_DEPTH_MAX;                                           \
+         (level) = group_parent(level), level##_count++)
+
+static inline uint32_t handle_slot(cgm_group handle)
+{
+    return (uint32_t)(handle % (1U << SLOT_BITS));
+}
+
+static inline cgm_group group_handle(uint32_t slot)
+{
+    return wide_read(&ledger_group(slot)->serial) << SLOT_BITS | slot;
+}
+
+static inline uint32_t group_parent(uint32_t slot)
+{
+    return load_acquire(&ledger_group(slot)->parent);
+}
+
+static inline bool group_is_live(const struct ledger_group *group)
+{
+    return cell_read(&group->state) == GROUP_LIVE;
+}
+
+/* Live or a tombstone: it has a parent, and counts among that parent's users. */
+static inline bool group_is_linked(const struct ledger_group *group)
+{
+    uint32_t state = cell_read(&group->state);
+
+    return state == GROUP_LIVE || state == GROUP_REMOVED;
+}
+
+static inline uint64_t group_setting(const struct ledger_group *group, enum group_setting setting)
+{
+    return load_acquire(&group->settings[setting]);
+}
+
+static inline unsigned group_option(const struct ledger_group *group, enum group_option option)
+{
+    return load_acquire(&group->options[option]);
+}
+
+/* The live group behind a handle, or NULL. Call it in a transaction, or hold a row. */
+struct ledger_group *group_resolve(cgm_group handle);
+
+bool group_exists(cgm_group handle);
+bool group_is_within(uint32_t slot, uint32_t ancestor);
+
+/* The nearest live group at or above a slot that the caller keeps in use. */
+cgm_group group_survivor(uint32_t slot);
+
+int group_get_parent(cgm_group handle, cgm_group *parent);
+int group_find(cgm_group from, const char *path, cgm_group *found);
+int group_next_child(cgm_group parent, cgm_group previous, cgm_group *child);
+int group_add_name(cgm_group handle, struct text *text);
+int group_add_path(cgm_group handle, struct text *text);
+
+/* The caller must hold a row on the group; releasing the last row frees the slot. */
+int group_remove(cgm_group handle);
+
+/* Sets up the tables and the root. Several processes may, and one may finish however late. */
+void group_format_ledger(void);
+
+/* The steps of a slot's life, which row.c takes together with its own. */
+int group_reserve(struct txn *txn, uint32_t *slot);
+void group_fill_in(uint32_t slot, uint32_t parent, const char *name, bool persist);
+int group_link(struct txn *txn, uint32_t slot, cgm_group parent);
+bool group_ends_with_last_user(uint32_t slot);
+void group_free(struct txn *txn, uint32_t slot);
+
+/* Whether a group's name is well formed, and it and the parent still match their hash. */
+bool group_name_is_intact(uint32_t slot);
+
+#endif

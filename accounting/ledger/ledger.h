@@ -1,0 +1,107 @@
+/*
+ * ledger.h: this process's view of the ledger, private or shared.
+ *
+ * Records are never unmapped and every index is checked, so a reader that races with a
+ * transaction sees nonsense at worst, and learns of it from txn_is_current.
+ */
+#ifndef ACCOUNTING_LEDGER_LEDGER_H
+#define ACCOUNTING_LEDGER_LEDGER_H
+
+#include "accounting/ledger/format.h"
+
+#define PRIVATE_GROUPS_MAX (1U << SLOT_BITS)
+#define PRIVATE_ROWS_MAX (1U << 22)
+
+/* A private ledger maps its tables a chunk at a time, to reserve little address space. */
+#define GROUP_CHUNK_SHIFT 10
+#define ROW_CHUNK_SHIFT 13
+
+/* Written at start-up and in the child of a fork; new chunks, under the transaction lock. */
+struct ledger {
+    struct ledger_header *header;
+    struct cell *buckets;
+    struct ledger_file *file; /* NULL if private. */
+    struct ledger_log *log;
+    uint32_t self; /* Our member index. */
+    uint32_t groups_max;
+    uint32_t rows_max;
+    struct ledger_group *group_chunks[PRIVATE_GROUPS_MAX >> GROUP_CHUNK_SHIFT];
+    struct ledger_row *row_chunks[PRIVATE_ROWS_MAX >> ROW_CHUNK_SHIFT];
+};
+
+INTERNAL struct ledger ledger;
+
+/* Acquire pairs with the release in txn.c that applies a write. */
+static inline uint32_t cell_read(const struct cell *cell)
+{
+    return (uint32_t)load_acquire(&cell->word);
+}
+
+/* Outside a transaction, the halves may not match. */
+static inline uint64_t wide_read(const struct wide_cell *cell)
+{
+    return (uint64_t)cell_read(&cell->high) << 32 | cell_read(&cell->low);
+}
+
+static inline bool ledger_is_shared(void)
+{
+    return ledger.file != NULL;
+}
+
+static inline uint32_t ledger_group_count(void)
+{
+    return (uint32_t)min_u64(cell_read(&ledger.header->group_count), ledger.groups_max);
+}
+
+static inline uint32_t ledger_row_count(void)
+{
+    return (uint32_t)min_u64(cell_read(&ledger.header->row_count), ledger.rows_max);
+}
+
+/* The unchecked forms reach a record that is backed but not yet counted. */
+static inline struct ledger_group *ledger_group_unchecked(uint32_t slot)
+{
+    return &ledger.group_chunks[slot >> GROUP_CHUNK_SHIFT][slot % (1U << GROUP_CHUNK_SHIFT)];
+}
+
+static inline struct ledger_row *ledger_row_unchecked(uint32_t index)
+{
+    return &ledger.row_chunks[index >> ROW_CHUNK_SHIFT][index % (1U << ROW_CHUNK_SHIFT)];
+}
+
+static inline struct ledger_group *ledger_group(uint32_t slot)
+{
+    return ledger_group_unchecked(likely(slot < ledger_group_count()) ? slot : 0);
+}
+
+static inline struct ledger_row *ledger_row(uint32_t index)
+{
+    return ledger_row_unchecked(likely(index < ledger_row_count()) ? index : 0);
+}
+
+/* These two are for a shared ledger only. */
+static inline uint32_t ledger_member_count(void)
+{
+    return (uint32_t)min_u64(cell_read(&ledger.header->member_count), MEMBERS_MAX + 1);
+}
+
+static inline struct ledger_member *ledger_member(uint32_t index)
+{
+    return &ledger.file->members[index < ledger_member_count() ? index : 0];
+}
+
+/* Points the view at fresh private memory, or at a mapped file. */
+bool ledger_use_private(void);
+void ledger_use_file(struct ledger_file *file);
+
+/* Each makes the next unused record safe to touch. Returns 0, ENOSPC or ENOMEM. */
+int ledger_back_group(uint32_t slot);
+int ledger_back_row(uint32_t index);
+int ledger_back_member(uint32_t index);
+int ledger_back_first_records(void);              /* Of a new file. */
+int ledger_back_range(void *first, size_t bytes); /* Of the file. Changes no byte. */
+
+/* False if reading would raise SIGBUS, as a hole in the file can when the filesystem is full. */
+bool ledger_can_read(const void *first, size_t bytes);
+
+#endif

@@ -1,0 +1,141 @@
+#include "accounting/ledger/member.h"
+
+#include "accounting/ledger/file.h"
+#include "accounting/ledger/reaper.h"
+#include "accounting/ledger/txn.h"
+#include "base/os.h"
+#include "base/syscall.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+
+/* Non-zero, on a page that the kernel wipes in the child of any kind of fork. */
+static _Atomic uint32_t *seated;
+
+static void become(uint32_t member)
+{
+    ledger.self = member;
+    ledger.log = &ledger.file->logs[member];
+}
+
+static int mark_live(uint32_t index)
+{
+    struct ledger_member *member = &ledger.file->members[index];
+    struct txn txn;
+    int error;
+
+    store_relaxed(&member->pid, 0);
+    do {
+        txn_begin(&txn);
+        error = cell_read(&member->state) == MEMBER_FREE ? 0 : EAGAIN;
+        if (index >= ledger_member_count())
+            txn_write(&txn, &ledger.header->member_count, index + 1);
+        txn_write(&txn, &member->state, MEMBER_LIVE);
+    } while (!txn_end(&txn, error));
+    return error;
+}
+
+/* EAGAIN if someone else has the place. Whoever holds a place's lock may use its log. */
+static int try_claim(int descriptor, uint32_t index, bool is_for_self)
+{
+    int error = index < ledger_member_count() ? 0 : ledger_back_member(index);
+
+    if (error == 0)
+        error = member_try_lock(descriptor, index);
+    if (error != 0)
+        return error == EACCES ? EAGAIN : error;
+    if (is_for_self)
+        become(index);
+    reap_locked_member(index);
+    error = mark_live(index);
+    if (error != 0)
+        member_unlock(descriptor, index);
+    return error;
+}
+
+struct seat member_claim(void)
+{
+    bool is_for_self = ledger.self == 0 || member_must_join();
+    struct seat seat = {.descriptor = member_locks_open(), .error = EUSERS};
+
+    if (seat.descriptor < 0) {
+        seat.error = -seat.descriptor;
+        return seat;
+    }
+    /* Free places first; failing that, those of the dead that nobody has reaped. */
+    for (int pass = 0; pass < 2; pass++) {
+        for (seat.member = 1; seat.member <= MEMBERS_MAX; seat.member++) {
+            if (pass == 0 && cell_read(&ledger_member(seat.member)->state) != MEMBER_FREE)
+                continue;
+
+            int error = try_claim(seat.descriptor, seat.member, is_for_self);
+
+            if (error == EAGAIN)
+                continue;
+            seat.error = error;
+            if (error == 0)
+                return seat;
+            break;
+        }
+    }
+    return seat;
+}
+
+static void mark_seated(void)
+{
+    if (seated == NULL) {
+        seated = os_map(sizeof(*seated), 0, false);
+        if (seated == NULL)
+            ledger_file_fail("cannot join it", ENOMEM);
+        SYSCALL(madvise, seated, os_page_bytes(), MADV_WIPEONFORK);
+    }
+    store_relaxed(seated, 1);
+}
+
+void member_take(struct seat seat)
+{
+    if (seat.error == EUSERS)
+        ledger_file_fail("the ledger is full: too many processes", 0);
+    if (seat.error == ESTALE || seat.error == ENOENT)
+        ledger_file_fail("cannot join it: the file was deleted or replaced", 0);
+    if (seat.error != 0)
+        ledger_file_fail("cannot join it", seat.error);
+
+    long keeper = SYSCALL(mmap, NULL, os_page_bytes(), PROT_NONE, MAP_PRIVATE, seat.descriptor);
+    long result = keeper < 0 ? keeper : SYSCALL(madvise, keeper, os_page_bytes(), MADV_DONTFORK);
+
+    if (result < 0)
+        ledger_file_fail("cannot join it", (int)-result);
+    SYSCALL(close, seat.descriptor);
+    become(seat.member);
+    store_relaxed(&ledger_member(seat.member)->pid, (uint64_t)SYSCALL(getpid, 0));
+    mark_seated();
+}
+
+void member_check_lock(void)
+{
+    int descriptor = member_locks_open_to_probe();
+
+    if (descriptor < 0)
+        return;
+    if (!members_are_locked(descriptor, ledger.self, 1))
+        ledger_file_fail("its filesystem does not keep a mapped file's locks: use /dev/shm", 0);
+    SYSCALL(close, descriptor);
+}
+
+void member_leave_to_child(struct seat seat)
+{
+    if (seat.descriptor >= 0)
+        SYSCALL(close, seat.descriptor);
+}
+
+void member_give_up_claim(struct seat seat)
+{
+    member_leave_to_child(seat);
+    store_relaxed(seated, 0);
+}
+
+bool member_must_join(void)
+{
+    return seated != NULL && load_relaxed(seated) == 0;
+}

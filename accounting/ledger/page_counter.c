@@ -1,0 +1,285 @@
+#include "accounting/ledger/page_counter.h"
+
+#include <errno.h>
+
+/* Written inside transactions, so under their lock. */
+static _Alignas(CACHE_LINE_BYTES) _Atomic uint64_t update_count;
+
+/* The levels that one charge raises, leaf first, and their usage afterwards. */
+struct raised_levels {
+    unsigned count;
+    uint32_t common_ancestor;
+    struct ledger_group *groups[CGM_DEPTH_MAX + 1];
+    uint64_t usages[CGM_DEPTH_MAX + 1];
+};
+
+static void count_update(void)
+{
+    store_relaxed(&update_count, load_relaxed(&update_count) + 1);
+}
+
+uint64_t page_counter_update_count(void)
+{
+    return load_relaxed(&update_count);
+}
+
+uint64_t page_counter_limit(const struct ledger_group *group)
+{
+    uint64_t max = group_setting(group, SETTING_MAX);
+
+    if (max > USAGE_MAX_BYTES || !group_is_live(group))
+        return USAGE_MAX_BYTES;
+    if (cell_read(&group->reserve_is_open) ||
+        group_option(group, OPTION_AT_MAX) == CGM_AT_MAX_COUNT)
+        return max;
+    return sub_or_zero(max, group_setting(group, SETTING_RESERVE));
+}
+
+static bool reserve_closes_at(const struct ledger_group *group, uint64_t usage)
+{
+    uint64_t max = group_setting(group, SETTING_MAX);
+    uint64_t reserve = group_setting(group, SETTING_RESERVE);
+
+    return reserve == 0 || (reserve <= max / 2 && usage <= max - 2 * reserve);
+}
+
+/* Where a row's bytes enter the counters: nowhere, if another process is billed for them. */
+static uint32_t billed_slot(const struct ledger_row *row)
+{
+    return row_is_billed(row_holder(row)) ? cell_read(&row->group) : 0;
+}
+
+static void add_wide(struct txn *txn, struct wide_cell *cell, uint64_t delta)
+{
+    txn_write_wide(txn, cell, wide_read(cell) + delta);
+}
+
+/* Adds `delta`, which wraps to subtract, at every level from `slot` up to but not `stop`. */
+static void add_to_levels(struct txn *txn, enum row_kind kind, uint32_t slot, uint32_t stop,
+                          uint64_t delta)
+{
+    FOR_EACH_LEVEL (level, slot) {
+        struct ledger_group *group = ledger_group(level);
+
+        if (level == stop)
+            break;
+        if (kind == ROW_UNMANAGED) {
+            add_wide(txn, &group->unmanaged_bytes, delta);
+            continue;
+        }
+
+        uint64_t usage = wide_read(&group->usage) + delta;
+
+        txn_write_wide(txn, &group->usage, usage);
+        if (kind == ROW_EXPLICIT)
+            add_wide(txn, &group->explicit_bytes, delta);
+        /* Only on the way down, which is what lets both branches of a transfer fit in a log. */
+        if ((int64_t)delta < 0 && cell_read(&group->reserve_is_open) &&
+            reserve_closes_at(group, usage))
+            txn_write(txn, &group->reserve_is_open, false);
+    }
+}
+
+static void add_to_row(struct txn *txn, struct ledger_row *row, uint32_t stop, uint64_t delta)
+{
+    add_wide(txn, &row->bytes, delta);
+    add_to_levels(txn, row_holder(row).kind, billed_slot(row), stop, delta);
+}
+
+static uint64_t enforced_limit(const struct ledger_group *group, enum enforcement enforcement)
+{
+    bool passes =
+        enforcement == ENFORCE_NONE ||
+        (enforcement == ENFORCE_REFUSING && group_option(group, OPTION_AT_MAX) == CGM_AT_MAX_COUNT);
+
+    return passes ? USAGE_MAX_BYTES : page_counter_limit(group);
+}
+
+/* Returns the refusing slot, or 0. */
+static uint32_t plan_charge(const struct counter_charge *charge, struct raised_levels *levels)
+{
+    uint32_t source = charge->from_row == 0 ? 0 : billed_slot(ledger_row(charge->from_row));
+
+    levels->count = 0;
+    levels->common_ancestor = 0;
+    FOR_EACH_LEVEL (level, billed_slot(ledger_row(charge->row))) {
+        struct ledger_group *group = ledger_group(level);
+        uint64_t usage = wide_read(&group->usage);
+
+        if (source != 0 && group_is_within(source, level)) {
+            levels->common_ancestor = level;
+            break;
+        }
+
+        uint64_t limit = enforced_limit(group, charge->enforcement);
+
+        if (charge->bytes > sub_or_zero(limit, usage))
+            return limit == USAGE_MAX_BYTES ? ROOT_GROUP : level;
+        levels->groups[levels->count] = group;
+        levels->usages[levels->count++] = usage + charge->bytes;
+    }
+    return 0;
+}
+
+static void raise_peak(struct ledger_group *group, uint64_t usage)
+{
+    uint64_t peak = load_relaxed(&group->peak);
+
+    while (peak < usage &&
+           !atomic_compare_exchange_weak_explicit(&group->peak, &peak, usage, memory_order_relaxed,
+                                                  memory_order_relaxed))
+        continue;
+}
+
+void page_counter_reset_peak(uint32_t slot)
+{
+    struct ledger_group *group = ledger_group(slot);
+
+    store_relaxed(&group->peak, 0);
+    raise_peak(group, txn_read_wide(&group->usage));
+}
+
+uint32_t page_counter_try_charge(struct counter_charge *charge)
+{
+    struct raised_levels levels;
+    struct txn txn;
+
+    /* Planning takes no lock, so a tenant that is only being refused slows nobody. */
+    for (;;) {
+        txn_begin_read(&txn);
+
+        uint32_t refuser = plan_charge(charge, &levels);
+
+        if (refuser != 0) {
+            if (txn_is_current(&txn))
+                return refuser;
+            continue;
+        }
+        if (!txn_upgrade(&txn))
+            refuser = plan_charge(charge, &levels);
+        if (refuser == 0) {
+            add_to_row(&txn, ledger_row(charge->row), levels.common_ancestor, charge->bytes);
+            if (charge->from_row != 0)
+                add_to_row(&txn, ledger_row(charge->from_row), levels.common_ancestor,
+                           -charge->bytes);
+            count_update();
+        }
+        if (txn_end(&txn, 0) && refuser == 0)
+            break;
+    }
+
+    for (unsigned i = 0; i < levels.count; i++) {
+        struct ledger_group *group = levels.groups[i];
+
+        raise_peak(group, levels.usages[i]);
+        if (levels.usages[i] > group_setting(group, SETTING_HIGH) && group_is_live(group))
+            charge->over_high = true;
+    }
+    return 0;
+}
+
+bool page_counter_uncharge(uint32_t index, uint64_t bytes)
+{
+    struct ledger_row *row = ledger_row(index);
+    struct txn txn;
+    int error;
+
+    do {
+        txn_begin(&txn);
+        error = wide_read(&row->bytes) < bytes ? ERANGE : 0;
+        add_to_row(&txn, row, 0, -bytes);
+        count_update();
+    } while (!txn_end(&txn, error));
+    return error == 0;
+}
+
+bool page_counter_report(uint32_t index, uint64_t bytes)
+{
+    struct ledger_row *row = ledger_row(index);
+    struct txn txn;
+    int error;
+
+    do {
+        txn_begin(&txn);
+
+        uint64_t before = wide_read(&row->bytes);
+        uint64_t others = wide_read(&ledger_group(ROOT_GROUP)->unmanaged_bytes) - before;
+
+        error = bytes > USAGE_MAX_BYTES - others ? ERANGE : 0;
+        add_to_row(&txn, row, 0, bytes - before);
+    } while (!txn_end(&txn, error));
+    return error == 0;
+}
+
+void page_counter_empty_row(struct txn *txn, struct ledger_row *row)
+{
+    add_to_row(txn, row, 0, -wide_read(&row->bytes));
+}
+
+void page_counter_bill_row(struct txn *txn, struct ledger_row *row)
+{
+    struct row_holder holder = row_holder(row);
+
+    holder.payer = 0;
+    row_write_holder(txn, row, holder);
+    add_to_levels(txn, holder.kind, cell_read(&row->group), 0, wide_read(&row->bytes));
+}
+
+/* With no hold on the group, the peak is swapped only from the value read with the usage. */
+void page_counter_catch_up_peak(uint32_t slot)
+{
+    struct ledger_group *group = ledger_group(slot);
+    struct txn txn;
+    uint64_t peak;
+    uint64_t usage;
+
+    do {
+        txn_begin_read(&txn);
+        peak = load_acquire(&group->peak);
+        usage = wide_read(&group->usage);
+    } while (!txn_is_current(&txn));
+    if (peak < usage)
+        atomic_compare_exchange_strong_explicit(&group->peak, &peak, usage, memory_order_relaxed,
+                                                memory_order_relaxed);
+}
+
+void page_counter_take_over(uint32_t index)
+{
+    struct ledger_row *row = ledger_row(index);
+    struct txn txn;
+
+    do {
+        txn_begin_read(&txn);
+        if (row_holder(row).payer != 0)
+            page_counter_bill_row(&txn, row);
+    } while (!txn_end_locked(&txn, 0));
+}
+
+static void settle_reserve(struct ledger_group *group, bool refused)
+{
+    struct txn txn;
+
+    do {
+        txn_begin(&txn);
+
+        bool was_open = cell_read(&group->reserve_is_open);
+        bool is_open = (was_open || refused) && !reserve_closes_at(group, wide_read(&group->usage));
+
+        if (is_open != was_open)
+            txn_write(&txn, &group->reserve_is_open, is_open);
+    } while (!txn_end(&txn, 0));
+}
+
+void page_counter_open_reserve(uint32_t slot)
+{
+    struct ledger_group *group = ledger_group(slot);
+
+    if (!cell_read(&group->reserve_is_open) &&
+        !reserve_closes_at(group, txn_read_wide(&group->usage)))
+        settle_reserve(group, true);
+}
+
+void page_counter_close_reserve(uint32_t slot)
+{
+    settle_reserve(ledger_group(slot), false);
+}

@@ -1,0 +1,60 @@
+/*
+ * page_counter.h: bytes charged to a group and its ancestors.
+ *
+ * Decides whether a charge fits. Stocks and reclaim are the caller's job. The name is the
+ * kernel's, but the unit is the byte, and all levels change in one transaction. So, always:
+ *   1. A group's usage is the sum of the billed rows in its subtree.
+ *   2. Nobody sees a charge that is going to be refused.
+ */
+#ifndef ACCOUNTING_LEDGER_PAGE_COUNTER_H
+#define ACCOUNTING_LEDGER_PAGE_COUNTER_H
+
+#include "accounting/ledger/row.h"
+
+/* Even "no limit" stops here, so that sums cannot overflow. */
+#define USAGE_MAX_BYTES ((uint64_t)INT64_MAX)
+
+enum enforcement {
+    ENFORCE_ALL,
+    ENFORCE_REFUSING, /* Passes the groups that only count. */
+    ENFORCE_NONE
+};
+
+struct counter_charge {
+    uint32_t row;
+    uint32_t from_row; /* For a transfer: gives up the same bytes in the same step. */
+    uint64_t bytes;
+    enum enforcement enforcement;
+    bool over_high; /* Result: it left some level above its high. */
+};
+
+/* Returns 0, or the slot of the lowest group that has no room. A refusal writes nothing. */
+uint32_t page_counter_try_charge(struct counter_charge *charge);
+
+/* False, changing nothing, if the row holds less. */
+bool page_counter_uncharge(uint32_t row, uint64_t bytes);
+
+/* For a ROW_UNMANAGED, whose bytes are totalled but not charged. False if the total overflows. */
+bool page_counter_report(uint32_t row, uint64_t bytes);
+
+/* For reapers: takes a row's bytes out of the counters, or bills its member for them. */
+void page_counter_empty_row(struct txn *txn, struct ledger_row *row);
+void page_counter_bill_row(struct txn *txn, struct ledger_row *row);
+
+/* Under txn_lock: bills us for one of our rows whose payer has died. */
+void page_counter_take_over(uint32_t row);
+
+/* The highest usage that a charge may reach now: max, less the reserve unless it is open. */
+uint64_t page_counter_limit(const struct ledger_group *group);
+
+/* After a refusal, and after max or the reserve has changed. */
+void page_counter_open_reserve(uint32_t slot);
+void page_counter_close_reserve(uint32_t slot);
+
+void page_counter_reset_peak(uint32_t slot);
+void page_counter_catch_up_peak(uint32_t slot); /* After page_counter_bill_row. */
+
+/* Charges and uncharges made by this process. */
+uint64_t page_counter_update_count(void);
+
+#endif

@@ -1,0 +1,253 @@
+#include "accounting/ledger/reaper.h"
+
+#include "accounting/ledger/file.h"
+#include "accounting/ledger/page_counter.h"
+#include "base/lock.h"
+#include "base/os.h"
+#include "base/syscall.h"
+
+#include <errno.h>
+
+#define REAP_INTERVAL_MS 10
+#define PROBES_AT_JOIN 64
+#define HOME_ROWS_MAX 2 /* While it moves into a group of its own. */
+
+/* Exec drops the lock before the new program joins; its group has to last until then. */
+#define LINGER_MS 5000
+
+static struct lock reaping;
+
+/* The state's whole word, stamp included, names one state of one member's one life. */
+struct target {
+    uint32_t index;
+    uint64_t state_word;
+};
+
+static struct target target_at(uint32_t index)
+{
+    struct txn txn;
+
+    txn_begin_read(&txn);
+    return (struct target){index, load_acquire(&ledger_member(index)->state.word)};
+}
+
+static enum member_state state_of(struct target target)
+{
+    return (uint32_t)target.state_word;
+}
+
+static bool is_unchanged(struct target target)
+{
+    return load_acquire(&ledger_member(target.index)->state.word) == target.state_word;
+}
+
+static void set_state(struct target target, enum member_state state)
+{
+    struct ledger_member *member = ledger_member(target.index);
+    struct txn txn;
+
+    do {
+        txn_begin(&txn);
+        if (is_unchanged(target)) {
+            txn_write(&txn, &member->state, state);
+            if (state_of(target) == MEMBER_LIVE)
+                txn_write(&txn, &member->died_ms, (uint32_t)os_coarse_ms());
+        }
+    } while (!txn_end(&txn, 0));
+}
+
+static bool may_be_in_exec(uint32_t index)
+{
+    const struct ledger_member *member = ledger_member(index);
+    long pid = (int32_t)load_relaxed(&member->pid);
+
+    return (uint32_t)os_coarse_ms() - cell_read(&member->died_ms) < LINGER_MS && pid > 0 &&
+           pid != SYSCALL(getpid, 0) && SYSCALL(kill, pid, 0) != -ESRCH;
+}
+
+/* The file, opened at the first probe. */
+struct prober {
+    bool has_tried;
+    int descriptor;
+};
+
+static void close_prober(const struct prober *prober)
+{
+    if (prober->has_tried && prober->descriptor >= 0)
+        SYSCALL(close, prober->descriptor);
+}
+
+/* Marks the member dead if its lock is gone. False if it is alive, free or cannot be probed. */
+static bool is_dead(struct prober *prober, uint32_t index)
+{
+    /* Read before the probe, so that a later member in the same place is not hit. */
+    struct target target = target_at(index);
+
+    if (state_of(target) == MEMBER_FREE || index == ledger.self)
+        return false;
+    if (state_of(target) != MEMBER_LIVE)
+        return true;
+    if (!prober->has_tried)
+        *prober = (struct prober){true, member_locks_open_to_probe()};
+    if (prober->descriptor < 0 || members_are_locked(prober->descriptor, index, 1))
+        return false;
+    set_state(target, MEMBER_DEAD);
+    return true;
+}
+
+static void step_to_release(struct txn *txn, uint32_t index)
+{
+    if (wide_read(&ledger_row(index)->bytes) != 0)
+        page_counter_empty_row(txn, ledger_row(index));
+    else
+        row_step_to_close(txn, index);
+}
+
+/* 0 if none is left. */
+static uint32_t row_to_release(struct target dead, bool keep_home)
+{
+    uint32_t index = cell_read(&ledger_member(dead.index)->first_row);
+
+    for (int i = 0; keep_home && i < HOME_ROWS_MAX; i++) {
+        if (row_holder(ledger_row(index)).kind == ROW_HOME)
+            index = cell_read(&ledger_row(index)->next);
+    }
+    return is_unchanged(dead) && row_holder(ledger_row(index)).member == dead.index ? index : 0;
+}
+
+static void release_rows(struct target dead, bool keep_home)
+{
+    struct txn txn;
+    uint32_t index;
+
+    do {
+        txn_begin(&txn);
+        index = row_to_release(dead, keep_home);
+        if (index != 0)
+            step_to_release(&txn, index);
+    } while (!txn_end(&txn, 0) || index != 0);
+}
+
+static bool is_paid_by(const struct ledger_row *row, struct target dead)
+{
+    return row_holder(row).payer == dead.index && is_unchanged(dead);
+}
+
+static void pass_on_row(uint32_t index, struct target dead)
+{
+    struct ledger_row *row = ledger_row(index);
+    struct txn txn;
+
+    while (is_paid_by(row, dead)) {
+        txn_begin(&txn);
+        if (is_paid_by(row, dead)) {
+            if (cell_read(&ledger_member(row_holder(row).member)->state) == MEMBER_LIVE)
+                page_counter_bill_row(&txn, row);
+            else
+                step_to_release(&txn, index);
+        }
+        txn_end(&txn, 0);
+    }
+}
+
+/*
+ * What children of the dead still hold is charged to them now, past any limit. Those that died
+ * with it are found first, or a family's end would count its shared heap many times in the peak.
+ */
+static void bill_heirs(struct prober *prober, struct target dead)
+{
+    for (uint32_t member = 1; member < ledger_member_count(); member++)
+        is_dead(prober, member);
+    for (uint32_t index = 1; index < ledger_row_count(); index++)
+        pass_on_row(index, dead);
+}
+
+static void bury(struct prober *prober, uint32_t index, bool may_linger)
+{
+    struct target dead = target_at(index);
+
+    if (state_of(dead) != MEMBER_DEAD && state_of(dead) != MEMBER_LINGERING)
+        return;
+
+    bool lingers = may_linger && may_be_in_exec(index);
+    bool has_heirs = cell_read(&ledger_member(index)->heir_row_count) != 0;
+
+    if (lingers && state_of(dead) == MEMBER_LINGERING)
+        return;
+    /*
+     * Heirs first, or a third process could take the room that their bytes still need. One
+     * that is refused in between reaps, and so finishes the job before it tries again.
+     */
+    if (has_heirs)
+        bill_heirs(prober, dead);
+    release_rows(dead, lingers);
+    for (uint32_t slot = ROOT_GROUP; has_heirs && slot < ledger_group_count(); slot++)
+        page_counter_catch_up_peak(slot);
+    set_state(dead, lingers ? MEMBER_LINGERING : MEMBER_FREE);
+}
+
+/* Twice, because another reaper may stop the first round by making the member linger. */
+void reap_locked_member(uint32_t member)
+{
+    struct prober prober = {0};
+
+    for (int round = 0; round < 2; round++) {
+        struct target target = target_at(member);
+
+        if (state_of(target) == MEMBER_LIVE)
+            set_state(target, MEMBER_DEAD);
+        bury(&prober, member, false);
+    }
+    close_prober(&prober);
+}
+
+static bool reap(uint32_t first, uint32_t probes_max)
+{
+    uint32_t count = ledger_member_count();
+    struct prober prober = {0};
+    bool found_dead = false;
+
+    reaper_lock();
+    for (uint32_t i = 0; i < count && probes_max > 0; i++) {
+        uint32_t index = (first + i) % count;
+
+        probes_max -= cell_read(&ledger_member(index)->state) != MEMBER_FREE;
+        if (!is_dead(&prober, index))
+            continue;
+        found_dead |= cell_read(&ledger_member(index)->state) != MEMBER_LINGERING;
+        bury(&prober, index, true);
+    }
+    close_prober(&prober);
+    reaper_unlock();
+    return found_dead;
+}
+
+bool reap_all(void)
+{
+    return ledger_is_shared() && reap(0, MEMBERS_MAX);
+}
+
+void reap_some(void)
+{
+    if (!ledger_is_shared())
+        return;
+    store_relaxed(&ledger.header->reaped_ms, os_coarse_ms());
+    reap(add_relaxed(&ledger.header->reap_cursor, PROBES_AT_JOIN) % MEMBERS_MAX, PROBES_AT_JOIN);
+}
+
+void reap_if_due(void)
+{
+    if (ledger_is_shared() &&
+        os_coarse_ms() - load_relaxed(&ledger.header->reaped_ms) >= REAP_INTERVAL_MS)
+        reap_some();
+}
+
+void reaper_lock(void)
+{
+    lock_take(&reaping, RANK_REAPER);
+}
+
+void reaper_unlock(void)
+{
+    lock_release(&reaping, RANK_REAPER);
+}

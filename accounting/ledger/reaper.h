@@ -1,0 +1,24 @@
+/*
+ * reaper.h: takes dead processes' charges out of a shared ledger.
+ *
+ * Every step is a transaction that first checks that the member is still the one found dead,
+ * so any number of processes may reap at once, and may die doing it.
+ */
+#ifndef ACCOUNTING_LEDGER_REAPER_H
+#define ACCOUNTING_LEDGER_REAPER_H
+
+#include "base/compiler.h"
+
+/* These three do nothing on a private ledger, and see no death if the file cannot be opened. */
+bool reap_all(void);    /* True if it found a new death. */
+void reap_some(void);   /* A bounded share, in turn, to keep joining quick. */
+void reap_if_due(void); /* Often enough that the dead do not inflate peaks. */
+
+/* Frees a member whose lock the caller has taken. */
+void reap_locked_member(uint32_t member);
+
+/* Keeps this process's threads from opening the file, for fork. */
+void reaper_lock(void);
+void reaper_unlock(void);
+
+#endif

@@ -1,0 +1,247 @@
+#include "accounting/ledger/row.h"
+
+#include <errno.h>
+
+void row_write_holder(struct txn *txn, struct ledger_row *row, struct row_holder holder)
+{
+    uint32_t old_payer = row_holder(row).payer;
+
+    if (old_payer != holder.payer && old_payer != 0)
+        txn_add(txn, &ledger_member(old_payer)->heir_row_count, -1);
+    if (old_payer != holder.payer && holder.payer != 0)
+        txn_add(txn, &ledger_member(holder.payer)->heir_row_count, 1);
+    txn_write(txn, &row->holder,
+              (uint32_t)holder.kind << (2 * MEMBER_BITS) | holder.payer << MEMBER_BITS |
+                  holder.member);
+}
+
+/* A member's rows are listed so that reaping it takes no search. */
+static void add_to_member(struct txn *txn, struct ledger_row *row, uint32_t index, uint32_t member)
+{
+    struct cell *head = &ledger_member(member)->first_row;
+    uint32_t first = cell_read(head);
+
+    txn_write(txn, &row->next, first);
+    txn_write(txn, &row->previous, 0);
+    if (first != 0)
+        txn_write(txn, &ledger_row(first)->previous, index);
+    txn_write(txn, head, index);
+}
+
+static void remove_from_member(struct txn *txn, const struct ledger_row *row, uint32_t member)
+{
+    uint32_t next = cell_read(&row->next);
+    uint32_t previous = cell_read(&row->previous);
+
+    txn_write(txn, previous != 0 ? &ledger_row(previous)->next : &ledger_member(member)->first_row,
+              next);
+    if (next != 0)
+        txn_write(txn, &ledger_row(next)->previous, previous);
+}
+
+/* Counting the row among its group's users is the caller's job. */
+static int take_row(struct txn *txn, uint32_t slot, struct row_holder holder, uint32_t *index)
+{
+    struct ledger_header *header = ledger.header;
+    struct ledger_row *row;
+
+    *index = cell_read(&header->first_free_row);
+    if (*index != 0) {
+        row = ledger_row(*index);
+        txn_write(txn, &header->first_free_row, cell_read(&row->next));
+    } else {
+        *index = ledger_row_count();
+
+        int error = ledger_back_row(*index);
+
+        if (error != 0)
+            return error;
+        row = ledger_row_unchecked(*index);
+        txn_write(txn, &header->row_count, *index + 1);
+    }
+    if (ledger_is_shared())
+        add_to_member(txn, row, *index, holder.member);
+    txn_write(txn, &row->group, slot);
+    row_write_holder(txn, row, holder);
+    return 0;
+}
+
+static int add_user(struct txn *txn, uint32_t slot, struct row_holder holder, uint32_t *row)
+{
+    txn_add(txn, &ledger_group(slot)->users, 1);
+    if (holder.kind == ROW_HOME)
+        txn_add(txn, &ledger_group(slot)->homes, 1);
+    return take_row(txn, slot, holder, row);
+}
+
+int row_open(cgm_group group, enum row_kind kind, uint32_t *row)
+{
+    const struct row_holder holder = {.kind = kind, .member = ledger.self};
+    struct txn txn;
+    uint32_t opened = 0;
+    int error;
+
+    do {
+        txn_begin(&txn);
+        error = group_resolve(group) == NULL ? ENOENT
+                                             : add_user(&txn, handle_slot(group), holder, &opened);
+    } while (!txn_end(&txn, error));
+    *row = error == 0 ? opened : 0;
+    return error;
+}
+
+static int try_inherit(struct txn *txn, const struct ledger_row *row, uint32_t child_member,
+                       uint32_t *copy)
+{
+    struct row_holder holder = row_holder(row);
+
+    /* A dead payer's reaper may have passed the copy's place already. */
+    if (holder.payer != 0 && cell_read(&ledger_member(holder.payer)->state) != MEMBER_LIVE)
+        return EAGAIN;
+    if (holder.payer == 0)
+        holder.payer = ledger.self;
+    if (holder.kind != ROW_OBJECTS)
+        holder.payer = 0;
+    holder.member = child_member;
+
+    int error = add_user(txn, cell_read(&row->group), holder, copy);
+
+    if (error == 0)
+        txn_write_wide(txn, &ledger_row_unchecked(*copy)->bytes, wide_read(&row->bytes));
+    return error;
+}
+
+int row_inherit(uint32_t row, uint32_t child_member, uint32_t *copy)
+{
+    struct txn txn;
+    int error;
+
+    do {
+        txn_begin_read(&txn);
+        error = try_inherit(&txn, ledger_row(row), child_member, copy);
+    } while (!txn_end_locked(&txn, error));
+    return error;
+}
+
+static int try_open_unbilled(struct txn *txn, cgm_group group, uint32_t *row)
+{
+    const struct row_holder holder = {.kind = ROW_UNBILLED, .member = ledger.self};
+    uint32_t slot = handle_slot(group);
+
+    if (!group_is_linked(ledger_group(slot)) || group_handle(slot) != group)
+        return ENOENT;
+
+    int error = add_user(txn, slot, holder, row);
+
+    if (error == 0)
+        txn_write_wide(txn, &ledger_row_unchecked(*row)->bytes, INT64_MAX / 2);
+    return error;
+}
+
+int row_open_unbilled(cgm_group group, uint32_t *row)
+{
+    struct txn txn;
+    int error;
+
+    do {
+        txn_begin(&txn);
+        error = try_open_unbilled(&txn, group, row);
+    } while (!txn_end(&txn, error));
+    return error;
+}
+
+static int link_named(uint32_t slot, cgm_group parent, const char *name, bool persist)
+{
+    struct txn txn;
+    int error;
+
+    group_fill_in(slot, handle_slot(parent), name, persist);
+    do {
+        txn_begin(&txn);
+        error = group_link(&txn, slot, parent);
+    } while (!txn_end(&txn, error));
+    return error;
+}
+
+static int link_unnamed(uint32_t slot, cgm_group parent, bool persist)
+{
+    int error = EEXIST;
+
+    for (uint64_t number = wide_read(&ledger.header->last_serial); error == EEXIST; number++) {
+        char name[32];
+        struct text text = text_in(name, sizeof(name));
+
+        text_add(&text, "anon-%" PRIu64, number);
+        error = link_named(slot, parent, name, persist);
+    }
+    return error;
+}
+
+/* The row holds the reserved slot, so a creator's death in between leaks nothing. */
+int row_create_group(cgm_group parent, const char *name, bool persist, uint32_t *row)
+{
+    const struct row_holder holder = {.kind = ROW_OBJECTS, .member = ledger.self};
+    struct txn txn;
+    uint32_t slot = 0;
+    int error;
+
+    do {
+        txn_begin(&txn);
+        error = group_resolve(parent) == NULL ? ENOENT : group_reserve(&txn, &slot);
+        if (error == 0)
+            error = take_row(&txn, slot, holder, row);
+    } while (!txn_end(&txn, error));
+    if (error != 0)
+        return error;
+
+    error = name != NULL ? link_named(slot, parent, name, persist)
+                         : link_unnamed(slot, parent, persist);
+    if (error != 0)
+        row_close(*row);
+    return error;
+}
+
+/*
+ * When the last user frees a group, its row takes that group's place among the parent's users.
+ * So a chain of groups goes one short transaction at a time, and a reaper can finish the job.
+ */
+bool row_step_to_close(struct txn *txn, uint32_t index)
+{
+    struct ledger_row *row = ledger_row(index);
+    struct row_holder holder = row_holder(row);
+    uint32_t slot = cell_read(&row->group);
+    struct ledger_group *group = ledger_group(slot);
+
+    if (holder.kind == ROW_HOME)
+        txn_add(txn, &group->homes, -1);
+
+    if (cell_read(&group->users) > 1 || !group_ends_with_last_user(slot)) {
+        txn_add(txn, &group->users, -1);
+    } else {
+        group_free(txn, slot);
+        if (group_is_linked(group) && group_parent(slot) != 0) {
+            holder.kind = ROW_OBJECTS;
+            row_write_holder(txn, row, holder);
+            txn_write(txn, &row->group, group_parent(slot));
+            return false;
+        }
+    }
+    if (ledger_is_shared())
+        remove_from_member(txn, row, holder.member);
+    row_write_holder(txn, row, (struct row_holder){.kind = ROW_FREE});
+    txn_write(txn, &row->next, cell_read(&ledger.header->first_free_row));
+    txn_write(txn, &ledger.header->first_free_row, index);
+    return true;
+}
+
+void row_close(uint32_t row)
+{
+    struct txn txn;
+    bool closed;
+
+    debug_assert(row_bytes(row) == 0);
+    do {
+        txn_begin(&txn);
+        closed = row_step_to_close(&txn, row);
+    } while (!txn_end(&txn, 0) || !closed);
+}

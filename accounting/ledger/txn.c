@@ -1,0 +1,154 @@
+#include "accounting/ledger/txn.h"
+
+#include "base/lock.h"
+#include "base/text.h"
+
+static _Alignas(CACHE_LINE_BYTES) struct lock log_lock;
+
+static bool swap_word(_Atomic uint64_t *word, uint64_t before, uint64_t after)
+{
+    return atomic_compare_exchange_strong_explicit(word, &before, after, memory_order_acq_rel,
+                                                   memory_order_acquire);
+}
+
+/* Any number of processes may run this at once, and resume it however late. */
+static void apply_shared_log(uint64_t version)
+{
+    const struct txn committed = {.version = version};
+    struct ledger_log *log = &ledger.file->logs[min_u64(version_committer(version), MEMBERS_MAX)];
+    uint64_t count = min_u64(load_acquire(&log->entry_count), LOG_ENTRIES_MAX);
+
+    for (struct log_entry *entry = log->entries; entry < log->entries + count; entry++) {
+        uint64_t offset = load_acquire(&entry->offset);
+        uint64_t before = load_acquire(&entry->before);
+        uint64_t after = load_acquire(&entry->after);
+
+        /* The log is reused only after the version moves on; txn_write's releases show that. */
+        if (!txn_is_current(&committed))
+            return;
+        if (offset < sizeof(*ledger.file) && offset % sizeof(struct cell) == 0)
+            swap_word((void *)((char *)ledger.file + offset), before, after);
+    }
+    swap_word(&ledger.header->version, version, version - version_committer(version));
+}
+
+/* With no other process to race or rescue, the same protocol needs only stores. */
+static void apply_private_log(const struct txn *txn)
+{
+    store_relaxed(&ledger.header->version, txn->version + VERSION_STEP + ledger.self);
+    for (uint32_t i = 0; i < txn->write_count; i++) {
+        const struct log_entry *entry = &ledger.log->entries[i];
+        struct cell *cell = (struct cell *)load_relaxed(&entry->offset);
+
+        store_release(&cell->word, load_relaxed(&entry->after));
+    }
+    store_release(&ledger.header->version, txn->version + VERSION_STEP);
+}
+
+static bool commit(const struct txn *txn)
+{
+    uint64_t committed = txn->version + VERSION_STEP + ledger.self;
+
+    if (!ledger_is_shared()) {
+        apply_private_log(txn);
+        return true;
+    }
+    store_release(&ledger.log->entry_count, txn->write_count);
+    if (!swap_word(&ledger.header->version, txn->version, committed))
+        return false;
+    apply_shared_log(committed);
+    return true;
+}
+
+void txn_begin_read(struct txn *txn)
+{
+    txn->write_count = 0;
+    for (;;) {
+        txn->version = load_acquire(&ledger.header->version);
+        if (likely(version_committer(txn->version) == 0))
+            return;
+        if (ledger_is_shared()) {
+            apply_shared_log(txn->version);
+        } else {
+            txn_lock();
+            txn_unlock();
+        }
+    }
+}
+
+void txn_begin(struct txn *txn)
+{
+    txn_lock();
+    txn_begin_read(txn);
+}
+
+bool txn_upgrade(struct txn *txn)
+{
+    uint64_t version = txn->version;
+
+    txn_begin(txn);
+    return txn->version == version;
+}
+
+void txn_write(struct txn *txn, struct cell *cell, uint32_t value)
+{
+    /* Only an inconsistent read, which cannot commit, asks for more. */
+    if (unlikely(txn->write_count == LOG_ENTRIES_MAX))
+        return;
+
+    struct log_entry *entry = &ledger.log->entries[txn->write_count++];
+    uint64_t before = load_acquire(&cell->word);
+
+    store_release(&entry->offset, (uintptr_t)cell - (uintptr_t)ledger.file);
+    store_release(&entry->before, before);
+    store_release(&entry->after, align_down(before, STAMP_STEP) + STAMP_STEP + value);
+
+    for (uint32_t i = 0; CGM_DEBUG && i + 1 < txn->write_count; i++)
+        debug_assert(ledger.log->entries[i].offset != entry->offset || !txn_is_current(txn));
+}
+
+bool txn_end_locked(const struct txn *txn, int error)
+{
+    return error != 0 || txn->write_count == 0 ? txn_is_current(txn) : commit(txn);
+}
+
+bool txn_end(struct txn *txn, int error)
+{
+    bool done = txn_end_locked(txn, error);
+
+    txn_unlock();
+    return done;
+}
+
+uint64_t txn_read_wide(const struct wide_cell *cell)
+{
+    struct txn txn;
+    uint64_t value;
+
+    do {
+        txn_begin_read(&txn);
+        value = wide_read(cell);
+    } while (!txn_is_current(&txn));
+    return value;
+}
+
+void txn_fence(void)
+{
+    struct txn txn;
+
+    txn_lock();
+    do {
+        txn_begin_read(&txn);
+    } while (!commit(&txn));
+    txn_unlock();
+}
+
+void txn_lock(void)
+{
+    lock_take(&log_lock, RANK_LEDGER);
+}
+
+void txn_unlock(void)
+{
+    lock_release(&log_lock, RANK_LEDGER);
+}

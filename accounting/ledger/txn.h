@@ -1,0 +1,74 @@
+/*
+ * txn.h: all-or-nothing changes to the ledger, which no process can block or leave half done.
+ *
+ * A writer lists its changes in its own log, then commits by one compare-and-swap on the
+ * ledger's version. Whoever finds a committed log applies it, so the writer may be killed or
+ * stopped at any instruction. The threads of one process share a log and take turns.
+ *
+ *     do {
+ *         txn_begin(&txn);
+ *         error = change(&txn);
+ *     } while (!txn_end(&txn, error));
+ *
+ * Reads do not see the transaction's own writes, and a cell may be written only once.
+ */
+#ifndef ACCOUNTING_LEDGER_TXN_H
+#define ACCOUNTING_LEDGER_TXN_H
+
+#include "accounting/ledger/ledger.h"
+
+/* The member whose log is committed but perhaps not applied, or 0. */
+static inline uint32_t version_committer(uint64_t version)
+{
+    return (uint32_t)(version % VERSION_STEP);
+}
+
+struct txn {
+    uint64_t version;
+    uint32_t write_count;
+};
+
+/* For reading only: repeat until txn_is_current. Writes no shared memory. */
+void txn_begin_read(struct txn *txn);
+
+/* Whether everything read since the transaction began was consistent. */
+static inline bool txn_is_current(const struct txn *txn)
+{
+    return load_acquire(&ledger.header->version) == txn->version;
+}
+
+void txn_begin(struct txn *txn);
+void txn_write(struct txn *txn, struct cell *cell, uint32_t value);
+
+/* Begins to write after txn_begin_read. False if what was read must be read again. */
+bool txn_upgrade(struct txn *txn);
+
+/* Commits, unless `error`. False if another process got in first: run it again. */
+bool txn_end(struct txn *txn, int error);
+
+/* For a caller that holds txn_lock: begin with txn_begin_read, and end with this. */
+bool txn_end_locked(const struct txn *txn, int error);
+
+static inline void txn_add(struct txn *txn, struct cell *cell, int32_t delta)
+{
+    txn_write(txn, cell, cell_read(cell) + (uint32_t)delta);
+}
+
+static inline void txn_write_wide(struct txn *txn, struct wide_cell *cell, uint64_t value)
+{
+    txn_write(txn, &cell->low, (uint32_t)value);
+    if (cell_read(&cell->high) != value >> 32)
+        txn_write(txn, &cell->high, (uint32_t)(value >> 32));
+}
+
+/* One wide cell, read whole. */
+uint64_t txn_read_wide(const struct wide_cell *cell);
+
+/* Transactions that commit after this returns have seen the caller's earlier stores. */
+void txn_fence(void);
+
+/* Keeps this process's threads from writing, for fork. */
+void txn_lock(void);
+void txn_unlock(void);
+
+#endif

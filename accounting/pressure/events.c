@@ -1,0 +1,224 @@
+#include "accounting/pressure/events.h"
+
+#include "accounting/ledger/file.h"
+#include "accounting/stock/obj_cgroup.h"
+#include "base/list.h"
+#include "base/lock.h"
+#include "base/meta.h"
+#include "base/syscall.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/eventfd.h>
+#include <sys/inotify.h>
+
+#define BUCKET_COUNT 64
+#define EVENTFD_FLAGS (EFD_CLOEXEC | EFD_NONBLOCK)
+
+/* Holds nothing on its group, so a removed group does not linger for it. */
+struct watch {
+    struct link link;
+    cgm_group group;
+    int descriptor;
+    pid_t creator;     /* Tells a child from its parent even if no fork handler ran. */
+    bool is_inherited; /* The descriptor is still the parent's, so we do not wake it. */
+};
+
+static struct {
+    struct lock lock; /* Guards the lists, and keeps their descriptors open. */
+    struct list buckets[BUCKET_COUNT];
+} watches;
+
+static struct watch *watch_at(struct link *link)
+{
+    return CONTAINER_OF(link, struct watch, link);
+}
+
+static struct list *bucket_of(cgm_group group)
+{
+    return &watches.buckets[handle_slot(group) % BUCKET_COUNT];
+}
+
+/*
+ * Sequentially consistent, as are the counts of events: a raiser counts and then reads this,
+ * while a watcher raises this and then reads the counts, so one of them sees the other.
+ */
+static bool is_watched(uint32_t slot)
+{
+    return atomic_load(&ledger_group(slot)->options[OPTION_WATCHED]) != 0;
+}
+
+/* A count that has reached the top stays there. */
+static void count_watch(uint32_t slot, int delta)
+{
+    _Atomic uint8_t *count = &ledger_group(slot)->options[OPTION_WATCHED];
+    uint8_t seen = load_relaxed(count);
+
+    while (seen != UINT8_MAX && seen + delta >= 0 &&
+           !atomic_compare_exchange_weak(count, &seen, (uint8_t)(seen + delta)))
+        continue;
+}
+
+static void wake(uint32_t slot)
+{
+    static const uint64_t one = 1;
+    cgm_group group = group_handle(slot);
+
+    if (ledger_is_shared()) {
+        SYSCALL(utimensat, AT_FDCWD, ledger_file_path());
+        return;
+    }
+    lock_take(&watches.lock, RANK_WATCHES);
+    for (struct link *link = bucket_of(group)->first; link != NULL; link = link->next) {
+        const struct watch *watch = watch_at(link);
+
+        if (watch->group == group && !watch->is_inherited)
+            SYSCALL(write, watch->descriptor, &one, sizeof(one));
+    }
+    lock_release(&watches.lock, RANK_WATCHES);
+}
+
+void events_wake(uint32_t slot)
+{
+    if (is_watched(slot))
+        wake(slot);
+}
+
+void event_record(uint32_t slot, enum group_event event)
+{
+    atomic_fetch_add(&ledger_group(slot)->local_events[event], 1);
+    FOR_EACH_LEVEL (level, slot)
+        atomic_fetch_add(&ledger_group(level)->events[event], 1);
+
+    FOR_EACH_LEVEL (level, slot) {
+        if (!is_watched(level))
+            continue;
+        wake(level);
+        /* One touch of the file reaches every watch. */
+        if (ledger_is_shared())
+            break;
+    }
+}
+
+/* A descriptor, or a negated error number. */
+static int open_inotify(void)
+{
+    /* The path must still lead to our ledger. */
+    int file = ledger_file_open();
+
+    if (file < 0)
+        return file == -ENOENT ? -ESTALE : file;
+    SYSCALL(close, file);
+
+    int descriptor = (int)SYSCALL(inotify_init1, IN_CLOEXEC | IN_NONBLOCK);
+
+    if (descriptor < 0)
+        return descriptor;
+
+    long result = SYSCALL(inotify_add_watch, descriptor, ledger_file_path(), IN_ATTRIB);
+
+    if (result >= 0)
+        return descriptor;
+    SYSCALL(close, descriptor);
+    return (int)result;
+}
+
+static int add_watch(cgm_group group, int *descriptor)
+{
+    struct watch *watch = meta_alloc(sizeof(*watch));
+
+    if (watch == NULL)
+        return ENOMEM;
+    *descriptor = ledger_is_shared() ? open_inotify() : (int)SYSCALL(eventfd2, 0, EVENTFD_FLAGS);
+    if (*descriptor < 0) {
+        meta_free(watch, sizeof(*watch));
+        return -*descriptor;
+    }
+    watch->group = group;
+    watch->descriptor = *descriptor;
+    watch->creator = (pid_t)SYSCALL(getpid, 0);
+    lock_take(&watches.lock, RANK_WATCHES);
+    list_append(bucket_of(group), &watch->link);
+    count_watch(handle_slot(group), 1);
+    lock_release(&watches.lock, RANK_WATCHES);
+    return 0;
+}
+
+int events_watch(cgm_group group, int *descriptor)
+{
+    struct obj_cgroup *objcg;
+    int error = obj_cgroup_open(group, &objcg);
+
+    if (error == 0) {
+        error = add_watch(group, descriptor);
+        obj_cgroup_put(objcg);
+    }
+    return error;
+}
+
+static struct watch *find_watch(int descriptor)
+{
+    for (size_t i = 0; i < BUCKET_COUNT; i++) {
+        for (struct link *link = watches.buckets[i].first; link != NULL; link = link->next) {
+            if (watch_at(link)->descriptor == descriptor)
+                return watch_at(link);
+        }
+    }
+    return NULL;
+}
+
+int events_unwatch(int descriptor)
+{
+    struct obj_cgroup *objcg;
+
+    lock_take(&watches.lock, RANK_WATCHES);
+    struct watch *watch = find_watch(descriptor);
+
+    if (watch != NULL)
+        list_remove(bucket_of(watch->group), &watch->link);
+    lock_release(&watches.lock, RANK_WATCHES);
+    if (watch == NULL)
+        return EBADF;
+
+    /* On a shared ledger, the count for an inherited watch is the parent's. */
+    bool is_counted = !ledger_is_shared() || watch->creator == SYSCALL(getpid, 0);
+
+    if (is_counted && obj_cgroup_open(watch->group, &objcg) == 0) {
+        count_watch(handle_slot(watch->group), -1);
+        obj_cgroup_put(objcg);
+    }
+    SYSCALL(close, descriptor);
+    meta_free(watch, sizeof(*watch));
+    return 0;
+}
+
+void events_before_fork(void)
+{
+    lock_take(&watches.lock, RANK_WATCHES);
+}
+
+/*
+ * A private ledger is copied, so the child gets an eventfd of its own under the same number.
+ * It starts out readable, in case the parent's was.
+ */
+static bool renew(const struct watch *watch)
+{
+    long fresh = ledger_is_shared() ? -1 : SYSCALL(eventfd2, 1, EVENTFD_FLAGS);
+
+    if (fresh < 0)
+        return false;
+
+    long result = SYSCALL(dup3, fresh, watch->descriptor, O_CLOEXEC);
+
+    SYSCALL(close, fresh);
+    return result >= 0;
+}
+
+void events_after_fork(bool in_child)
+{
+    for (size_t i = 0; in_child && i < BUCKET_COUNT; i++) {
+        for (struct link *link = watches.buckets[i].first; link != NULL; link = link->next)
+            watch_at(link)->is_inherited = !renew(watch_at(link));
+    }
+    lock_release(&watches.lock, RANK_WATCHES);
+}

@@ -1,0 +1,172 @@
+#include "accounting/pressure/high.h"
+
+#include "accounting/ledger/reaper.h"
+#include "accounting/pressure/callback.h"
+#include "accounting/pressure/events.h"
+#include "accounting/pressure/reclaim.h"
+#include "accounting/stock/drain.h"
+
+__extension__ typedef unsigned __int128 uint128;
+
+/* The kernel's figures, with a tick of 1 ms. Its batch is the unit of debt, whatever ours is. */
+#define DEBT_BATCH_BYTES (64 * PAGE_BYTES)
+#define RATIO_SHIFT 20
+#define SQUARE_SHIFT 34
+#define WAIVED_MS 10
+#define DELAY_MAX_MS 2000
+
+/* Beyond this, one byte of debt earns the longest delay. It keeps the products in 128 bits. */
+#define RATIO_MAX ((uint64_t)1 << 40)
+
+#define DEBTS_MAX 4
+
+struct debt {
+    cgm_group group; /* The one whose high was passed; 0 if unused. */
+    uint32_t bytes;  /* Stays in the last batch below 4 GiB. */
+    bool is_due;     /* It has grown since it was last settled. */
+};
+
+static THREAD_LOCAL struct {
+    struct debt debts[DEBTS_MAX];
+    bool has_overflowed;
+} this_thread;
+
+uint32_t high_penalty_ms(uint64_t usage, uint64_t high, uint64_t debt_bytes)
+{
+    uint128 ratio = ((uint128)sub_or_zero(usage, high) << RATIO_SHIFT) / max_u64(high, 1);
+
+    if (ratio > RATIO_MAX)
+        ratio = RATIO_MAX;
+
+    uint128 penalty_ms = (ratio * ratio * 1000 >> SQUARE_SHIFT) * debt_bytes / DEBT_BATCH_BYTES;
+
+    return penalty_ms > DELAY_MAX_MS ? DELAY_MAX_MS : (uint32_t)penalty_ms;
+}
+
+uint32_t high_delay_ms(uint64_t usage, uint64_t high, uint64_t debt_bytes)
+{
+    uint32_t penalty_ms = high_penalty_ms(usage, high, debt_bytes);
+
+    return penalty_ms <= WAIVED_MS ? 0 : penalty_ms;
+}
+
+/* With no room, the smallest debt is forgiven, but its group is still reclaimed from. */
+static struct debt *debt_to(cgm_group group)
+{
+    struct debt *smallest = this_thread.debts;
+
+    for (struct debt *debt = this_thread.debts; debt < this_thread.debts + DEBTS_MAX; debt++) {
+        if (debt->group == group)
+            return debt;
+        if (debt->bytes < smallest->bytes)
+            smallest = debt;
+    }
+    if (smallest->is_due) {
+        callbacks_mark_overdue(handle_slot(smallest->group));
+        this_thread.has_overflowed = true;
+    }
+    *smallest = (struct debt){.group = group};
+    return smallest;
+}
+
+static uint32_t reclaim_and_price(uint32_t slot, enum callback_set set, uint64_t debt_bytes)
+{
+    const struct ledger_group *group = ledger_group(slot);
+
+    reclaim_excess(slot, set, SETTING_HIGH);
+
+    uint64_t high = group_setting(group, SETTING_HIGH);
+
+    if (high_delay_ms(txn_read_wide(&group->usage), high, debt_bytes) == 0)
+        return 0;
+    /* Nobody waits for stocks, or for what dead processes held. */
+    reap_all();
+    return high_delay_ms(live_bytes(slot), high, debt_bytes);
+}
+
+/* Returns the delay to take now. */
+static uint32_t add_debt_at(uint32_t slot, uint64_t bytes, bool has_just_crossed)
+{
+    struct debt *debt = debt_to(group_handle(slot));
+    uint64_t total = debt->bytes + bytes;
+
+    /* Near a max, charges come object by object. Events still come batch by batch. */
+    if (has_just_crossed || !debt->is_due ||
+        total / DEBT_BATCH_BYTES != debt->bytes / DEBT_BATCH_BYTES)
+        event_record(slot, EVENT_HIGH);
+    debt->is_due = true;
+    debt->bytes = (uint32_t)total;
+    if (total > UINT32_MAX)
+        debt->bytes |= (uint32_t) ~(DEBT_BATCH_BYTES - 1);
+
+    if (total < DEBT_BATCH_BYTES || !group_option(ledger_group(slot), OPTION_THROTTLE) ||
+        callbacks_are_entered())
+        return 0;
+    /* It stays due, because only a checkpoint runs the other shrinkers. */
+    debt->bytes = 1;
+    return reclaim_and_price(slot, DIRECT_SHRINKERS, total);
+}
+
+void high_add_debt(uint32_t slot, uint64_t bytes)
+{
+    uint64_t delay_ms = 0;
+
+    FOR_EACH_LEVEL (level, slot) {
+        const struct ledger_group *group = ledger_group(level);
+        uint64_t excess =
+            sub_or_zero(txn_read_wide(&group->usage), group_setting(group, SETTING_HIGH));
+
+        if (excess != 0 && group_is_live(group))
+            delay_ms = max_u64(delay_ms, add_debt_at(level, bytes, excess <= bytes));
+    }
+    if (delay_ms != 0)
+        os_sleep_us(delay_ms * 1000);
+}
+
+static uint32_t settle(cgm_group group, uint64_t debt_bytes)
+{
+    struct obj_cgroup *objcg;
+
+    if (obj_cgroup_open(group, &objcg) != 0)
+        return 0;
+
+    uint32_t delay_ms = reclaim_and_price(handle_slot(group), ALL_SHRINKERS, debt_bytes);
+
+    obj_cgroup_put(objcg);
+    return delay_ms;
+}
+
+/* Bounded, because other threads may keep adding to the list. */
+static void settle_overdue(void)
+{
+    uint32_t slot;
+
+    this_thread.has_overflowed = false;
+    for (uint32_t i = ledger_group_count(); i > 0 && (slot = callbacks_take_overdue()) != 0; i--)
+        settle(group_handle(slot), 0);
+}
+
+uint32_t high_settle(void)
+{
+    uint64_t longest_ms = 0;
+
+    if (callbacks_are_entered())
+        return 0;
+    if (this_thread.has_overflowed)
+        settle_overdue();
+    for (struct debt *debt = this_thread.debts; debt < this_thread.debts + DEBTS_MAX; debt++) {
+        const struct debt due = *debt;
+
+        if (!due.is_due)
+            continue;
+        *debt = (struct debt){0};
+
+        uint32_t delay_ms = settle(due.group, due.bytes);
+
+        /* Or a thread that checks in after every object would have every delay waived. */
+        if (delay_ms == 0 && due.bytes < DEBT_BATCH_BYTES && debt->group == 0)
+            *debt = (struct debt){.group = due.group, .bytes = due.bytes};
+        longest_ms = max_u64(longest_ms, delay_ms);
+    }
+    return (uint32_t)longest_ms;
+}

@@ -1,0 +1,168 @@
+#include "accounting/stock/byte_stock.h"
+
+#include "accounting/stock/page_stock.h"
+#include "accounting/stock/tuning.h"
+#include "base/lock.h"
+
+static void poison_bounds(struct byte_stock *stock)
+{
+    store_relaxed(&stock->used_max, INT64_MIN);
+    store_relaxed(&stock->used_min, INT64_MAX);
+}
+
+void byte_stock_attach(struct byte_stock *stock, struct obj_cgroup *objcg)
+{
+    *stock = (struct byte_stock){.owner = obj_cgroup_get(objcg)->id,
+                                 .group = load_relaxed(&objcg->is_inherited) ? 0 : objcg->group,
+                                 .group_state = &ledger_group(obj_cgroup_slot(objcg))->state};
+    poison_bounds(stock);
+}
+
+void byte_stock_detach(struct byte_stock *stock)
+{
+    if (stock->owner == OWNER_NONE)
+        return;
+
+    struct obj_cgroup *objcg = obj_cgroup_at(stock->owner);
+
+    byte_stock_close(stock);
+    if (stock->scope_count != 0)
+        atomic_fetch_add_explicit(&objcg->scope_count, stock->scope_count, memory_order_release);
+    stock->owner = OWNER_NONE;
+    stock->group = 0;
+    obj_cgroup_put(objcg);
+}
+
+uint64_t byte_stock_balance(const struct byte_stock *stock)
+{
+    int64_t balance = stock->granted - load_relaxed(&stock->used);
+
+    return balance < 0 ? 0 : (uint64_t)balance;
+}
+
+void byte_stock_poison(struct byte_stock *stock)
+{
+    poison_bounds(stock);
+    stock->status = STOCK_POISONED;
+}
+
+void byte_stock_close(struct byte_stock *stock)
+{
+    struct obj_cgroup *objcg = obj_cgroup_at(stock->owner);
+    int64_t used = load_relaxed(&stock->used);
+
+    /* Above the grant is a charge that must fail, and it hides a balance that we want. */
+    for (unsigned round = 0; used > stock->granted; used = load_relaxed(&stock->used))
+        back_off(&round);
+
+    if (used < stock->granted)
+        page_counter_uncharge(objcg->row, (uint64_t)(stock->granted - used));
+    stock->granted = used;
+    if (stock->status == STOCK_CLOSED)
+        return;
+    poison_bounds(stock);
+    stock->status = STOCK_CLOSED;
+    stock->window_bytes = 0;
+    grant_close(objcg);
+}
+
+void byte_stock_recover(struct byte_stock *stock)
+{
+    if (load_relaxed(&stock->used) > stock->granted)
+        store_relaxed(&stock->used, stock->granted);
+}
+
+static uint32_t next_window(uint32_t window_bytes, size_t missed_bytes)
+{
+    uint64_t run_bytes = min_u64(missed_bytes, WINDOW_MAX_BYTES / WINDOW_OBJECTS) * WINDOW_OBJECTS;
+    uint64_t most_bytes = max_u64(max_u64(WINDOW_USUAL_BYTES, run_bytes), window_bytes);
+
+    if (CGM_BYTE_STOCK_FIXED_BYTES != 0)
+        return CGM_BYTE_STOCK_FIXED_BYTES;
+    if (!os_barrier_works())
+        most_bytes = WINDOW_NO_BARRIER_BYTES;
+    return (uint32_t)min_u64(max_u64(2 * (uint64_t)window_bytes, WINDOW_FIRST_BYTES), most_bytes);
+}
+
+/* Opens the stock and sizes its window. Returns the grant limit, or 0 after closing it. */
+static uint64_t prepare(struct byte_stock *stock, struct obj_cgroup *objcg, size_t missed_bytes)
+{
+    uint64_t limit = grant_limit(objcg);
+
+    if (limit == 0 || (stock->status == STOCK_CLOSED && !grant_try_open(objcg))) {
+        byte_stock_close(stock);
+        return 0;
+    }
+    stock->status = STOCK_OPEN;
+    stock->window_bytes = (uint32_t)min_u64(next_window(stock->window_bytes, missed_bytes), limit);
+    return limit;
+}
+
+static void publish_bounds(struct byte_stock *stock)
+{
+    store_relaxed(&stock->used_max, stock->granted);
+    store_relaxed(&stock->used_min, stock->granted - stock->window_bytes);
+}
+
+/* Leaves half a window, so that the next miss is as far off in either direction. */
+static void shed_surplus(struct byte_stock *stock, struct obj_cgroup *objcg, uint64_t limit)
+{
+    uint64_t balance = byte_stock_balance(stock);
+
+    if (balance <= stock->window_bytes)
+        return;
+
+    uint64_t surplus = balance - stock->window_bytes / 2;
+
+    if (CGM_BYTE_STOCK_DRAINS_TO_COUNTERS)
+        page_counter_uncharge(objcg->row, surplus);
+    else
+        page_stock_put(objcg, surplus, limit);
+    stock->granted -= (int64_t)surplus;
+}
+
+static void spend(struct byte_stock *stock, size_t bytes)
+{
+    store_relaxed(&stock->used, load_relaxed(&stock->used) + (int64_t)bytes);
+}
+
+bool byte_stock_refill(struct byte_stock *stock, size_t bytes, uint64_t *over_high_bytes)
+{
+    struct obj_cgroup *objcg = obj_cgroup_at(stock->owner);
+    uint64_t balance = byte_stock_balance(stock);
+
+    /* A drainer saw this very charge and left it paid. Others may have been refused for it. */
+    if (stock->status == STOCK_CLOSED && balance == bytes) {
+        spend(stock, bytes);
+        return true;
+    }
+
+    uint64_t limit = prepare(stock, objcg, bytes);
+
+    if (limit == 0)
+        return false;
+    if (balance < bytes) {
+        uint64_t wanted = bytes - balance + stock->window_bytes / 2;
+
+        if (!page_stock_take(objcg, wanted, limit, over_high_bytes)) {
+            byte_stock_close(stock);
+            return false;
+        }
+        stock->granted += (int64_t)wanted;
+    }
+    spend(stock, bytes);
+    shed_surplus(stock, objcg, limit);
+    publish_bounds(stock);
+    return true;
+}
+
+void byte_stock_trim(struct byte_stock *stock, size_t freed_bytes)
+{
+    struct obj_cgroup *objcg = obj_cgroup_at(stock->owner);
+    uint64_t limit = prepare(stock, objcg, freed_bytes);
+
+    if (limit != 0) {
+        shed_surplus(stock, objcg, limit);
+        publish_bounds(stock);
+    }
+}

@@ -1,0 +1,34 @@
+/*
+ * drain.h: takes stocks back from every thread, running or asleep.
+ *
+ * Without membarrier, other threads' byte stocks are only poisoned, and come back at their
+ * next call. Callers keep the group's slot in use.
+ */
+#ifndef ACCOUNTING_STOCK_DRAIN_H
+#define ACCOUNTING_STOCK_DRAIN_H
+
+#include "accounting/stock/thread_stock.h"
+
+/* Makes a new thread_stock known to drains and statistics, for good. */
+void drain_register(struct thread_stock *stocks);
+
+void drain_all_stock(uint32_t slot);
+
+/*
+ * Charges the exact size. Returns 0, or the slot of a group that had no room for it at a moment
+ * when this process held no stock in that group's subtree.
+ */
+uint32_t drain_and_charge(struct counter_charge *charge);
+
+/* Usage less this process's stocks. Disturbs no stock, but takes every thread's lock. */
+uint64_t live_bytes(uint32_t slot);
+
+/* Stops every stock's slow path, and with them the page stocks. */
+void stocks_lock_all(void);
+void stocks_unlock_all(void);
+struct thread_stock *stocks_first(void); /* While they are locked. */
+
+/* In the child of a fork: returns all stocks, and empties those of the vanished threads. */
+void stocks_reset_after_fork(void);
+
+#endif

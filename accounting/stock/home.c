@@ -1,0 +1,190 @@
+#include "accounting/stock/home.h"
+
+#include "accounting/ledger/file.h"
+#include "accounting/ledger/reaper.h"
+#include "accounting/stock/drain.h"
+
+#include <errno.h>
+
+/* Written at start-up and in the child of a fork, when there is one thread to read them. */
+static cgm_group home;
+static uint32_t home_row;
+
+/* From the parent to the child, while all locks are held. */
+static struct seat child_seat;
+static uint32_t child_home_row;
+
+static _Noreturn void fail_to_settle(const char *path, int error)
+{
+    const char *cause = error == ENOENT   ? "no such group"
+                        : error == EINVAL ? "not a valid path"
+                        : error == EMLINK ? "the tree is too deep for another level"
+                        : error == ENOSPC ? "the ledger or its filesystem is full"
+                                          : error_text(error);
+
+    report_and_exit("CGMALLOC_GROUP \"%s\": %s", path, cause);
+}
+
+static int move_into_new_child(void)
+{
+    uint32_t creator_row;
+    uint32_t row;
+    int error = row_create_group(home, NULL, false, &creator_row);
+
+    if (error != 0)
+        return error;
+
+    cgm_group child = group_handle(cell_read(&ledger_row(creator_row)->group));
+
+    error = row_open(child, ROW_HOME, &row);
+    row_close(creator_row);
+    if (error != 0)
+        return error;
+    row_close(home_row);
+    home = child;
+    home_row = row;
+    return 0;
+}
+
+static int open_home_row(void)
+{
+    return row_open(home, ROW_HOME, &home_row);
+}
+
+/* The dead may be what fills the ledger. Another process may remove a new group at once. */
+static int try_twice(int (*step)(void))
+{
+    if (step() == 0)
+        return 0;
+    reap_all();
+    return step();
+}
+
+void home_start(const struct home_request *request)
+{
+    const char *path = request->group_path != NULL ? request->group_path : "/";
+
+    if (request->ledger_path != NULL || request->group_path != NULL) {
+        ledger_file_attach(request->ledger_path, request->runtime_directory);
+        member_take(member_claim());
+        member_check_lock();
+    } else if (ledger_use_private()) {
+        group_format_ledger();
+    } else {
+        report_and_exit("cannot map memory to start");
+    }
+
+    /* Held before reaping: after exec, our former self may be the group's only user. */
+    int error = group_find(group_handle(ROOT_GROUP), path, &home);
+
+    if (error == 0)
+        error = try_twice(open_home_row);
+    reap_some();
+    if (error == 0 && request->wants_own_group && ledger_is_shared())
+        error = try_twice(move_into_new_child);
+    if (error != 0)
+        fail_to_settle(path, error);
+}
+
+cgm_group home_group(void)
+{
+    return home;
+}
+
+static void lock_all(void)
+{
+    stocks_lock_all();
+    obj_cgroup_lock();
+    reaper_lock();
+}
+
+static void unlock_all(void)
+{
+    reaper_unlock();
+    obj_cgroup_unlock();
+    stocks_unlock_all();
+}
+
+/* The parent does this, because it may exit before the child has run at all. */
+static int copy_rows_for_child(void)
+{
+    int error = row_inherit(home_row, child_seat.member, &child_home_row);
+
+    return error != 0 ? error : obj_cgroup_copy_rows(child_seat.member);
+}
+
+void home_before_fork(void)
+{
+    home_ensure_joined();
+    reap_if_due();
+    lock_all();
+    if (ledger_is_shared())
+        child_seat = member_claim();
+    txn_lock();
+    if (ledger_is_shared() && child_seat.error == 0)
+        child_seat.error = copy_rows_for_child();
+    stat_lock();
+}
+
+void home_after_fork_in_parent(void)
+{
+    stat_unlock();
+    txn_unlock();
+    if (ledger_is_shared())
+        member_leave_to_child(child_seat);
+    unlock_all();
+}
+
+/* Without a seat, the child can still exec or exit, and tries again if it allocates. */
+void home_after_fork_in_child(void)
+{
+    stat_unlock();
+    txn_unlock();
+    unlock_all();
+    if (ledger_is_shared()) {
+        if (child_seat.error != 0) {
+            member_give_up_claim(child_seat);
+            return;
+        }
+        member_take(child_seat);
+        home_row = child_home_row;
+        obj_cgroup_inherit_all();
+    }
+    stocks_reset_after_fork();
+}
+
+static int open_unbilled_rows(void)
+{
+    int error = 0;
+
+    for (owner_id id = 1; error == 0 && id < OWNERS_MAX; id++) {
+        if (load_acquire(&obj_cgroup_chunks[id >> LOCAL_CHUNK_SHIFT]) == NULL)
+            break;
+
+        struct obj_cgroup *objcg = obj_cgroup_at(id);
+
+        if (objcg->row != 0)
+            error = row_open_unbilled(objcg->group, &objcg->fork_row);
+    }
+    return error;
+}
+
+/*
+ * The parent's rows have moved on since the fork, so what this child inherited is unknown and
+ * is never billed to it. It has one thread, because starting another comes through here.
+ */
+void home_join_late(void)
+{
+    member_take(member_claim());
+
+    int error = try_twice(open_home_row);
+
+    if (error == 0)
+        error = open_unbilled_rows();
+    if (error == ENOENT)
+        ledger_file_fail("a child process joined too late: a group that it inherited is gone", 0);
+    if (error != 0)
+        ledger_file_fail("cannot join it: the ledger or its filesystem is full", 0);
+    obj_cgroup_inherit_all();
+    stocks_reset_after_fork();
+}

@@ -1,0 +1,34 @@
+/* home.h: this process's place in the ledger, from start-up and across fork. */
+#ifndef ACCOUNTING_STOCK_HOME_H
+#define ACCOUNTING_STOCK_HOME_H
+
+#include "accounting/ledger/member.h"
+#include "accounting/stock/obj_cgroup.h"
+
+struct home_request {
+    const char *ledger_path; /* With this or a group path, the ledger is shared. */
+    const char *group_path;
+    const char *runtime_directory;
+    bool wants_own_group; /* On a shared ledger, start in a new child of the group. */
+};
+
+/* Sets up or joins the ledger, or ends the process with the reason. */
+void home_start(const struct home_request *request);
+
+cgm_group home_group(void);
+
+/* The three steps of fork. Between them, every lock of accounting and the ledger is held. */
+void home_before_fork(void);
+void home_after_fork_in_parent(void);
+void home_after_fork_in_child(void);
+
+SLOW_PATH void home_join_late(void);
+
+/* Before writing to the ledger: a child with no seat, as after _Fork or clone, takes one. */
+static inline void home_ensure_joined(void)
+{
+    if (unlikely(ledger_is_shared() && member_must_join()))
+        home_join_late();
+}
+
+#endif

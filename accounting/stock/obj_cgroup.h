@@ -1,0 +1,111 @@
+/*
+ * obj_cgroup.h: the owner that objects, stocks and scopes name, and this process's own state
+ * for each group.
+ *
+ * An obj_cgroup holds a row on its group. It is released once it is dying and has no bytes,
+ * references or scopes, so objects need no reference count: their bytes pin it. Removal moves
+ * nothing, because charges pass through the group's tombstone to its ancestors.
+ */
+#ifndef ACCOUNTING_STOCK_OBJ_CGROUP_H
+#define ACCOUNTING_STOCK_OBJ_CGROUP_H
+
+#include "accounting/ledger/page_counter.h"
+
+/* An obj_cgroup's index. Half the size of a pointer, for slabs that store one per object. */
+typedef uint32_t owner_id;
+
+#define OWNER_NONE 0U
+#define OWNERS_MAX (1U << 21)
+#define LOCAL_CHUNK_SHIFT 11
+#define LOCAL_CHUNK_COUNT (1U << LOCAL_CHUNK_SHIFT)
+
+struct obj_cgroup {
+    /* Set under the table lock before anyone can name it. */
+    cgm_group group;
+    owner_id id;
+    uint32_t row; /* Replaced in the child of a fork. */
+
+    /* One for each stock and caller, and one until it is killed. The last goes under the lock. */
+    _Atomic uint32_t references;
+
+    /* Scopes that will return here, apart from those that a byte stock is counting. */
+    _Atomic int32_t scope_count;
+
+    /* Written under the table lock. The two rows are opened on first use. */
+    _Atomic uint32_t explicit_row;
+    _Atomic uint32_t unmanaged_row;
+    _Atomic bool is_inherited; /* Its objects came through fork, on a shared ledger. */
+    _Atomic bool is_killed;
+    uint32_t fork_row;
+    owner_id next_free;
+};
+
+struct mem_cgroup {
+    /* Stocks in the subtree that hold a grant; above bit 32, how many were ever opened. */
+    _Atomic uint64_t grants;
+    _Atomic owner_id owner; /* For new objects. Written under the table lock. */
+};
+
+/* Chunks are published with release under the table lock, and never unmapped. */
+INTERNAL struct obj_cgroup *_Atomic obj_cgroup_chunks[OWNERS_MAX >> LOCAL_CHUNK_SHIFT];
+INTERNAL struct mem_cgroup *_Atomic mem_cgroup_chunks[PRIVATE_GROUPS_MAX >> LOCAL_CHUNK_SHIFT];
+
+static inline struct obj_cgroup *obj_cgroup_at(owner_id id)
+{
+    return &load_acquire(&obj_cgroup_chunks[id >> LOCAL_CHUNK_SHIFT])[id % LOCAL_CHUNK_COUNT];
+}
+
+/* Never NULL for a group that has an obj_cgroup, or for its ancestors. */
+static inline struct mem_cgroup *mem_cgroup_at(uint32_t slot)
+{
+    struct mem_cgroup *chunk = load_acquire(&mem_cgroup_chunks[slot >> LOCAL_CHUNK_SHIFT]);
+
+    return chunk == NULL ? NULL : &chunk[slot % LOCAL_CHUNK_COUNT];
+}
+
+static inline uint32_t obj_cgroup_slot(const struct obj_cgroup *objcg)
+{
+    return handle_slot(objcg->group);
+}
+
+/* A dying obj_cgroup gets no new objects and no stock, so its last free releases it. */
+static inline bool obj_cgroup_is_dying(const struct obj_cgroup *objcg)
+{
+    return load_relaxed(&objcg->is_inherited) ||
+           !group_is_live(ledger_group(obj_cgroup_slot(objcg)));
+}
+
+/* The caller must already pin it: by a reference, a scope or charged bytes. */
+static inline struct obj_cgroup *obj_cgroup_get(struct obj_cgroup *objcg)
+{
+    add_relaxed(&objcg->references, 1);
+    return objcg;
+}
+
+void obj_cgroup_put(struct obj_cgroup *objcg);
+
+/* These give a reference, and return 0 or an error number. */
+int obj_cgroup_open(cgm_group group, struct obj_cgroup **objcg);
+int obj_cgroup_open_survivor(const struct obj_cgroup *dying, struct obj_cgroup **objcg);
+
+/* A reference to the one that `group` has already, even if it was removed; or NULL. */
+struct obj_cgroup *obj_cgroup_find(cgm_group group);
+struct obj_cgroup *obj_cgroup_find_id(owner_id id);
+
+/* The row for ROW_EXPLICIT or ROW_UNMANAGED. */
+int obj_cgroup_extra_row(struct obj_cgroup *objcg, enum row_kind kind, uint32_t *row);
+
+/* Lets go of the groups that other processes have removed. */
+void obj_cgroup_sweep(void);
+
+/* Grows by one for each that is killed. */
+uint32_t obj_cgroup_kill_count(void);
+
+void obj_cgroup_lock(void);
+void obj_cgroup_unlock(void);
+
+/* Under the lock: copy our rows for a child; then, in the child, switch to the copies. */
+int obj_cgroup_copy_rows(uint32_t child_member);
+void obj_cgroup_inherit_all(void);
+
+#endif

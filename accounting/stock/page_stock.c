@@ -1,0 +1,147 @@
+#include "accounting/stock/page_stock.h"
+
+#include "accounting/stock/tuning.h"
+#include "base/lock.h"
+
+#define PAGE_STOCKS_MAX 64
+#define TENANTS_PER_STOCK 7 /* With the lock, two cache lines. */
+
+struct page_grant {
+    struct obj_cgroup *objcg; /* If not NULL, holds a reference and an open grant. */
+    uint64_t bytes;
+};
+
+static struct page_stock {
+    _Alignas(CACHE_LINE_BYTES) struct lock lock; /* Guards the rest. */
+    unsigned next_victim;
+    struct page_grant grants[TENANTS_PER_STOCK];
+} page_stocks[PAGE_STOCKS_MAX];
+
+static _Atomic unsigned stock_count; /* Grows under the drain lock. */
+
+void page_stock_add_thread(void)
+{
+    if (load_relaxed(&stock_count) < PAGE_STOCKS_MAX)
+        add_relaxed(&stock_count, 1);
+}
+
+static struct page_stock *lock_local_stock(void)
+{
+    unsigned count = load_relaxed(&stock_count);
+    struct page_stock *stock = &page_stocks[count > 1 ? os_cpu() % count : 0];
+
+    lock_take(&stock->lock, RANK_PAGE_STOCK);
+    return stock;
+}
+
+static void give_back(struct page_grant *grant)
+{
+    if (grant->bytes != 0)
+        page_counter_uncharge(grant->objcg->row, grant->bytes);
+    grant_close(grant->objcg);
+    obj_cgroup_put(grant->objcg);
+    *grant = (struct page_grant){0};
+}
+
+static struct page_grant *grant_for(struct page_stock *stock, struct obj_cgroup *objcg)
+{
+    struct page_grant *chosen = NULL;
+
+    for (struct page_grant *grant = stock->grants; grant < stock->grants + TENANTS_PER_STOCK;
+         grant++) {
+        if (grant->objcg == objcg)
+            return grant;
+        if (grant->objcg == NULL)
+            chosen = grant;
+    }
+    if (chosen == NULL) {
+        chosen = &stock->grants[stock->next_victim++ % TENANTS_PER_STOCK];
+        give_back(chosen);
+    }
+    grant_open_another(objcg);
+    chosen->objcg = obj_cgroup_get(objcg);
+    return chosen;
+}
+
+bool page_stock_take(struct obj_cgroup *objcg, uint64_t bytes, uint64_t limit,
+                     uint64_t *over_high_bytes)
+{
+    struct page_stock *stock = lock_local_stock();
+    struct page_grant *grant = grant_for(stock, objcg);
+
+    if (grant->bytes < bytes) {
+        struct counter_charge charge = {
+            .row = objcg->row,
+            .bytes = max_u64(bytes - grant->bytes, min_u64(CHARGE_BATCH_BYTES, limit))};
+
+        if (page_counter_try_charge(&charge) == 0)
+            grant->bytes += charge.bytes;
+        if (charge.over_high)
+            *over_high_bytes += charge.bytes;
+    }
+
+    bool consumed = grant->bytes >= bytes;
+
+    if (consumed)
+        grant->bytes -= bytes;
+    lock_release(&stock->lock, RANK_PAGE_STOCK);
+    return consumed;
+}
+
+void page_stock_put(struct obj_cgroup *objcg, uint64_t bytes, uint64_t limit)
+{
+    struct page_stock *stock = lock_local_stock();
+    struct page_grant *grant = grant_for(stock, objcg);
+    uint64_t full_bytes = min_u64(CHARGE_BATCH_BYTES, limit);
+
+    /* Trimmed to half: emptied, it would miss on the very next charge. */
+    grant->bytes += bytes;
+    if (grant->bytes > full_bytes) {
+        page_counter_uncharge(objcg->row, grant->bytes - full_bytes / 2);
+        grant->bytes = full_bytes / 2;
+    }
+    lock_release(&stock->lock, RANK_PAGE_STOCK);
+}
+
+static bool is_within(const struct page_grant *grant, uint32_t slot)
+{
+    return grant->objcg != NULL && group_is_within(obj_cgroup_slot(grant->objcg), slot);
+}
+
+void page_stock_drain(uint32_t slot)
+{
+    for (unsigned i = 0; i < load_relaxed(&stock_count); i++) {
+        struct page_stock *stock = &page_stocks[i];
+
+        lock_take(&stock->lock, RANK_PAGE_STOCK);
+        for (unsigned j = 0; j < TENANTS_PER_STOCK; j++) {
+            if (is_within(&stock->grants[j], slot))
+                give_back(&stock->grants[j]);
+        }
+        lock_release(&stock->lock, RANK_PAGE_STOCK);
+    }
+}
+
+uint64_t page_stock_bytes(uint32_t slot)
+{
+    uint64_t bytes = 0;
+
+    for (unsigned i = 0; i < load_relaxed(&stock_count); i++) {
+        for (unsigned j = 0; j < TENANTS_PER_STOCK; j++) {
+            if (is_within(&page_stocks[i].grants[j], slot))
+                bytes += page_stocks[i].grants[j].bytes;
+        }
+    }
+    return bytes;
+}
+
+uint32_t page_stock_grant_count(void)
+{
+    uint32_t count = 0;
+
+    for (unsigned i = 0; i < load_relaxed(&stock_count); i++) {
+        for (unsigned j = 0; j < TENANTS_PER_STOCK; j++)
+            count += page_stocks[i].grants[j].objcg != NULL;
+    }
+    return count;
+}

@@ -1,0 +1,136 @@
+#include "accounting/stock/thread_stock.h"
+
+#include "base/meta.h"
+
+#include <string.h>
+
+static size_t table_bytes(uint32_t mask)
+{
+    return ((size_t)mask + 1) * sizeof(struct byte_stock);
+}
+
+bool thread_stock_init(struct thread_stock *stocks)
+{
+    stocks->mask = THREAD_STOCK_FIRST_COUNT - 1;
+    stocks->table = meta_alloc(table_bytes(stocks->mask));
+    return stocks->table != NULL;
+}
+
+/* Stocks that were apart stay apart under a wider mask. Without memory, we keep evicting. */
+static void grow(struct thread_stock *stocks)
+{
+    uint32_t mask = stocks->mask * 2 + 1;
+    struct byte_stock *table = meta_alloc(table_bytes(mask));
+
+    stocks->eviction_count = 0;
+    if (table == NULL)
+        return;
+    for (uint32_t i = 0; i <= stocks->mask; i++) {
+        const struct byte_stock *stock = &stocks->table[i];
+
+        if (stock->owner != OWNER_NONE)
+            memcpy(&table[stock->owner & mask], stock, sizeof(*stock));
+    }
+    if (stocks->current != NULL)
+        stocks->current = &table[stocks->current->owner & mask];
+    meta_free(stocks->table, table_bytes(stocks->mask));
+    stocks->table = table;
+    stocks->mask = mask;
+}
+
+static void detach_if_dying(struct thread_stock *stocks, struct byte_stock *stock)
+{
+    if (stock->owner != OWNER_NONE && stock != stocks->current &&
+        obj_cgroup_is_dying(obj_cgroup_at(stock->owner)))
+        byte_stock_detach(stock);
+}
+
+static void sweep_locked(struct thread_stock *stocks)
+{
+    stocks->kills_swept = obj_cgroup_kill_count();
+    for (uint32_t i = 0; i <= stocks->mask; i++)
+        detach_if_dying(stocks, &stocks->table[i]);
+}
+
+/* Sweeps and growth cost a pass over the table, so each waits until misses have paid for it. */
+static struct byte_stock *place_for(struct thread_stock *stocks, owner_id owner)
+{
+    if (thread_stock_place(stocks, owner)->owner == owner)
+        return thread_stock_place(stocks, owner);
+    if (obj_cgroup_kill_count() - stocks->kills_swept > stocks->mask / 4)
+        sweep_locked(stocks);
+    if (thread_stock_place(stocks, owner)->owner != OWNER_NONE &&
+        ++stocks->eviction_count > stocks->mask && stocks->mask + 1 < THREAD_STOCK_MAX_COUNT)
+        grow(stocks);
+    return thread_stock_place(stocks, owner);
+}
+
+static struct byte_stock *occupy(struct byte_stock *stock, struct obj_cgroup *objcg)
+{
+    if (stock->owner != objcg->id) {
+        byte_stock_detach(stock);
+        byte_stock_attach(stock, objcg);
+    }
+    return stock;
+}
+
+struct byte_stock *thread_stock_attach(struct thread_stock *stocks, struct obj_cgroup *objcg)
+{
+    struct byte_stock *stock = place_for(stocks, objcg->id);
+
+    return stock == stocks->current && stock->owner != objcg->id ? NULL : occupy(stock, objcg);
+}
+
+void thread_stock_switch(struct thread_stock *stocks, struct obj_cgroup *objcg)
+{
+    thread_stock_lock(stocks);
+    struct byte_stock *stock = occupy(place_for(stocks, objcg->id), objcg);
+    struct byte_stock *previous = stocks->current;
+
+    stocks->current = stock;
+    if (previous != NULL)
+        detach_if_dying(stocks, previous);
+    thread_stock_unlock(stocks);
+}
+
+int thread_stock_leave_dying(struct thread_stock *stocks)
+{
+    struct obj_cgroup *survivor;
+
+    if (likely(!obj_cgroup_is_dying(thread_stock_objcg(stocks))))
+        return 0;
+
+    int error = obj_cgroup_open_survivor(thread_stock_objcg(stocks), &survivor);
+
+    if (error == 0) {
+        thread_stock_switch(stocks, survivor);
+        obj_cgroup_put(survivor);
+    }
+    return error;
+}
+
+void thread_stock_forget(struct thread_stock *stocks, owner_id owner)
+{
+    thread_stock_leave_dying(stocks);
+    thread_stock_lock(stocks);
+    detach_if_dying(stocks, thread_stock_place(stocks, owner));
+    thread_stock_unlock(stocks);
+}
+
+void thread_stock_sweep(struct thread_stock *stocks)
+{
+    thread_stock_leave_dying(stocks);
+    thread_stock_lock(stocks);
+    sweep_locked(stocks);
+    thread_stock_unlock(stocks);
+}
+
+void thread_stock_empty(struct thread_stock *stocks)
+{
+    thread_stock_lock(stocks);
+    stocks->current = NULL;
+    stocks->eviction_count = 0;
+    for (uint32_t i = 0; i <= stocks->mask; i++)
+        byte_stock_detach(&stocks->table[i]);
+    thread_stock_unlock(stocks);
+}

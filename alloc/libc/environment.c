@@ -1,0 +1,75 @@
+#include "alloc/libc/environment.h"
+
+#include "base/size.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+extern void *__libc_stack_end;
+
+/* We can start before the C library has set `environ`. The kernel left it after argv. */
+static char **variables(void)
+{
+    char **stack = __libc_stack_end;
+
+    return environ != NULL ? environ : stack + 1 + (uintptr_t)stack[0] + 1;
+}
+
+/* NULL if unset or empty. */
+static const char *text_of(const char *name)
+{
+    size_t length = strlen(name);
+
+    for (char **entry = variables(); *entry != NULL && getauxval(AT_SECURE) == 0; entry++) {
+        if (strncmp(*entry, name, length) == 0 && (*entry)[length] == '=')
+            return (*entry)[length + 1] != '\0' ? *entry + length + 1 : NULL;
+    }
+    return NULL;
+}
+
+static uint64_t size_of(const char *name, uint64_t default_bytes)
+{
+    const char *text = text_of(name);
+    uint64_t bytes = default_bytes;
+    int error = text == NULL ? 0 : size_parse(text, &bytes);
+
+    if (error == ERANGE)
+        report_and_exit("%s \"%s\": too large", name, text);
+    if (error != 0)
+        report_and_exit("%s \"%s\": not a size, such as 512M, 1.5G, 80%s or max", name, text, "%");
+    return bytes;
+}
+
+static bool switch_of(const char *name, bool default_value)
+{
+    const char *text = text_of(name);
+
+    if (text == NULL)
+        return default_value;
+    if (strcmp(text, "0") != 0 && strcmp(text, "1") != 0)
+        report_and_exit("%s \"%s\": must be 0 or 1", name, text);
+    return text[0] == '1';
+}
+
+struct environment environment_read(void)
+{
+    struct environment environment = {
+        .home = {.ledger_path = text_of("CGMALLOC_LEDGER"),
+                 .group_path = text_of("CGMALLOC_GROUP"),
+                 .runtime_directory = text_of("XDG_RUNTIME_DIR")},
+        .max_bytes = size_of("CGMALLOC_MAX", CGM_UNLIMITED),
+        .high_bytes = size_of("CGMALLOC_HIGH", CGM_UNLIMITED),
+        .reserve_bytes = size_of("CGMALLOC_RESERVE", 0),
+        .resident_max_bytes = size_of("CGMALLOC_RESIDENT_MAX", CGM_UNLIMITED),
+        .stats = switch_of("CGMALLOC_STATS", false),
+        .membarrier = switch_of("CGMALLOC_MEMBARRIER", true),
+        .huge_pages = switch_of("CGMALLOC_HUGE_PAGES", true),
+    };
+
+    environment.home.wants_own_group = text_of("CGMALLOC_MAX") != NULL ||
+                                       text_of("CGMALLOC_HIGH") != NULL ||
+                                       text_of("CGMALLOC_RESERVE") != NULL;
+    return environment;
+}

@@ -1,0 +1,21 @@
+/* environment.h: the CGMALLOC_ variables. */
+#ifndef ALLOC_LIBC_ENVIRONMENT_H
+#define ALLOC_LIBC_ENVIRONMENT_H
+
+#include "accounting/stock/home.h"
+
+struct environment {
+    struct home_request home;
+    uint64_t max_bytes;
+    uint64_t high_bytes;
+    uint64_t reserve_bytes;
+    uint64_t resident_max_bytes;
+    bool stats;
+    bool membarrier;
+    bool huge_pages;
+};
+
+/* A bad value ends the process. Setuid programs get the defaults. */
+struct environment environment_read(void);
+
+#endif

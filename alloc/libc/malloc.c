@@ -1,0 +1,134 @@
+/* malloc.c: the C library's allocation functions, with glibc's behaviour in the corners. */
+#include "alloc/libc/malloc.h"
+
+#include "alloc/object/check.h"
+#include "alloc/object/resize.h"
+#include "base/resident.h"
+#include "base/syscall.h"
+
+#include <errno.h>
+#include <gnu/libc-version.h>
+#include <string.h>
+
+void *ENTRY(malloc)(size_t size)
+{
+    return object_alloc(size);
+}
+
+void ENTRY(free)(void *object)
+{
+    object_free(object);
+}
+
+void ENTRY(cfree)(void *object)
+{
+    object_free(object);
+}
+
+void ENTRY(free_sized)(void *object, size_t size)
+{
+    (void)size;
+    object_free(object);
+}
+
+void ENTRY(free_aligned_sized)(void *object, size_t alignment, size_t size)
+{
+    (void)alignment;
+    (void)size;
+    object_free(object);
+}
+
+void *ENTRY(calloc)(size_t count, size_t size)
+{
+    struct heap *heap = this_heap;
+    size_t bytes = array_bytes(count, size);
+    void *object;
+
+    if (!object_try_alloc(heap, heap->stocks.current, bytes, 0, &object))
+        return object_alloc_general(bytes, 0, true);
+    return memset(object, 0, size_class_bytes[size_class_of(bytes)]);
+}
+
+void *ENTRY(realloc)(void *object, size_t size)
+{
+    return object_realloc(object, size);
+}
+
+void *ENTRY(reallocarray)(void *object, size_t count, size_t size)
+{
+    return object_realloc(object, array_bytes(count, size));
+}
+
+/* `alignment` is a power of two. */
+static void *alloc_aligned(size_t alignment, size_t size)
+{
+    if (size - 1 < KMALLOC_MAX_CACHE_SIZE && alignment <= KMALLOC_MAX_CACHE_SIZE)
+        return object_alloc(align_up(size, alignment));
+    return object_alloc_general(size, alignment, false);
+}
+
+static void *alloc_rounding_alignment(size_t alignment, size_t size)
+{
+    if (alignment > SIZE_MAX / 2 + 1) {
+        errno = EINVAL;
+        return NULL;
+    }
+    return alloc_aligned((size_t)2 << log2_floor(max_u64(alignment, MIN_ALIGNMENT) - 1), size);
+}
+
+void *ENTRY(memalign)(size_t alignment, size_t size)
+{
+    return alloc_rounding_alignment(alignment, size);
+}
+
+void *ENTRY(aligned_alloc)(size_t alignment, size_t size)
+{
+    /* Until 2.38, glibc treated this as memalign. Follow the one that the program runs on. */
+    if (!is_power_of_two(alignment) && strverscmp(gnu_get_libc_version(), "2.38") >= 0) {
+        errno = EINVAL;
+        return NULL;
+    }
+    return alloc_rounding_alignment(alignment, size);
+}
+
+int ENTRY(posix_memalign)(void **object, size_t alignment, size_t size)
+{
+    if (!is_power_of_two(alignment) || alignment < sizeof(void *))
+        return EINVAL;
+
+    void *allocated = alloc_aligned(alignment, size);
+
+    if (allocated == NULL)
+        return ENOMEM;
+    *object = allocated;
+    return 0;
+}
+
+void *ENTRY(valloc)(size_t size)
+{
+    return alloc_aligned(os_page_bytes(), size);
+}
+
+void *ENTRY(pvalloc)(size_t size)
+{
+    size_t page_bytes = os_page_bytes();
+
+    return alloc_aligned(page_bytes,
+                         size > PTRDIFF_MAX ? size : align_up(max_u64(size, 1), page_bytes));
+}
+
+size_t ENTRY(malloc_usable_size)(void *object)
+{
+    return object_find(object).usable_bytes;
+}
+
+int ENTRY(malloc_trim)(size_t pad)
+{
+    size_t before = resident_bytes();
+
+    (void)pad;
+    if (CGM_DEBUG)
+        check_all_if_alone();
+    objects_trim();
+    return resident_bytes() < before;
+}

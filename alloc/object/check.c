@@ -1,0 +1,132 @@
+#include "alloc/object/check.h"
+
+#include "accounting/ledger/check.h"
+#include "accounting/stock/check.h"
+#include "alloc/object/thread.h"
+#include "alloc/page/page_map.h"
+
+/* Follows at most `limit` links. Returns SIZE_MAX if one leads out of the slab. */
+static size_t chain_length(const struct slab *slab, const struct object *object, size_t limit)
+{
+    size_t length = 0;
+
+    for (; object != NULL && length < limit; object = object->next, length++) {
+        uintptr_t offset = (uintptr_t)object - (uintptr_t)slab->start;
+
+        if (offset % slab->stride_bytes != 0 || offset / slab->stride_bytes >= slab->carved_count)
+            return SIZE_MAX;
+    }
+    return length;
+}
+
+static const char *check_slab(const struct slab *slab)
+{
+    const struct heap *heap = load_relaxed(&slab->heap);
+    const struct heap *local_heap = load_relaxed(&slab->local_heap);
+    struct chain remote = chain_unpack(load_relaxed(&slab->remote));
+    bool is_current = remote.mode == REMOTE_CURRENT;
+    size_t out = load_relaxed(&slab->countdown) + load_relaxed(&slab->uncounted) - is_current;
+    size_t free_count = chain_length(slab, load_relaxed(&slab->free_list), SLAB_BYTES);
+
+    if (slab->span->state != SPAN_TAKEN || slab->span->start != slab->start)
+        return "a slab does not hold its span";
+    if (free_count > slab->carved_count || out > slab->capacity)
+        return "a slab's free list is damaged";
+    /* A fork may have lost an object, or a whole batch that was being carved or collected. */
+    if (free_count + out > (size_t)slab->carved_count + 1)
+        return "a slab has more objects than it was cut into";
+    if (remote.count > out ||
+        chain_length(slab, slab_object_at(slab, remote.first), remote.count) != remote.count)
+        return "a slab's remote frees are damaged";
+    if (local_heap != NULL && local_heap != heap)
+        return "a slab is local to a heap that does not hold it";
+    if (is_current && slab->is_listed)
+        return "a current slab is listed";
+    if ((load_relaxed(&slab->owner) == OWNER_MIXED) && load_relaxed(&slab->owners) == NULL)
+        return "a shared slab has no owner vector";
+    return NULL;
+}
+
+static const char *check_slabs(void)
+{
+    const char *fault = NULL;
+
+    for (const struct page_map_leaf *leaf = page_map_first_leaf(); leaf != NULL;
+         leaf = leaf->next) {
+        for (size_t i = 0; fault == NULL && i < SLABS_PER_LEAF; i++) {
+            if (load_relaxed(&leaf->slabs[i].heap) != NULL)
+                fault = check_slab(&leaf->slabs[i]);
+        }
+    }
+    return fault;
+}
+
+static const char *check_class(const struct heap *heap, unsigned size_class)
+{
+    const struct slab *current = heap->current[size_class];
+    const struct link *link = heap->listed[size_class].first;
+
+    if (current != NULL && current != &empty_slab &&
+        (load_relaxed(&current->local_heap) != heap || current->size_class != size_class ||
+         chain_unpack(load_relaxed(&current->remote)).mode != REMOTE_CURRENT))
+        return "a heap's current slab does not know it";
+    if ((link != NULL) != (load_relaxed(&heap->listed_classes) >> size_class & 1))
+        return "a heap's mask of listed classes is wrong";
+    for (; link != NULL; link = link->next) {
+        const struct slab *slab = CONTAINER_OF(link, struct slab, link);
+
+        if (!slab->is_listed || load_relaxed(&slab->heap) != heap || slab->size_class != size_class)
+            return "a slab is on the wrong list";
+    }
+    return NULL;
+}
+
+static const char *check_heap(const struct heap *heap)
+{
+    const struct span_cache *cache = &heap->span_cache;
+    const char *fault = NULL;
+    size_t cached_bytes = 0;
+
+    for (unsigned size_class = 0; fault == NULL && size_class < SIZE_CLASS_COUNT; size_class++)
+        fault = check_class(heap, size_class);
+    for (unsigned bin = 0; bin <= SLAB_BIN; bin++) {
+        for (const struct link *link = cache->bins[bin]; link != NULL; link = link->next) {
+            const struct span *span = CONTAINER_OF(link, struct span, link);
+
+            if (span->state != SPAN_TAKEN || span->usable_bytes != 0)
+                return "a cached span is in use";
+            cached_bytes += span->bytes;
+        }
+    }
+    return cached_bytes != load_relaxed(&cache->bytes) ? "a span cache's size is wrong" : fault;
+}
+
+const char *alloc_check(void)
+{
+    heaps_lock_all();
+    const char *fault = spans_check();
+
+    if (fault == NULL)
+        fault = check_slabs();
+    if (fault == NULL)
+        fault = check_heap(&orphanage);
+    for (const struct heap *heap = heaps_first(); fault == NULL && heap != NULL; heap = heap->next)
+        fault = check_heap(heap);
+    heaps_unlock_all();
+    return fault;
+}
+
+void check_all_if_alone(void)
+{
+    if (!__libc_single_threaded || ledger.header == NULL)
+        return;
+
+    const char *fault = alloc_check();
+
+    if (fault == NULL)
+        fault = accounting_check();
+    if (fault == NULL)
+        fault = ledger_check(true);
+    if (fault != NULL)
+        report_and_abort("broken invariant: %s", fault);
+}

@@ -1,0 +1,65 @@
+/*
+ * large.h: objects above KMALLOC_MAX_CACHE_SIZE, which take whole pages.
+ *
+ * The usable size, which is what the owner pays for, is the request rounded up to a page. The
+ * span may be longer, so that it can be cached and can grow. Nothing here charges.
+ */
+#ifndef ALLOC_OBJECT_LARGE_H
+#define ALLOC_OBJECT_LARGE_H
+
+#include "alloc/page/page_map.h"
+#include "alloc/slab/heap.h"
+#include "alloc/slab/misuse.h"
+
+/* From here an object has its own mapping, which grows by mremap and is unmapped when freed. */
+#define MAPPING_MIN_BYTES (16 * MIB)
+
+/* The live large object that starts at `pointer`, or NULL. */
+static inline struct span *large_find(const void *pointer)
+{
+    struct span *span = page_map_span(pointer);
+
+    return span != NULL && span->start == pointer && span->usable_bytes != 0 ? span : NULL;
+}
+
+FAST_PATH size_t large_stepped(size_t bytes)
+{
+    return round_up_to_step(bytes / PAGE_BYTES) * PAGE_BYTES;
+}
+
+FAST_PATH bool large_is_cacheable(size_t bytes)
+{
+    return bytes <= CACHED_SPAN_MAX_BYTES && large_stepped(bytes) == bytes;
+}
+
+FAST_PATH void large_set_usable(struct heap *heap, struct span *span, size_t usable_bytes)
+{
+    int64_t delta = (int64_t)usable_bytes - (int64_t)span->usable_bytes;
+
+    span->usable_bytes = usable_bytes;
+    stat_add(heap == NULL ? NULL : &heap->stocks.stat_deltas, STAT_LARGE_BYTES, delta);
+}
+
+/* `will_grow` leaves room to grow into. On failure, `*refusal` says why. */
+struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment, bool will_grow,
+                        cgm_refusal *refusal);
+
+void large_release_uncached(struct span *span);
+
+/* `heap` is NULL if the thread has none. */
+FAST_PATH void large_release(struct heap *heap, struct span *span)
+{
+    large_set_usable(heap, span, 0);
+    if (unlikely(heap == NULL || span->state == SPAN_MAPPING || !large_is_cacheable(span->bytes))) {
+        large_release_uncached(span);
+        return;
+    }
+    if (CGM_DEBUG)
+        misuse_poison(span->start, span->bytes);
+    span_cache_put(&heap->span_cache, span_cache_bin(span->bytes), span);
+}
+
+/* Resizes without copying, though `start` may change. Shrinking always works. */
+bool large_resize(struct heap *heap, struct span *span, size_t usable_bytes);
+
+#endif

@@ -1,0 +1,76 @@
+/*
+ * page_map.h: from an address to its slab or span, without reading the address.
+ *
+ * A leaf holds the slab records themselves, so free reaches one with a single load.
+ */
+#ifndef ALLOC_PAGE_PAGE_MAP_H
+#define ALLOC_PAGE_PAGE_MAP_H
+
+#include "alloc/slab/slab.h"
+#include "base/os.h"
+
+#define LEAF_SHIFT 30
+#define LEAF_COUNT ((size_t)1 << (ADDRESS_BITS - LEAF_SHIFT))
+#define SLABS_PER_LEAF ((size_t)1 << (LEAF_SHIFT - SLAB_SHIFT))
+#define PAGES_PER_LEAF ((size_t)1 << (LEAF_SHIFT - PAGE_SHIFT))
+
+/* The map's resident size is about this share of the regions that it covers. */
+#define PAGE_MAP_SHARE 256
+
+/* Sparse: 4 MiB of address space for each GiB, touched only where we have memory. */
+struct page_map_leaf {
+    struct slab slabs[SLABS_PER_LEAF];
+    struct span *_Atomic spans[PAGES_PER_LEAF];
+    struct page_map_leaf *next;
+};
+
+/* Leaves are zero when published and never unmapped, so reading the root needs no ordering. */
+INTERNAL struct page_map_leaf *_Atomic page_map_root[LEAF_COUNT];
+
+FAST_PATH struct page_map_leaf *page_map_leaf(const void *address)
+{
+    uintptr_t index = (uintptr_t)address >> LEAF_SHIFT;
+
+    return likely(index < LEAF_COUNT) ? load_relaxed(&page_map_root[index]) : NULL;
+}
+
+FAST_PATH struct slab *leaf_slab(struct page_map_leaf *leaf, const void *address)
+{
+    return &leaf->slabs[((uintptr_t)address >> SLAB_SHIFT) % SLABS_PER_LEAF];
+}
+
+/* NULL, or a record whose object_bytes is 0 unless there is a slab. */
+static inline struct slab *page_map_slab(const void *address)
+{
+    struct page_map_leaf *leaf = page_map_leaf(address);
+
+    return leaf == NULL ? NULL : leaf_slab(leaf, address);
+}
+
+static inline struct span *_Atomic *leaf_span(struct page_map_leaf *leaf, const void *address)
+{
+    return &leaf->spans[((uintptr_t)address >> PAGE_SHIFT) % PAGES_PER_LEAF];
+}
+
+/* May be stale: check that the span starts or ends here. */
+static inline struct span *page_map_span(const void *address)
+{
+    struct page_map_leaf *leaf = page_map_leaf(address);
+
+    return leaf == NULL ? NULL : load_acquire(leaf_span(leaf, address));
+}
+
+/* The address must be covered. */
+static inline void page_map_set(const void *address, struct span *span)
+{
+    store_release(leaf_span(page_map_leaf(address), address), span);
+}
+
+/* The two halves of covering, for a caller that cannot fail once it knows the address. */
+struct page_map_leaf *page_map_new_leaf(void);
+bool page_map_add_leaf(size_t index, struct page_map_leaf *leaf); /* Unmaps it if not needed. */
+
+bool page_map_cover(const char *start, size_t bytes);
+struct page_map_leaf *page_map_first_leaf(void);
+
+#endif

@@ -1,0 +1,191 @@
+#include "alloc/page/span.h"
+
+#include "alloc/page/page_map.h"
+#include "alloc/page/span_pool.h"
+#include "alloc/page/span_purge.h"
+#include "base/resident.h"
+
+/* Regions grow with the heap, to keep mappings few without reserving much. */
+#define REGION_MIN_BYTES (2 * MIB)
+#define REGION_MAX_BYTES (64 * MIB)
+
+static _Atomic bool huge_pages_forbidden;
+
+/* ---- Regions ---- */
+
+static struct span *map_region(size_t bytes, size_t alignment, bool huge_pages)
+{
+    char *start = os_map(bytes, alignment, huge_pages);
+
+    if (start == NULL)
+        return NULL;
+    if (!page_map_cover(start, bytes)) {
+        os_unmap(start, bytes);
+        return NULL;
+    }
+
+    struct span *span = pool_take_record(SPAN_CLEAN);
+
+    span->start = start;
+    span->bytes = bytes;
+    span->has_huge_pages = huge_pages;
+    spans.region_bytes += bytes;
+    resident_add(bytes / PAGE_MAP_SHARE);
+    pool_merge_and_enlist(span, SPAN_CLEAN);
+    return span;
+}
+
+static struct span *grow(size_t bytes, size_t alignment, bool huge_pages)
+{
+    size_t step = min_u64(max_u64(spans.region_bytes / 4, REGION_MIN_BYTES), REGION_MAX_BYTES);
+    struct span *span =
+        map_region(align_up(max_u64(bytes, step), HUGE_PAGE_BYTES),
+                   max_u64(alignment, huge_pages ? HUGE_PAGE_BYTES : SLAB_BYTES), huge_pages);
+
+    return span != NULL ? span : map_region(align_up(bytes, SLAB_BYTES), alignment, false);
+}
+
+static void unmap_if_whole(struct span *span)
+{
+    struct range inner = inner_pages(span);
+
+    if (span->bytes < REGION_MIN_BYTES / 2 || inner.end - inner.start != (ptrdiff_t)span->bytes)
+        return;
+    pool_delist(span);
+    os_unmap(span->start, span->bytes);
+    spans.region_bytes -= span->bytes;
+    resident_sub(span->bytes / PAGE_MAP_SHARE);
+    pool_retire_record(span);
+}
+
+void spans_unmap_free(void)
+{
+    spans_lock();
+    for (struct span_bins *bins = spans.clean; bins < spans.clean + 2; bins++) {
+        for (unsigned bin = 0; bin < SPAN_BIN_COUNT; bin++) {
+            for (struct link *next, *link = bins->bins[bin].first; link != NULL; link = next) {
+                next = link->next;
+                unmap_if_whole(CONTAINER_OF(link, struct span, link));
+            }
+        }
+    }
+    spans_unlock();
+}
+
+bool spans_may_use_huge_pages(void)
+{
+    return !load_relaxed(&huge_pages_forbidden) && !resident_is_capped();
+}
+
+void spans_forbid_huge_pages(void)
+{
+    store_relaxed(&huge_pages_forbidden, true);
+}
+
+/* ---- Taking and giving back ---- */
+
+static struct span *reuse(size_t bytes, size_t alignment)
+{
+    struct span *span = span_bins_find(&spans.dirty, bytes, alignment);
+
+    return span != NULL && pool_stock_records() ? pool_cut(span, bytes, alignment) : NULL;
+}
+
+struct span *span_reuse(size_t bytes, size_t alignment)
+{
+    spans_lock();
+    struct span *span = reuse(bytes, alignment);
+
+    spans_unlock();
+    return span;
+}
+
+/* A sparse user stays off huge pages, unless the kernel has no other memory for it. */
+static struct span *find_clean(size_t bytes, size_t alignment, bool huge_pages)
+{
+    struct span *span = span_bins_find(&spans.clean[huge_pages], bytes, alignment);
+
+    if (span == NULL && huge_pages)
+        span = span_bins_find(&spans.clean[false], bytes, alignment);
+    if (span == NULL)
+        span = grow(bytes, alignment, huge_pages);
+    if (span == NULL)
+        span = span_bins_find(&spans.clean[true], bytes, alignment);
+    return span;
+}
+
+struct span *span_take(size_t bytes, size_t alignment, bool huge_pages, cgm_refusal *refusal)
+{
+    spans_lock();
+    struct span *span = reuse(bytes, alignment);
+
+    *refusal = CGM_REFUSED_BY_RESIDENT;
+    if (span == NULL && purge_to_make_resident(bytes)) {
+        *refusal = CGM_REFUSED_BY_OS;
+        span = pool_stock_records() ? find_clean(bytes, alignment, huge_pages) : NULL;
+        if (span != NULL)
+            span = pool_cut(span, bytes, alignment);
+        else
+            resident_sub(bytes);
+    }
+    spans_unlock();
+    return span;
+}
+
+static void give_back(struct span *span)
+{
+    spans.taken_bytes -= span->bytes;
+    pool_merge_and_enlist(span, SPAN_DIRTY);
+    purge_to_cap();
+}
+
+void span_give_back(struct span *span)
+{
+    spans_lock();
+    give_back(span);
+    spans_unlock();
+}
+
+/* Takes in the free spans that follow: a dirty one is often followed by a clean one. */
+static bool extend(struct span *span, size_t bytes)
+{
+    size_t reach = span->bytes;
+    size_t clean_bytes = 0;
+
+    for (const struct span *next = span; reach < bytes; reach += next->bytes) {
+        next = pool_free_span_after(next);
+        if (next == NULL)
+            return false;
+        if (next->state == SPAN_CLEAN)
+            clean_bytes += min_u64(next->bytes, bytes - reach);
+    }
+    if (!resident_try_add(clean_bytes))
+        return false;
+
+    while (span->bytes < bytes) {
+        struct span *next = pool_free_span_after(span);
+        struct span *piece = pool_cut(next, min_u64(next->bytes, bytes - span->bytes), PAGE_BYTES);
+
+        span->bytes += piece->bytes;
+        pool_retire_record(piece);
+    }
+    pool_mark_ends(span);
+    return true;
+}
+
+bool span_resize(struct span *span, size_t bytes)
+{
+    spans_lock();
+    bool resized = pool_stock_records();
+
+    if (resized && bytes > span->bytes) {
+        resized = extend(span, bytes);
+    } else if (resized && bytes < span->bytes) {
+        struct span *tail = pool_split(span, bytes);
+
+        pool_mark_ends(span);
+        give_back(tail);
+    }
+    spans_unlock();
+    return resized;
+}

@@ -1,0 +1,55 @@
+#include "alloc/page/span_bins.h"
+
+#include "alloc/slab/size_class.h"
+#include "base/os.h"
+
+#define LOOKS_PER_BIN 4
+
+/* Rounds down, so every span in a bin holds a request of the bin's own size. */
+static unsigned bin_of(size_t bytes)
+{
+    return (unsigned)min_u64(step_of(bytes / PAGE_BYTES + 1) - 1, SPAN_BIN_COUNT - 1);
+}
+
+static bool fits(const struct span *span, size_t bytes, size_t alignment)
+{
+    return span_padding(span, alignment) + bytes <= span->bytes;
+}
+
+void span_bins_add(struct span_bins *bins, struct span *span)
+{
+    unsigned bin = bin_of(span->bytes);
+
+    /* Those that hold a slab go first, where a bounded search will find them. */
+    if (span->bytes < SLAB_BYTES || fits(span, SLAB_BYTES, SLAB_BYTES))
+        list_prepend(&bins->bins[bin], &span->link);
+    else
+        list_append(&bins->bins[bin], &span->link);
+    bins->occupied |= (uint64_t)1 << bin;
+}
+
+void span_bins_remove(struct span_bins *bins, struct span *span)
+{
+    unsigned bin = bin_of(span->bytes);
+
+    list_remove(&bins->bins[bin], &span->link);
+    if (bins->bins[bin].first == NULL)
+        bins->occupied &= ~((uint64_t)1 << bin);
+}
+
+struct span *span_bins_find(const struct span_bins *bins, size_t bytes, size_t alignment)
+{
+    for (uint64_t left = bins->occupied & UINT64_MAX << bin_of(bytes); left != 0;
+         left &= left - 1) {
+        struct link *link = bins->bins[__builtin_ctzll(left)].first;
+
+        for (unsigned looks = 0; link != NULL && looks < LOOKS_PER_BIN; looks++) {
+            struct span *span = CONTAINER_OF(link, struct span, link);
+
+            if (fits(span, bytes, alignment))
+                return span;
+            link = link->next;
+        }
+    }
+    return NULL;
+}

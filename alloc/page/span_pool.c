@@ -1,0 +1,196 @@
+#include "alloc/page/span_pool.h"
+
+#include "alloc/page/page_map.h"
+#include "base/meta.h"
+
+#define RECORDS_PER_CALL 4 /* A new region, two ends of a split, and a purge's split. */
+
+struct span_pool spans;
+
+void spans_lock(void)
+{
+    lock_take(&spans.lock, RANK_SPANS);
+}
+
+void spans_unlock(void)
+{
+    lock_release(&spans.lock, RANK_SPANS);
+}
+
+/* ---- Records ---- */
+
+void pool_retire_record(struct span *span)
+{
+    span->state = SPAN_UNUSED;
+    list_prepend(&spans.unused_records, &span->link);
+    spans.unused_record_count++;
+}
+
+bool pool_stock_records(void)
+{
+    while (spans.unused_record_count < RECORDS_PER_CALL) {
+        struct span *span = meta_alloc(sizeof(*span));
+
+        if (span == NULL)
+            return false;
+        pool_retire_record(span);
+    }
+    return true;
+}
+
+struct span *pool_take_record(enum span_state state)
+{
+    struct span *span = CONTAINER_OF(spans.unused_records.first, struct span, link);
+
+    list_remove(&spans.unused_records, &span->link);
+    spans.unused_record_count--;
+    *span = (struct span){.state = (uint8_t)state};
+    return span;
+}
+
+struct span *span_record_create(void)
+{
+    spans_lock();
+    struct span *span = pool_stock_records() ? pool_take_record(SPAN_MAPPING) : NULL;
+
+    spans_unlock();
+    return span;
+}
+
+void span_record_destroy(struct span *span)
+{
+    spans_lock();
+    pool_retire_record(span);
+    spans_unlock();
+}
+
+/* ---- Free spans ---- */
+
+static struct span_bins *bins_of(const struct span *span)
+{
+    return span->state == SPAN_DIRTY ? &spans.dirty : &spans.clean[span->has_huge_pages];
+}
+
+void pool_mark_ends(struct span *span)
+{
+    page_map_set(span->start, span);
+    page_map_set(span->start + span->bytes - PAGE_BYTES, span);
+}
+
+void pool_enlist(struct span *span, bool is_oldest)
+{
+    pool_mark_ends(span);
+    span_bins_add(bins_of(span), span);
+    if (span->state != SPAN_DIRTY)
+        return;
+    if (is_oldest)
+        list_prepend(&spans.dirty_by_age, &span->age_link);
+    else
+        list_append(&spans.dirty_by_age, &span->age_link);
+    spans.dirty_bytes += span->bytes;
+}
+
+void pool_delist(struct span *span)
+{
+    span_bins_remove(bins_of(span), span);
+    if (span->state != SPAN_DIRTY)
+        return;
+    list_remove(&spans.dirty_by_age, &span->age_link);
+    spans.dirty_bytes -= span->bytes;
+}
+
+static bool is_free_beside(const struct span *other, const struct span *span)
+{
+    return other != NULL && (other->state == SPAN_DIRTY || other->state == SPAN_CLEAN) &&
+           other->has_huge_pages == span->has_huge_pages &&
+           (other->start + other->bytes == span->start ||
+            other->start == span->start + span->bytes);
+}
+
+struct span *pool_free_span_after(const struct span *span)
+{
+    struct span *next = page_map_span(span->start + span->bytes);
+
+    return is_free_beside(next, span) && next->start > span->start ? next : NULL;
+}
+
+static void absorb(struct span *span, struct span *other)
+{
+    if (!is_free_beside(other, span) || other->state != span->state)
+        return;
+    pool_delist(other);
+    span->start = other->start < span->start ? other->start : span->start;
+    span->bytes += other->bytes;
+    pool_retire_record(other);
+}
+
+void pool_merge_and_enlist(struct span *span, enum span_state state)
+{
+    span->state = (uint8_t)state;
+    absorb(span, page_map_span(span->start - PAGE_BYTES));
+    absorb(span, page_map_span(span->start + span->bytes));
+    pool_enlist(span, false);
+}
+
+struct span *pool_split(struct span *span, size_t offset)
+{
+    struct span *rest = pool_take_record(span->state);
+
+    rest->start = span->start + offset;
+    rest->bytes = span->bytes - offset;
+    rest->has_huge_pages = span->has_huge_pages;
+    span->bytes = offset;
+    return rest;
+}
+
+struct span *pool_cut(struct span *span, size_t bytes, size_t alignment)
+{
+    size_t padding = span_padding(span, alignment);
+
+    pool_delist(span);
+    if (padding != 0) {
+        struct span *head = span;
+
+        span = pool_split(head, padding);
+        pool_enlist(head, false);
+    }
+    if (span->bytes > bytes)
+        pool_enlist(pool_split(span, bytes), false);
+    span->is_zeroed = span->state == SPAN_CLEAN;
+    span->state = SPAN_TAKEN;
+    pool_mark_ends(span);
+    spans.taken_bytes += bytes;
+    spans.peak_taken_bytes = max_u64(spans.peak_taken_bytes, spans.taken_bytes);
+    return span;
+}
+
+static const char *check_bins(const struct span_bins *bins, size_t *bytes)
+{
+    for (unsigned bin = 0; bin < SPAN_BIN_COUNT; bin++) {
+        for (const struct link *link = bins->bins[bin].first; link != NULL; link = link->next) {
+            const struct span *span = CONTAINER_OF(link, struct span, link);
+
+            if (bins_of(span) != bins || (bins->occupied >> bin & 1) == 0)
+                return "a free span is in the wrong bin";
+            if (page_map_span(span->start) != span ||
+                page_map_span(span->start + span->bytes - PAGE_BYTES) != span)
+                return "the page map has lost a free span";
+            *bytes += span->bytes;
+        }
+    }
+    return NULL;
+}
+
+const char *spans_check(void)
+{
+    size_t bytes = 0;
+    const char *fault = check_bins(&spans.dirty, &bytes);
+
+    if (fault == NULL && bytes != spans.dirty_bytes)
+        return "the count of dirty bytes is wrong";
+    for (unsigned huge = 0; fault == NULL && huge < 2; huge++)
+        fault = check_bins(&spans.clean[huge], &bytes);
+    if (fault == NULL && bytes + spans.taken_bytes != spans.region_bytes)
+        return "free and taken spans do not add up to the regions";
+    return fault;
+}

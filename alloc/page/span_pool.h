@@ -1,0 +1,56 @@
+/* span_pool.h: the books of free spans, for span.c and span_purge.c. All need the span lock. */
+#ifndef ALLOC_PAGE_SPAN_POOL_H
+#define ALLOC_PAGE_SPAN_POOL_H
+
+#include "alloc/page/span_bins.h"
+#include "base/lock.h"
+#include "base/os.h"
+#include "base/syscall.h"
+
+struct span_pool {
+    _Alignas(CACHE_LINE_BYTES) struct lock lock; /* Guards the rest. */
+    size_t taken_bytes;
+    size_t peak_taken_bytes;
+    size_t dirty_bytes;
+    size_t region_bytes;
+    struct list unused_records;
+    size_t unused_record_count;
+    struct list dirty_by_age; /* Oldest first. */
+    struct span_bins dirty;
+    struct span_bins clean[2]; /* Without and with huge pages. */
+};
+
+INTERNAL struct span_pool spans;
+
+/* Stocking up first means that no operation fails half-way. */
+bool pool_stock_records(void);
+struct span *pool_take_record(enum span_state state);
+void pool_retire_record(struct span *span);
+
+void pool_mark_ends(struct span *span);
+void pool_enlist(struct span *span, bool is_oldest);
+void pool_delist(struct span *span);
+void pool_merge_and_enlist(struct span *span, enum span_state state);
+struct span *pool_free_span_after(const struct span *span);
+
+/* Returns the part from `offset` on. Neither part is listed or marked. */
+struct span *pool_split(struct span *span, size_t offset);
+
+/* Takes an aligned piece out of a free span. */
+struct span *pool_cut(struct span *span, size_t bytes, size_t alignment);
+
+struct range {
+    char *start;
+    char *end;
+};
+
+/* The whole kernel pages inside a span. */
+static inline struct range inner_pages(const struct span *span)
+{
+    char *start = span->start + min_u64(span_padding(span, os_page_bytes()), span->bytes);
+    size_t bytes = (size_t)(span->start + span->bytes - start);
+
+    return (struct range){start, start + align_down(bytes, os_page_bytes())};
+}
+
+#endif

@@ -1,0 +1,125 @@
+#include "alloc/page/span_purge.h"
+
+#include "alloc/page/span_pool.h"
+#include "base/resident.h"
+
+#include <string.h>
+
+/* Dirty pages are capped when they are freed, because an idle process runs no timer. */
+#define DIRTY_BASE_BYTES (32 * MIB)
+#define DIRTY_HEAP_SHARE 8
+#define PURGE_BATCH_BYTES (2 * MIB)
+
+/* When the heap grows, dirty pages that did not fit may raise its peak by this much. */
+#define PEAK_SLACK_BYTES (2 * MIB)
+#define PEAK_SLACK_SHARE 4
+
+/*
+ * The kernel's pages, huge ones above all, can be larger than ours, so clean bytes beside a
+ * dirty span may be resident too. They go with it, as far as it has merged with them.
+ */
+static void purge_surroundings(const struct span *clean, struct range whole, struct range purged)
+{
+    size_t unit = max_u64(clean->has_huge_pages ? HUGE_PAGE_BYTES : 0, os_page_bytes());
+    struct range inner = inner_pages(clean);
+    uintptr_t start = max_u64(align_down((uintptr_t)whole.start, unit), (uintptr_t)inner.start);
+    uintptr_t end = min_u64(align_up((uintptr_t)whole.end, unit), (uintptr_t)inner.end);
+
+    if (start < end && end - start > (size_t)(purged.end - purged.start))
+        os_purge((void *)start, end - start);
+}
+
+static bool purge(struct span *span)
+{
+    struct range whole = {span->start, span->start + span->bytes};
+    struct range inner = inner_pages(span);
+
+    if (!os_purge(inner.start, (size_t)(inner.end - inner.start))) {
+        pool_merge_and_enlist(span, SPAN_DIRTY);
+        return false;
+    }
+    memset(whole.start, 0, (size_t)(inner.start - whole.start));
+    memset(inner.end, 0, (size_t)(whole.end - inner.end));
+    resident_sub(span->bytes);
+    pool_merge_and_enlist(span, SPAN_CLEAN);
+    purge_surroundings(span, whole, inner);
+    return true;
+}
+
+/* Oldest first. Locked pages cannot be purged: gives up after `failures_max` of those. */
+static void purge_down_to(size_t dirty_bytes, size_t failures_max)
+{
+    while (spans.dirty_bytes > dirty_bytes && failures_max > 0) {
+        struct span *span = CONTAINER_OF(spans.dirty_by_age.first, struct span, age_link);
+        uintptr_t end = (uintptr_t)span->start + span->bytes;
+        size_t excess = min_u64(spans.dirty_bytes - dirty_bytes, span->bytes);
+
+        /* Of a large span, only the end that is needed, cut where it splits no huge page. */
+        size_t kept =
+            sub_or_zero(align_down(end - excess, HUGE_PAGE_BYTES), (uintptr_t)span->start);
+
+        pool_delist(span);
+        if (kept != 0 && pool_stock_records()) {
+            struct span *head = span;
+
+            span = pool_split(head, kept);
+            pool_enlist(head, true);
+        }
+        failures_max -= !purge(span);
+    }
+}
+
+static void purge_above(size_t dirty_max_bytes)
+{
+    if (spans.dirty_bytes > dirty_max_bytes)
+        purge_down_to(sub_or_zero(dirty_max_bytes, PURGE_BATCH_BYTES), 1);
+}
+
+void purge_to_cap(void)
+{
+    purge_above(resident_is_over_max() ? 0
+                                       : DIRTY_BASE_BYTES + spans.taken_bytes / DIRTY_HEAP_SHARE);
+}
+
+bool purge_to_make_resident(size_t bytes)
+{
+    size_t peak = max_u64(spans.peak_taken_bytes, spans.taken_bytes + bytes);
+
+    purge_above(peak + peak / PEAK_SLACK_SHARE + PEAK_SLACK_BYTES - spans.taken_bytes - bytes);
+    if (resident_try_add(bytes))
+        return true;
+
+    size_t excess = sub_or_zero(resident_bytes() + bytes, resident_max());
+
+    purge_down_to(sub_or_zero(spans.dirty_bytes, excess), 1);
+    return resident_try_add(bytes);
+}
+
+bool spans_make_resident(size_t bytes)
+{
+    spans_lock();
+    bool made = purge_to_make_resident(bytes);
+
+    spans_unlock();
+    return made;
+}
+
+bool spans_would_fit(size_t bytes)
+{
+    spans_lock();
+    size_t held_bytes = sub_or_zero(resident_bytes(), spans.dirty_bytes);
+
+    spans_unlock();
+    return bytes <= sub_or_zero(resident_max(), held_bytes);
+}
+
+void spans_purge(void)
+{
+    size_t span_count = 0;
+
+    spans_lock();
+    for (const struct link *link = spans.dirty_by_age.first; link != NULL; link = link->next)
+        span_count++;
+    purge_down_to(0, span_count);
+    spans_unlock();
+}

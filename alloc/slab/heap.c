@@ -1,0 +1,510 @@
+#include "alloc/slab/heap.h"
+
+#include "accounting/stock/task.h"
+#include "alloc/slab/misuse.h"
+#include "base/resident.h"
+
+#include <string.h>
+
+/*
+ * A full slab is listed again after this share of it, or this many objects, is freed: enough
+ * that switching to it pays, and soon enough that those objects are still in the CPU's cache.
+ */
+#define RELIST_SHARE 8
+#define RELIST_MAX_OBJECTS 32
+
+/* A thread that frees much and allocates little must leave room for the threads that do. */
+#define ADOPTIONS_MAX 8
+
+/* Huge pages only for a heap that has grown this much, in a process that holds this much. */
+#define DENSE_HEAP_BYTES (2 * MIB)
+#define LARGE_PROCESS_BYTES (4 * MIB)
+
+/* Before the heap grows, a cache of this size is merged in case that makes room. */
+#define CACHE_WORTH_MERGING_BYTES (512 * KIB)
+
+struct slab empty_slab;
+struct heap orphanage = {.is_idle = true};
+
+static enum lock_rank rank_of(const struct heap *heap)
+{
+    return heap == &orphanage ? RANK_ORPHANAGE : RANK_HEAP;
+}
+
+void heap_lock(struct heap *heap)
+{
+    lock_take(&heap->lock, rank_of(heap));
+}
+
+void heap_unlock(struct heap *heap)
+{
+    lock_release(&heap->lock, rank_of(heap));
+}
+
+/* ---- A slab's state. All of these need the heap's lock. ---- */
+
+static void list_slab(struct heap *heap, struct slab *slab)
+{
+    if (slab->is_listed)
+        return;
+    slab->is_listed = true;
+
+    /* Our own frees are still in our cache. Another thread may not have finished freeing. */
+    if (load_relaxed(&slab->local_heap) == heap)
+        list_prepend(&heap->listed[slab->size_class], &slab->link);
+    else
+        list_append(&heap->listed[slab->size_class], &slab->link);
+    store_relaxed(&heap->listed_classes,
+                  load_relaxed(&heap->listed_classes) | 1U << slab->size_class);
+}
+
+static void unlist_slab(struct heap *heap, struct slab *slab)
+{
+    if (!slab->is_listed)
+        return;
+    slab->is_listed = false;
+    list_remove(&heap->listed[slab->size_class], &slab->link);
+    if (heap->listed[slab->size_class].first == NULL)
+        store_relaxed(&heap->listed_classes,
+                      load_relaxed(&heap->listed_classes) & ~(1U << slab->size_class));
+}
+
+static bool has_freed_objects(const struct slab *slab)
+{
+    return load_relaxed(&slab->free_list) != NULL ||
+           chain_unpack(load_relaxed(&slab->remote)).count != 0;
+}
+
+static struct slab *unlist_first(struct heap *heap, unsigned size_class, bool may_carve)
+{
+    for (struct link *link = heap->listed[size_class].first; link != NULL; link = link->next) {
+        struct slab *slab = CONTAINER_OF(link, struct slab, link);
+
+        if (may_carve || has_freed_objects(slab)) {
+            unlist_slab(heap, slab);
+            return slab;
+        }
+    }
+    return NULL;
+}
+
+/* Moves the remote frees to the free list, and returns how many objects are still out. */
+static uint32_t collect(struct slab *slab, enum remote_mode mode)
+{
+    struct chain chain = chain_unpack(
+        atomic_exchange_explicit(&slab->remote, remote_empty(mode), memory_order_acq_rel));
+
+    if (chain.count != 0) {
+        slab_object_at(slab, chain.last)->next = load_relaxed(&slab->free_list);
+        store_release(&slab->free_list, slab_object_at(slab, chain.first));
+    }
+    return load_acquire(&slab->countdown) + load_relaxed(&slab->uncounted) - chain.count -
+           (chain.mode == REMOTE_CURRENT);
+}
+
+static void make_current(struct heap *heap, struct slab *slab)
+{
+    store_relaxed(&slab->countdown, collect(slab, REMOTE_CURRENT) + 1);
+    store_relaxed(&slab->uncounted, 0);
+    store_release(&slab->heap, heap);
+    store_relaxed(&slab->local_heap, heap);
+    heap->current[slab->size_class] = slab;
+}
+
+/* Makes a slab listed or full. If it is empty instead, returns true: release it. */
+static bool set_aside(struct heap *heap, struct slab *slab)
+{
+    uint32_t out = collect(slab, REMOTE_FIRST);
+    bool has_room = load_relaxed(&slab->free_list) != NULL || slab_can_carve(slab);
+    uint32_t relist_count =
+        (uint32_t)min_u64((out + RELIST_SHARE - 1) / RELIST_SHARE, RELIST_MAX_OBJECTS);
+    uint32_t countdown = has_room ? out : relist_count;
+
+    store_relaxed(&slab->countdown, countdown);
+    store_relaxed(&slab->uncounted, out - countdown);
+    store_relaxed(&slab->local_heap, heap);
+    if (out != 0 && has_room)
+        list_slab(heap, slab);
+    return out == 0;
+}
+
+static bool retire_current(struct heap *heap, unsigned size_class)
+{
+    struct slab *slab = heap->current[size_class];
+
+    heap->current[size_class] = &empty_slab;
+    return slab != &empty_slab && set_aside(heap, slab);
+}
+
+/* Lists a slab that has gained room. If it is empty instead, returns true: release it. */
+static bool file_slab(struct heap *heap, struct slab *slab, uint32_t countdown)
+{
+    struct chain remote = chain_unpack(load_acquire(&slab->remote));
+
+    if (countdown + load_relaxed(&slab->uncounted) != remote.count) {
+        list_slab(heap, slab);
+        return false;
+    }
+    unlist_slab(heap, slab);
+    return true;
+}
+
+/* ---- Slabs in and out. No lock is held. ---- */
+
+static void count_slab_bytes(int64_t bytes)
+{
+    stat_add(this_task.stocks == NULL ? NULL : &this_task.stocks->stat_deltas, STAT_SLAB_BYTES,
+             bytes);
+}
+
+/* The span goes to the heap that used it, which is the likeliest to want another. */
+static void release_slab(struct heap *heap, struct slab *slab)
+{
+    struct span *span = slab_destroy(slab);
+
+    count_slab_bytes(-(int64_t)SLAB_BYTES);
+    /* A free span counts in full, which may pass the ceiling. The pool then purges it. */
+    if (load_relaxed(&heap->is_idle) || resident_is_over_max())
+        span_give_back(span);
+    else
+        span_cache_put(&heap->span_cache, SLAB_BIN, span);
+}
+
+static bool wants_huge_pages(const struct heap *heap)
+{
+    return heap->grown_bytes >= DENSE_HEAP_BYTES && spans_may_use_huge_pages() &&
+           stat_read(STAT_SLAB_BYTES) + stat_read(STAT_LARGE_BYTES) >= LARGE_PROCESS_BYTES;
+}
+
+struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment, cgm_refusal *refusal)
+{
+    struct span *span = NULL;
+
+    heap->grown_bytes += bytes;
+    if (load_relaxed(&heap->span_cache.bytes) >= CACHE_WORTH_MERGING_BYTES) {
+        span = span_reuse(bytes, alignment);
+        if (span == NULL)
+            span_cache_flush(&heap->span_cache);
+    }
+    return span != NULL ? span : span_take(bytes, alignment, wants_huge_pages(heap), refusal);
+}
+
+static struct slab *new_slab(struct heap *heap, unsigned size_class, owner_id owner,
+                             cgm_refusal *refusal)
+{
+    struct span *span = span_cache_take(&heap->span_cache, SLAB_BIN);
+    size_t bytes = size_class_bytes[size_class];
+    bool is_as_left = span != NULL;
+
+    if (span == NULL)
+        span = heap_take_span(heap, SLAB_BYTES, SLAB_BYTES, refusal);
+    if (span == NULL)
+        return NULL;
+
+    struct slab *slab = slab_create(span, bytes, bytes, owner, is_as_left);
+
+    count_slab_bytes(SLAB_BYTES);
+    slab->size_class = (uint8_t)size_class;
+    store_relaxed(&slab->countdown, 1);
+    store_relaxed(&slab->remote, remote_empty(REMOTE_CURRENT));
+    store_release(&slab->heap, heap);
+    store_relaxed(&slab->local_heap, heap);
+    compiler_barrier();
+    heap->current[size_class] = slab;
+    return slab;
+}
+
+/* ---- Allocating ---- */
+
+static bool replenish(struct slab *slab)
+{
+    if (load_relaxed(&slab->free_list) != NULL)
+        return true;
+    if (chain_unpack(load_relaxed(&slab->remote)).count == 0)
+        return false;
+    store_relaxed(&slab->countdown, collect(slab, REMOTE_CURRENT) + 1);
+    return true;
+}
+
+/* Swaps the spent current slab for a listed one, an orphan, or none. */
+static void switch_slab(struct heap *heap, unsigned size_class, bool may_carve)
+{
+    struct slab *spent = heap->current[size_class];
+
+    heap_lock(heap);
+    /* Remote frees can empty it at the last moment. */
+    struct slab *slab =
+        retire_current(heap, size_class) ? spent : unlist_first(heap, size_class, may_carve);
+
+    if (slab != NULL)
+        make_current(heap, slab);
+    else
+        heap->adoption_counts[size_class] = 0;
+    if (slab == NULL && (load_relaxed(&orphanage.listed_classes) >> size_class & 1) != 0) {
+        heap_lock(&orphanage);
+        slab = unlist_first(&orphanage, size_class, may_carve);
+        if (slab != NULL)
+            make_current(heap, slab);
+        heap_unlock(&orphanage);
+    }
+    heap_unlock(heap);
+}
+
+SLOW_PATH static bool reuse_at_ceiling(struct heap *heap, unsigned size_class, cgm_refusal *refusal)
+{
+    *refusal = CGM_REFUSED_BY_RESIDENT;
+    switch_slab(heap, size_class, false);
+    return replenish(heap->current[size_class]);
+}
+
+bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal)
+{
+    while (!replenish(heap->current[size_class])) {
+        if (slab_can_carve(heap->current[size_class]))
+            return slab_carve(heap->current[size_class]) ||
+                   reuse_at_ceiling(heap, size_class, refusal);
+        switch_slab(heap, size_class, true);
+        if (heap->current[size_class] == &empty_slab &&
+            new_slab(heap, size_class, owner, refusal) == NULL)
+            return false;
+    }
+    return true;
+}
+
+void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal)
+{
+    if (!heap_refill(heap, size_class, owner, refusal))
+        return NULL;
+
+    struct slab *slab = heap->current[size_class];
+    struct object *object = load_relaxed(&slab->free_list);
+
+    if (!slab_admit(slab, owner, refusal))
+        return NULL;
+    if (CGM_DEBUG)
+        misuse_check_reuse(slab, object);
+    slab_set_owner(slab, object, owner);
+    slab_pop(slab, object);
+    return object;
+}
+
+/* ---- Freeing ---- */
+
+void heap_review_slab(struct heap *heap, struct slab *slab)
+{
+    heap_lock(heap);
+    uint32_t countdown = load_relaxed(&slab->uncounted);
+
+    store_relaxed(&slab->countdown, countdown);
+    store_relaxed(&slab->uncounted, 0);
+
+    bool is_empty = file_slab(heap, slab, countdown);
+
+    heap_unlock(heap);
+    if (is_empty)
+        release_slab(heap, slab);
+}
+
+/* The caller's objects keep the slab in being, but it may move to another heap. */
+static struct heap *lock_heap_of(const struct slab *slab)
+{
+    for (;;) {
+        struct heap *heap = load_acquire(&slab->heap);
+
+        heap_lock(heap);
+        if (load_relaxed(&slab->heap) == heap)
+            return heap;
+        heap_unlock(heap);
+    }
+}
+
+/* `*seen` is the word as last read, and is read again on failure. */
+static bool try_push(struct slab *slab, struct chain chain, uint64_t *seen)
+{
+    struct chain present = chain_unpack(*seen);
+
+    slab_object_at(slab, chain.last)->next =
+        present.count == 0 ? NULL : slab_object_at(slab, present.first);
+    if (present.count != 0)
+        chain.last = present.last;
+    chain.count = (uint16_t)(chain.count + present.count);
+    chain.mode = present.mode == REMOTE_CURRENT ? REMOTE_CURRENT : REMOTE_PLAIN;
+    return atomic_compare_exchange_weak_explicit(&slab->remote, seen, chain_pack(chain),
+                                                 memory_order_acq_rel, memory_order_relaxed);
+}
+
+/* A guess, made without the lock. A wrong "no" leaves an empty slab listed until its turn. */
+static bool push_needs_lock(const struct slab *slab, struct chain chain, struct chain present)
+{
+    return present.mode == REMOTE_FIRST ||
+           (present.mode == REMOTE_PLAIN &&
+            (uint32_t)present.count + chain.count >=
+                load_relaxed(&slab->countdown) + load_relaxed(&slab->uncounted));
+}
+
+static void push_remote(struct slab *slab, struct chain chain)
+{
+    uint64_t seen = load_relaxed(&slab->remote);
+
+    /* After a push without the lock, the slab is no longer ours to touch. */
+    while (!push_needs_lock(slab, chain, chain_unpack(seen))) {
+        if (try_push(slab, chain, &seen))
+            return;
+    }
+
+    struct heap *heap = lock_heap_of(slab);
+    bool is_empty = false;
+
+    while (!try_push(slab, chain, &seen))
+        continue;
+    if (chain_unpack(seen).mode != REMOTE_CURRENT) {
+        /* From now its own thread frees remotely too, so that the last free of all is seen. */
+        store_relaxed(&slab->local_heap, NULL);
+
+        /* Read once. At 0, that thread is on its way to heap_review_slab, which will file it. */
+        uint32_t countdown = load_acquire(&slab->countdown);
+
+        is_empty = countdown != 0 && file_slab(heap, slab, countdown);
+    }
+    heap_unlock(heap);
+    if (is_empty)
+        release_slab(heap, slab);
+}
+
+static void send(struct outgoing *outgoing)
+{
+    struct slab *slab = outgoing->slab;
+
+    outgoing->slab = NULL;
+    if (slab != NULL)
+        push_remote(slab, outgoing->chain);
+}
+
+/* A thread that inherits objects from one that has ended inherits their slabs as well. */
+static bool try_adopt(struct heap *heap, struct slab *slab)
+{
+    if (heap->adoption_counts[slab->size_class] == ADOPTIONS_MAX ||
+        !load_relaxed(&load_acquire(&slab->heap)->is_idle))
+        return false;
+
+    struct heap *former = lock_heap_of(slab);
+    bool is_abandoned = load_relaxed(&former->is_idle);
+
+    if (is_abandoned) {
+        unlist_slab(former, slab);
+        store_relaxed(&slab->local_heap, NULL);
+        store_release(&slab->heap, heap);
+    }
+    heap_unlock(former);
+    if (is_abandoned) {
+        heap_lock(heap);
+        set_aside(heap, slab);
+        heap_unlock(heap);
+        heap->adoption_counts[slab->size_class]++;
+    }
+    return is_abandoned;
+}
+
+static bool was_just_freed(const struct slab *slab, struct chain chain, const struct object *object)
+{
+    return chain.count != 0 && slab_object_at(slab, chain.first) == object;
+}
+
+void heap_free_remote(struct heap *heap, struct slab *slab, struct object *object)
+{
+    struct outgoing alone = {0};
+    struct outgoing *outgoing = heap == NULL ? &alone : &heap->outgoing[slab->size_class];
+    uint16_t offset = slab_offset_of(object);
+
+    if (heap != NULL && heap_try_add_outgoing(heap, slab, object))
+        return;
+    if ((heap != NULL && outgoing->slab == slab && was_just_freed(slab, outgoing->chain, object)) ||
+        was_just_freed(slab, chain_unpack(load_relaxed(&slab->remote)), object) ||
+        load_relaxed(&slab->free_list) == object)
+        misuse_double_free(object);
+    if (heap != NULL && try_adopt(heap, slab)) {
+        slab_push(slab, object, load_relaxed(&slab->free_list));
+        heap_count_free(heap, slab);
+        return;
+    }
+    send(outgoing);
+    *outgoing = (struct outgoing){slab, {.count = 1, .first = offset, .last = offset}};
+    send(&alone);
+}
+
+/* ---- Letting go ---- */
+
+/* Under the lock, by the heap's thread. Finds the slabs that push_needs_lock misjudged. */
+static void unlist_empty(struct heap *heap, struct list *emptied)
+{
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
+        for (struct link *next, *link = heap->listed[size_class].first; link != NULL; link = next) {
+            struct slab *slab = CONTAINER_OF(link, struct slab, link);
+
+            next = link->next;
+            if (file_slab(heap, slab, load_relaxed(&slab->countdown)))
+                list_append(emptied, link);
+        }
+    }
+}
+
+static void release_all(struct heap *heap, struct list *emptied)
+{
+    for (struct link *next, *link = emptied->first; link != NULL; link = next) {
+        next = link->next;
+        release_slab(heap, CONTAINER_OF(link, struct slab, link));
+    }
+}
+
+static void retire_all_current(struct heap *heap)
+{
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
+        struct slab *slab = heap->current[size_class];
+
+        send(&heap->outgoing[size_class]);
+        if (slab == &empty_slab)
+            continue;
+        heap_lock(heap);
+
+        bool is_empty = retire_current(heap, size_class);
+
+        heap_unlock(heap);
+        if (is_empty)
+            release_slab(heap, slab);
+    }
+}
+
+void heap_trim(struct heap *heap)
+{
+    struct list emptied = {0};
+
+    retire_all_current(heap);
+    heap_lock(heap);
+    unlist_empty(heap, &emptied);
+    heap_unlock(heap);
+    release_all(heap, &emptied);
+}
+
+void heap_abandon(struct heap *heap)
+{
+    struct list emptied = {0};
+
+    retire_all_current(heap);
+    heap_lock(heap);
+    unlist_empty(heap, &emptied);
+    heap_lock(&orphanage);
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
+        for (struct slab *slab; (slab = unlist_first(heap, size_class, true)) != NULL;) {
+            store_relaxed(&slab->local_heap, NULL);
+            store_release(&slab->heap, &orphanage);
+            list_slab(&orphanage, slab);
+        }
+    }
+    heap_unlock(&orphanage);
+    store_relaxed(&heap->is_idle, true);
+    heap_unlock(heap);
+    release_all(heap, &emptied);
+    span_cache_flush(&heap->span_cache);
+    heap->grown_bytes = 0;
+    memset(heap->adoption_counts, 0, sizeof(heap->adoption_counts));
+}

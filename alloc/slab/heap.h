@@ -1,0 +1,129 @@
+/*
+ * heap.h: the slabs that one thread allocates from.
+ *
+ * Each slab of a heap is in one of three states, which also decide what its countdown means:
+ *
+ *   current   the one in use for its class    objects out + 1, so it never reaches 0
+ *   listed    has room, waits its turn        objects out, so 0 means empty
+ *   full      on no list                      frees until it is worth listing
+ *
+ * The heap's thread frees into all three with plain stores. Other threads push on the slab's
+ * remote word, and list or release the slab themselves, so a sleeping thread strands nothing.
+ * States change only under the heap's lock.
+ *
+ * Plain stores are ordered so that, should a fork catch the thread between any two, the child
+ * loses an object at worst.
+ */
+#ifndef ALLOC_SLAB_HEAP_H
+#define ALLOC_SLAB_HEAP_H
+
+#include "accounting/stock/thread_stock.h"
+#include "alloc/slab/remote.h"
+#include "alloc/slab/span_cache.h"
+#include "base/lean.h"
+
+#define OUTGOING_MAX_BYTES (16 * KIB)
+
+/* Frees bound for another heap's slab, sent together to save atomic operations. */
+struct outgoing {
+    struct slab *slab;
+    struct chain chain;
+};
+
+struct heap {
+    /* The thread's alone. An unused class points at empty_slab. */
+    struct slab *current[SIZE_CLASS_COUNT];
+    struct thread_stock stocks;
+    struct outgoing outgoing[SIZE_CLASS_COUNT];
+    uint8_t adoption_counts[SIZE_CLASS_COUNT]; /* Since the class last ran out of slabs. */
+    size_t grown_bytes;
+    struct span_cache span_cache;
+
+    /* Any thread, under the lock. */
+    _Alignas(CACHE_LINE_BYTES) struct lock lock;
+    _Atomic bool is_idle; /* It has no thread, so others may adopt its slabs. */
+    _Atomic uint32_t listed_classes;
+    struct list listed[SIZE_CLASS_COUNT];
+
+    /* Under the pool's lock. */
+    struct heap *next;
+    struct heap *next_idle;
+
+    /* Left by a thread's creator. */
+    union start_routine {
+        void *(*posix)(void *);
+        int (*c11)(void *);
+    } start_routine;
+    void *start_argument;
+    unsigned exit_rounds_left;
+};
+
+INTERNAL struct slab empty_slab;
+
+/* Holds the slabs with room that ended threads left behind. */
+INTERNAL struct heap orphanage;
+
+void heap_lock(struct heap *heap);
+void heap_unlock(struct heap *heap);
+
+FAST_PATH void slab_pop(struct slab *slab, const struct object *object)
+{
+    struct object *next = object->next;
+
+    count_up(&slab->countdown);
+    store_release(&slab->free_list, next);
+    /* It may have been freed long ago, and the next malloc has to read it. */
+    __builtin_prefetch(next, 1);
+}
+
+FAST_PATH void slab_push(struct slab *slab, struct object *object, struct object *first)
+{
+    object->next = first;
+    store_release(&slab->free_list, object);
+}
+
+NOINLINE void heap_review_slab(struct heap *heap, struct slab *slab);
+
+/* Ends a local free. Release, because another thread may now find the slab empty and reuse it. */
+FAST_PATH void heap_count_free(struct heap *heap, struct slab *slab)
+{
+    if (unlikely(count_down_to_zero(&slab->countdown)))
+        heap_review_slab(heap, slab);
+}
+
+/* Gives the class a current slab with a free object. A new slab is `owner`'s. */
+bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal);
+
+/* Allocates for an owner that has paid already. On failure, `*refusal` says why. */
+void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal);
+
+/* Adds to the batch that is waiting for this slab, if there is one and it has room. */
+FAST_PATH bool heap_try_add_outgoing(struct heap *heap, const struct slab *slab,
+                                     struct object *object)
+{
+    struct outgoing *outgoing = &heap->outgoing[slab->size_class];
+    uint16_t offset = slab_offset_of(object);
+
+    if (outgoing->slab != slab || outgoing->chain.first == offset ||
+        outgoing->chain.count * slab->stride_bytes >= OUTGOING_MAX_BYTES)
+        return false;
+    object->next = (struct object *)(void *)((char *)object - offset + outgoing->chain.first);
+    outgoing->chain.first = offset;
+    outgoing->chain.count++;
+    return true;
+}
+
+/* Frees into a slab that is not local to `heap`, which is NULL if the thread has none. */
+void heap_free_remote(struct heap *heap, struct slab *slab, struct object *object);
+
+/* Pages for a slab or a large object, when the heap's cache has none. */
+struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment,
+                            cgm_refusal *refusal);
+
+/* Sends the outgoing frees and releases the empty slabs. */
+void heap_trim(struct heap *heap);
+
+/* Hands over all that the heap holds, and makes it idle. */
+void heap_abandon(struct heap *heap);
+
+#endif

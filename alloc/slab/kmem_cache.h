@@ -1,0 +1,51 @@
+/*
+ * kmem_cache.h: slabs for one kind of object, which stays constructed while it is free.
+ *
+ * A cache has one lock and no per-thread state. Nothing here charges. Functions that return
+ * int give 0 or an error number.
+ */
+#ifndef ALLOC_SLAB_KMEM_CACHE_H
+#define ALLOC_SLAB_KMEM_CACHE_H
+
+#include "alloc/slab/heap.h"
+
+#define KMEM_CACHES_MAX 1024
+
+/* Fixed when the cache is created. */
+struct kmem_cache_kind {
+    char name[CGM_NAME_MAX + 1];
+    size_t object_bytes;
+    size_t stride_bytes;
+    cgm_construct_fn *construct;
+    void *argument;
+};
+
+struct kmem_cache_counts {
+    size_t objects;
+    size_t slabs;
+};
+
+int kmem_cache_create(const char *name, size_t size, size_t alignment, cgm_construct_fn *construct,
+                      void *argument, cgm_cache *handle);
+int kmem_cache_destroy(cgm_cache handle);
+
+/* Counts `count` objects as out, which keeps the cache in being. NULL for a stale handle. */
+struct kmem_cache *kmem_cache_reserve(cgm_cache handle, size_t count, size_t *object_bytes);
+void kmem_cache_unreserve(struct kmem_cache *cache, size_t count);
+
+/* Takes reserved objects, and returns how many. If not all, `*refusal` says why. */
+size_t kmem_cache_take(struct heap *heap, struct kmem_cache *cache, owner_id owner, size_t count,
+                       void **objects, cgm_refusal *refusal);
+void kmem_cache_free(struct slab *slab, void *object);
+
+/* Releases every cache's empty slab. */
+void kmem_caches_trim(void);
+
+/* False if no cache has this index. */
+bool kmem_cache_describe(size_t index, struct kmem_cache_kind *kind,
+                         struct kmem_cache_counts *counts);
+
+void kmem_caches_lock_all(void);
+void kmem_caches_unlock_all(void);
+
+#endif

@@ -1,0 +1,40 @@
+/*
+ * size_class.h: the sizes that slabs serve: 16 to 128 in steps of 16, then four per doubling.
+ *
+ * A class that holds a multiple of a power of two is itself a multiple of it. Slabs start on a
+ * 64 KiB boundary, so rounding a size up to its alignment is all that alignment needs.
+ */
+#ifndef ALLOC_SLAB_SIZE_CLASS_H
+#define ALLOC_SLAB_SIZE_CLASS_H
+
+#include "base/compiler.h"
+
+#define MIN_ALIGNMENT 16
+#define KMALLOC_MAX_CACHE_SIZE 8192
+#define SIZE_CLASS_COUNT 32
+
+INTERNAL const uint8_t size_class_by_step[KMALLOC_MAX_CACHE_SIZE / MIN_ALIGNMENT + 1];
+INTERNAL const uint16_t size_class_bytes[SIZE_CLASS_COUNT];
+
+FAST_PATH unsigned size_class_of(size_t size)
+{
+    return size_class_by_step[(size + MIN_ALIGNMENT - 1) / MIN_ALIGNMENT];
+}
+
+/* The same spacing for any count from 1: exact up to 8, then four steps per doubling. */
+FAST_PATH unsigned step_shift(size_t count)
+{
+    return log2_floor((count - 1) | 7) - 2;
+}
+
+FAST_PATH unsigned step_of(size_t count)
+{
+    return 4 * step_shift(count) + (unsigned)((count - 1) >> step_shift(count));
+}
+
+FAST_PATH size_t round_up_to_step(size_t count)
+{
+    return align_up(count, (size_t)1 << step_shift(count));
+}
+
+#endif

@@ -1,0 +1,51 @@
+/*
+ * stat.h: process-wide statistics, batched.
+ *
+ * A thread keeps a 32-bit delta and folds it into the 64-bit total when it reaches the batch.
+ */
+#ifndef BASE_STAT_H
+#define BASE_STAT_H
+
+#include "accounting/stock/tuning.h"
+
+#define STAT_BATCH_BYTES ((int64_t)CGM_STAT_BATCH_PAGES * (int64_t)PAGE_BYTES)
+
+_Static_assert(STAT_BATCH_BYTES <= INT32_MAX, "a delta is folded before it can overflow");
+
+enum stat_kind {
+    STAT_SLAB_BYTES,
+    STAT_LARGE_BYTES,
+    STAT_COUNT
+};
+
+struct stat_deltas {
+    _Atomic int32_t bytes[STAT_COUNT]; /* Written by one thread; read by stat_sum. */
+    struct stat_deltas *next;
+};
+
+/* Deltas are never unregistered. */
+void stat_register(struct stat_deltas *deltas);
+
+/* Adds `bytes` to the total, and zeroes the delta unless `deltas` is NULL. */
+void stat_fold(struct stat_deltas *deltas, enum stat_kind kind, int64_t bytes);
+
+/* `deltas` is NULL for a thread that has none. */
+FAST_PATH void stat_add(struct stat_deltas *deltas, enum stat_kind kind, int64_t bytes)
+{
+    int64_t delta = deltas == NULL ? bytes : load_relaxed(&deltas->bytes[kind]) + bytes;
+
+    if (likely(deltas != NULL && delta < STAT_BATCH_BYTES && delta > -STAT_BATCH_BYTES))
+        store_relaxed(&deltas->bytes[kind], (int32_t)delta);
+    else
+        stat_fold(deltas, kind, delta);
+}
+
+/* Off by less than a batch for each thread. */
+uint64_t stat_read(enum stat_kind kind);
+uint64_t stat_sum(enum stat_kind kind);
+uint64_t stat_fold_count(void);
+
+void stat_lock(void);
+void stat_unlock(void);
+
+#endif

@@ -1,0 +1,203 @@
+#include "cli/common/groups.h"
+
+#include "cli/common/message.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Each retry needs another process to remove a group between two of our calls. */
+#define MAKE_ATTEMPTS_MAX 100
+
+static const char *base_path = "/";
+
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value != NULL && *value != '\0' ? value : NULL;
+}
+
+static bool is_same_file(const char *a, const char *b)
+{
+    struct stat first;
+    struct stat second;
+
+    return a != NULL && stat(a, &first) == 0 && stat(b, &second) == 0 &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+void groups_join_ledger(const char *ledger)
+{
+    const char *inherited_ledger = variable("CGMALLOC_LEDGER");
+    const char *inherited_group = variable("CGMALLOC_GROUP");
+    const char *membarrier = variable("CGMALLOC_MEMBARRIER");
+    const char *runtime_directory = variable("XDG_RUNTIME_DIR");
+
+    /* A group's path means nothing on another ledger. */
+    if (inherited_group != NULL && (ledger == NULL || is_same_file(inherited_ledger, ledger)))
+        base_path = inherited_group;
+    if (ledger == NULL)
+        ledger = inherited_ledger;
+
+    /*
+     * The library reads its settings once, at our first call. It gets an environment of its
+     * own for that call, because budgets such as CGMALLOC_MAX are meant for other programs.
+     * Our home is the root, since a home cannot be removed.
+     */
+    char **inherited = environ;
+    environ = NULL;
+    if (setenv("CGMALLOC_GROUP", "/", 1) != 0 ||
+        (ledger != NULL && setenv("CGMALLOC_LEDGER", ledger, 1) != 0) ||
+        (membarrier != NULL && setenv("CGMALLOC_MEMBARRIER", membarrier, 1) != 0) ||
+        (runtime_directory != NULL && setenv("XDG_RUNTIME_DIR", runtime_directory, 1) != 0))
+        fail("out of memory");
+    if (cgm_root() == 0 || cgm_ledger_path() == NULL)
+        fail("cannot join a shared ledger; is this program setuid?");
+    environ = inherited;
+}
+
+cgm_group groups_base(void)
+{
+    cgm_group base = cgm_find(cgm_root(), base_path);
+
+    if (base == 0)
+        fail("CGMALLOC_GROUP is '%s', but there is no such group; unset it to start at the root",
+             base_path);
+    return base;
+}
+
+struct group_path groups_absolute(const char *path)
+{
+    struct group_path absolute = {""};
+
+    if (*path == '\0')
+        fail_usage("the group is ''; give a path such as ci/job7, or / for the root");
+    if (*path != '/' && groups_base() != cgm_root())
+        absolute = groups_path(groups_base());
+
+    size_t used = strlen(absolute.text);
+    for (const char *name = path + strspn(path, "/"); *name != '\0'; name += strspn(name, "/")) {
+        size_t length = strcspn(name, "/");
+
+        if (length == 2 && strncmp(name, "..", 2) == 0) {
+            if (used == 0)
+                fail("'%s' leads above the root", path);
+            used = (size_t)(strrchr(absolute.text, '/') - absolute.text);
+        } else if (length != 1 || *name != '.') {
+            if (used + 1 + length >= sizeof(absolute.text))
+                fail("'%.40s...' is too long: a path has at most %d names of %d bytes", path,
+                     CGM_DEPTH_MAX, CGM_NAME_MAX);
+            absolute.text[used++] = '/';
+            memcpy(absolute.text + used, name, length);
+            used += length;
+        }
+        absolute.text[used] = '\0';
+        name += length;
+    }
+    return used > 0 ? absolute : (struct group_path){"/"};
+}
+
+cgm_group groups_find(const char *path)
+{
+    if (path == NULL)
+        return cgm_root();
+
+    struct group_path absolute = groups_absolute(path);
+    cgm_group group = cgm_find(cgm_root(), absolute.text);
+    if (group != 0)
+        return group;
+    if (cgm_find(cgm_root(), path) != 0)
+        fail("no group '%s': inside a run, paths start at its group; did you mean '/%s'?",
+             absolute.text, path);
+    fail("no group '%s'; 'cgmalloc ls' lists the groups", absolute.text);
+}
+
+void groups_fail_to_create(const char *name, int error)
+{
+    switch (error) {
+    case EINVAL:
+        fail("cannot create '%s': a name must be UTF-8 without control characters", name);
+    case ENAMETOOLONG:
+        fail("cannot create '%s': a name has at most %d bytes", name, CGM_NAME_MAX);
+    case EMLINK:
+        fail("cannot create '%s': groups nest at most %d deep", name, CGM_DEPTH_MAX);
+    case ENOSPC:
+        fail("cannot create '%s': the ledger %s, or its filesystem, is full", name,
+             cgm_ledger_path());
+    default:
+        fail("cannot create '%s': %s", name, strerror(error));
+    }
+}
+
+/* Removes `group` and its nearest ancestors, `count` groups in all, and keeps errno. */
+static void remove_upward(cgm_group group, int count)
+{
+    int error = errno;
+
+    for (; count > 0; count--) {
+        cgm_group parent = cgm_parent(group);
+        cgm_remove(group);
+        group = parent;
+    }
+    errno = error;
+}
+
+static cgm_group try_make(const char *absolute_path, unsigned flags, bool *made)
+{
+    struct group_path names;
+    cgm_group group = cgm_root();
+    int made_count = 0;
+    char *rest = NULL;
+
+    snprintf(names.text, sizeof(names.text), "%s", absolute_path);
+    for (char *name = strtok_r(names.text, "/", &rest); name != NULL;
+         name = strtok_r(NULL, "/", &rest)) {
+        cgm_group child = cgm_find(group, name);
+        if (child != 0) {
+            made_count = 0;
+        } else if ((child = cgm_create(group, name, flags)) != 0) {
+            made_count++;
+        } else {
+            remove_upward(group, made_count);
+            return 0;
+        }
+        group = child;
+    }
+
+    /* Finding a group does not keep it, but having entered it does. */
+    cgm_scope scope = cgm_enter(group);
+    if (scope == 0)
+        return 0;
+    cgm_leave(scope);
+    *made = made_count > 0;
+    return group;
+}
+
+cgm_group groups_make(const char *absolute_path, unsigned flags, bool *made)
+{
+    for (int attempt = 1;; attempt++) {
+        cgm_group group = try_make(absolute_path, flags, made);
+        if (group != 0)
+            return group;
+        if ((errno != ENOENT && errno != EEXIST) || attempt == MAKE_ATTEMPTS_MAX)
+            groups_fail_to_create(absolute_path, errno);
+    }
+}
+
+struct group_path groups_path(cgm_group group)
+{
+    struct group_path path;
+
+    if (cgm_path(group, path.text, sizeof(path.text)) < 0)
+        path.text[0] = '\0';
+    return path;
+}
+
+uint64_t groups_value(cgm_group group, cgm_key key)
+{
+    uint64_t value = 0;
+    return cgm_get(group, key, &value) == 0 ? value : 0;
+}

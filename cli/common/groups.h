@@ -1,0 +1,37 @@
+/*
+ * groups.h: joins the ledger, and turns the paths that people type into groups.
+ *
+ * A path starts at the base: the inherited CGMALLOC_GROUP, else the root.
+ */
+#ifndef CLI_COMMON_GROUPS_H
+#define CLI_COMMON_GROUPS_H
+
+#include <cgmalloc.h>
+#include <stdbool.h>
+
+#define GROUP_PATH_BYTES (CGM_DEPTH_MAX * (CGM_NAME_MAX + 1) + 1)
+
+struct group_path {
+    char text[GROUP_PATH_BYTES];
+};
+
+/* Comes before any cgm_ call. `ledger` may be NULL. Leaves the environment as it was. */
+void groups_join_ledger(const char *ledger);
+
+/* These three exit with a message when they fail. */
+cgm_group groups_base(void);
+cgm_group groups_find(const char *path); /* NULL gives the root. */
+struct group_path groups_absolute(const char *path);
+
+/*
+ * Finds or makes every group on an absolute path and keeps the last in use until we exit.
+ * Says in `made` whether that one is new. Exits on failure, leaving none of the new groups.
+ */
+cgm_group groups_make(const char *absolute_path, unsigned flags, bool *made);
+
+_Noreturn void groups_fail_to_create(const char *name, int error);
+
+struct group_path groups_path(cgm_group group);      /* Empty if the group has gone. */
+uint64_t groups_value(cgm_group group, cgm_key key); /* 0 if the group has gone. */
+
+#endif

@@ -1,0 +1,137 @@
+#include "cli/common/options.h"
+
+#include "cli/common/message.h"
+#include "cli/common/text.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+static const struct {
+    const char *name;
+    char letter;       /* 0 if there is no short form. */
+    const char *value; /* NULL for a flag. */
+    const char *help;
+} table[OPTION_END] = {
+    [OPTION_GROUP] = {"--group", 'g', "GROUP", "run in GROUP, which is made if it is missing"},
+    [OPTION_MAX] = {"--max", 'm', "SIZE", "the budget: malloc fails beyond it"},
+    [OPTION_HIGH] = {"--high", 0, "SIZE", "slow allocation down beyond SIZE"},
+    [OPTION_LOW] = {"--low", 0, "SIZE", "memory that reclaim takes last"},
+    [OPTION_MIN] = {"--min", 0, "SIZE", "memory that reclaim never takes"},
+    [OPTION_RESERVE] = {"--reserve", 0, "SIZE", "keep SIZE of the budget for handling a refusal"},
+    [OPTION_OOM_GROUP] = {"--oom-group", 0, NULL, "when one process must be killed, kill them all"},
+    [OPTION_COUNT_ONLY] = {"--count-only", 0, NULL, "count overruns of --max, but allow them"},
+    [OPTION_SUMMARY] = {"--summary", 's', NULL, "print the peak even if no limit was hit"},
+    [OPTION_QUIET] = {"--quiet", 'q', NULL, "do not report limits that were hit"},
+    [OPTION_RECURSIVE] = {"--recursive", 'r', NULL, "remove the groups below GROUP too"},
+    [OPTION_JSON] = {"--json", 0, NULL, "print JSON, with sizes in bytes"},
+    [OPTION_INTERVAL] = {"--interval", 'd', "SECONDS", "time between updates (default 1)"},
+    [OPTION_OUTPUT] = {"--output", 'o', "FILE", "replace FILE in one step instead of printing"},
+    [OPTION_LEDGER] = {"--ledger", 0, "FILE", "use FILE, not $CGMALLOC_LEDGER or your default"},
+    [OPTION_HELP] = {"--help", 'h', NULL, "print this help"},
+    [OPTION_VERSION] = {"--version", 'V', NULL, "print the version"},
+};
+
+const char *option_name(enum option option)
+{
+    return table[option].name;
+}
+
+/* A negative number is an operand, so that it gets the message for a bad value. */
+static bool is_option(const char *word)
+{
+    return word[0] == '-' && word[1] != '\0' && !isdigit((unsigned char)word[1]);
+}
+
+static _Noreturn void fail_unknown(const char *word, unsigned allowed)
+{
+    const char *names[OPTION_END];
+    char typed[64];
+
+    for (enum option option = 0; option < OPTION_END; option++)
+        names[option] = (allowed & OPTION_BIT(option)) ? table[option].name : NULL;
+    snprintf(typed, sizeof(typed), "%.*s", (int)strcspn(word, "="), word);
+
+    const char *closest = text_closest(typed, names, OPTION_END);
+    if (closest != NULL)
+        fail_usage("unknown option '%s'; did you mean '%s'?", word, closest);
+    fail_usage("unknown option '%s'", word);
+}
+
+/* Returns what follows the option's name in `word`, or NULL if `word` is another option. */
+static const char *after_name(const char *word, enum option option)
+{
+    size_t length = strlen(table[option].name);
+
+    if (strncmp(word, table[option].name, length) == 0 && strchr("=", word[length]) != NULL)
+        return word + length;
+    /* A value may follow a letter directly, but only a number: "-max" is not "-m ax". */
+    if (word[1] == table[option].letter && (word[2] == '\0' || isdigit((unsigned char)word[2])))
+        return word + 2;
+    return NULL;
+}
+
+/* Returns how many words the option took. */
+static int parse_option(struct arguments *arguments, char **words, unsigned allowed)
+{
+    for (enum option option = 0; option < OPTION_END; option++) {
+        const char *rest = after_name(words[0], option);
+        if (rest == NULL || !(allowed & OPTION_BIT(option)))
+            continue;
+
+        if (table[option].value == NULL) {
+            if (*rest != '\0')
+                fail_usage("'%s': %s takes no value", words[0], table[option].name);
+            arguments->options[option] = "";
+            return 1;
+        }
+
+        bool attached = *rest != '\0';
+        const char *value = attached ? rest + (*rest == '=') : words[1];
+        if (value == NULL || *value == '\0' || (!attached && strncmp(value, "--", 2) == 0))
+            fail_usage("%s needs a value: %s %s", table[option].name, table[option].name,
+                       table[option].value);
+        arguments->options[option] = value;
+        return attached ? 1 : 2;
+    }
+    fail_unknown(words[0], allowed);
+}
+
+void options_parse(struct arguments *arguments, char **words, unsigned allowed,
+                   bool stop_at_operand)
+{
+    bool options_ended = false;
+    int count = 0;
+
+    for (char **next = words; *next != NULL;) {
+        if (options_ended || !is_option(*next)) {
+            words[count++] = *next++;
+            options_ended |= stop_at_operand;
+        } else if (strcmp(*next, "--") == 0) {
+            options_ended = true;
+            next++;
+        } else {
+            next += parse_option(arguments, next, allowed);
+        }
+    }
+    words[count] = NULL;
+    arguments->operands = words;
+    arguments->operand_count = count;
+}
+
+void options_print_help(unsigned allowed)
+{
+    puts("Options:");
+    for (enum option option = 0; option < OPTION_END; option++) {
+        if (!(allowed & OPTION_BIT(option)))
+            continue;
+
+        char letter[4] = "";
+        char form[32];
+        if (table[option].letter != 0)
+            snprintf(letter, sizeof(letter), "-%c,", table[option].letter);
+        snprintf(form, sizeof(form), "%s %s", table[option].name,
+                 table[option].value != NULL ? table[option].value : "");
+        printf("  %-3s %-19s %s\n", letter, form, table[option].help);
+    }
+}

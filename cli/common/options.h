@@ -1,0 +1,46 @@
+/* options.h: the options of every subcommand, and the parser that they share. */
+#ifndef CLI_COMMON_OPTIONS_H
+#define CLI_COMMON_OPTIONS_H
+
+#include <stdbool.h>
+
+enum option {
+    OPTION_GROUP,
+    OPTION_MAX,
+    OPTION_HIGH,
+    OPTION_LOW,
+    OPTION_MIN,
+    OPTION_RESERVE,
+    OPTION_OOM_GROUP,
+    OPTION_COUNT_ONLY,
+    OPTION_SUMMARY,
+    OPTION_QUIET,
+    OPTION_RECURSIVE,
+    OPTION_JSON,
+    OPTION_INTERVAL,
+    OPTION_OUTPUT,
+    OPTION_LEDGER,
+    OPTION_HELP,
+    OPTION_VERSION,
+    OPTION_END
+};
+
+#define OPTION_BIT(option) (1U << (option))
+
+struct arguments {
+    const char *options[OPTION_END]; /* NULL if absent; "" for a flag that is present. */
+    char **operands;                 /* Ends with NULL. */
+    int operand_count;
+};
+
+/*
+ * Adds `words`, which ends with NULL and is rearranged, to `arguments`. `allowed` is a
+ * set of OPTION_BITs. Exits on a usage error.
+ */
+void options_parse(struct arguments *arguments, char **words, unsigned allowed,
+                   bool stop_at_operand);
+
+const char *option_name(enum option option); /* With its dashes. */
+void options_print_help(unsigned allowed);
+
+#endif

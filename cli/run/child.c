@@ -1,0 +1,242 @@
+#include "cli/run/child.h"
+
+#include "cli/common/message.h"
+#include "cli/common/signals.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* What the command would have inherited without us. Written before the first fork. */
+static sigset_t inherited_mask;
+static sighandler_t inherited_sigchld;
+
+/* NULL without a relay. The command writes its pid here before exec, so before it can signal. */
+static _Atomic pid_t *relayed_command;
+
+/* Process 1 cannot stop, so nobody would see that the supervisor below it had. */
+static bool may_stop;
+
+static _Noreturn void execute(char *const *command)
+{
+    if (relayed_command != NULL)
+        atomic_store(relayed_command, getpid());
+    signal(SIGCHLD, inherited_sigchld);
+    sigprocmask(SIG_SETMASK, &inherited_mask, NULL);
+
+    execvp(command[0], command);
+    int error = errno;
+    bool several_words = error == ENOENT && command[1] == NULL && strchr(command[0], ' ') != NULL;
+    say("cannot run '%s': %s%s", command[0], strerror(error),
+        several_words ? "; for a shell command, write: sh -c '...'" : "");
+    _exit(error == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_EXECUTE);
+}
+
+/* When the command closes a pipe, the other end should notice, so we must not hold it too. */
+static void release_input_and_output(void)
+{
+    int null = open("/dev/null", O_RDWR);
+
+    if (null < 0)
+        return;
+    dup2(null, STDIN_FILENO);
+    dup2(null, STDOUT_FILENO);
+    if (null > STDERR_FILENO)
+        close(null);
+}
+
+/* Returns as fork does. The child dies with us, since we cannot catch SIGKILL and pass it on. */
+static pid_t fork_bound(void)
+{
+    pid_t parent = getpid();
+    pid_t pid = fork();
+
+    if (pid < 0)
+        fail("cannot start a process: %s", strerror(errno));
+    if (pid > 0) {
+        release_input_and_output();
+        return pid;
+    }
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent)
+        _exit(STATUS_RUN_FAILED);
+    return 0;
+}
+
+/* A shell can leave us children that are no part of the job, as in `> >(tee log)`. */
+static bool could_adopt_strangers(void)
+{
+    siginfo_t unused;
+
+    return getpid() == 1 || waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
+}
+
+/* Returns only in a new child. */
+static void become_relay(void)
+{
+    relayed_command = mmap(NULL, sizeof(*relayed_command), PROT_READ | PROT_WRITE,
+                           MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (relayed_command == MAP_FAILED)
+        fail("out of memory");
+
+    struct child supervisor = {.pid = fork_bound()};
+    if (supervisor.pid == 0)
+        return;
+    while (!supervisor.ended)
+        child_wait(&supervisor, INT32_MAX);
+    _exit(child_pass_on_status(&supervisor));
+}
+
+void child_prepare(void)
+{
+    sigset_t all;
+
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &inherited_mask);
+    /* With SIGCHLD ignored, the kernel would discard the exit status. */
+    inherited_sigchld = signal(SIGCHLD, SIG_DFL);
+    may_stop = getpid() != 1;
+    if (could_adopt_strangers())
+        become_relay();
+}
+
+struct child child_start(char *const *command)
+{
+    sigset_t all;
+
+    /* A Ctrl-C that came before the command existed must still end us. */
+    sigprocmask(SIG_SETMASK, &inherited_mask, &all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+
+    pid_t pid = fork_bound();
+    if (pid == 0)
+        execute(command);
+    return (struct child){.pid = pid};
+}
+
+static bool shares_foreground_with(pid_t pid)
+{
+    int terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+
+    if (terminal < 0)
+        return false;
+    pid_t foreground = tcgetpgrp(terminal);
+    close(terminal);
+    return foreground == getpgrp() && foreground == getpgid(pid);
+}
+
+/* Orphaned descendants become our children, so this reaps those too. True for news of `child`. */
+static bool reap(struct child *child)
+{
+    bool changed = false;
+    int status = 0;
+
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
+        if (pid != child->pid || child->ended)
+            continue;
+        child->stopped = WIFSTOPPED(status);
+        child->ended = WIFEXITED(status) || WIFSIGNALED(status);
+        child->wait_status = status;
+        changed = true;
+
+        /* A program in raw mode reads Ctrl-Z as a key, and may stop only itself. */
+        if (child->stopped && signal_is_stop(WSTOPSIG(status)) && shares_foreground_with(pid))
+            child->stop_request = WSTOPSIG(status);
+    }
+    return changed;
+}
+
+/* The terminal signals a whole process group, except that a hang-up goes to the session leader. */
+static bool came_to_whole_group(const siginfo_t *info)
+{
+    int number = info->si_signo;
+
+    if (info->si_code != SI_KERNEL)
+        return false;
+    if (number == SIGHUP || number == SIGCONT)
+        return getsid(0) != getpid();
+    return number == SIGINT || number == SIGQUIT || number == SIGWINCH || signal_is_stop(number);
+}
+
+/* Our own is a SIGPIPE from stderr. The command's went to its parent or to its whole group. */
+static bool came_from_within(const struct child *child, const siginfo_t *info)
+{
+    pid_t sender = info->si_code <= SI_USER && info->si_code != SI_TIMER ? info->si_pid : 0;
+
+    return sender != 0 && (sender == getpid() || sender == child->pid ||
+                           (relayed_command != NULL && sender == atomic_load(relayed_command)));
+}
+
+static void forward(const struct child *child, const siginfo_t *info)
+{
+    if (came_from_within(child, info))
+        return;
+    if (came_to_whole_group(info) && getpgid(child->pid) == getpgrp())
+        return;
+
+    /* Until we reap the command, its pid cannot be reused. */
+    if (info->si_code == SI_QUEUE)
+        sigqueue(child->pid, info->si_signo, info->si_value);
+    else
+        kill(child->pid, info->si_signo);
+}
+
+static void stop_too(struct child *child)
+{
+    int number = child->stop_request;
+    sigset_t only;
+
+    child->stop_request = 0;
+    if (!may_stop)
+        return;
+    signal_obey(number);
+
+    /* A shell continues the whole group. Passing that on could undo the command's next stop. */
+    sigemptyset(&only);
+    sigaddset(&only, SIGCONT);
+    if (reap(child))
+        sigtimedwait(&only, NULL, &(struct timespec){0});
+}
+
+void child_wait(struct child *child, int timeout_ms)
+{
+    struct timespec timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000000L};
+    siginfo_t info;
+    sigset_t all;
+
+    sigfillset(&all);
+    int number = sigtimedwait(&all, &info, &timeout);
+    if (number < 0)
+        return;
+
+    if (number != SIGCHLD)
+        forward(child, &info);
+    if (signal_is_stop(number) || number == SIGCONT)
+        child->stop_request = number == SIGCONT ? 0 : number;
+    reap(child);
+
+    /*
+     * Stop after the command, so that it can restore the terminal before the shell takes it.
+     * If it was stopped outside job control, keep running: nobody would know to continue us.
+     */
+    while (child->stopped && child->stop_request != 0)
+        stop_too(child);
+}
+
+int child_pass_on_status(const struct child *child)
+{
+    if (WIFEXITED(child->wait_status))
+        return WEXITSTATUS(child->wait_status);
+
+    /* A shell ends a loop at Ctrl-C only if its child died of it. Our core would hide theirs. */
+    prctl(PR_SET_DUMPABLE, 0);
+    signal_obey(WTERMSIG(child->wait_status));
+    return 128 + WTERMSIG(child->wait_status);
+}

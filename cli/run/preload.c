@@ -1,0 +1,85 @@
+#include "cli/run/preload.h"
+
+#include "cli/common/message.h"
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+/* Writes the canonical form of the directory to `found`. */
+static bool holds_library(const char *base, const char *relative, char *found)
+{
+    char path[2 * PATH_MAX];
+
+    snprintf(path, sizeof(path), "%s/%s", base, relative);
+    if (realpath(path, found) == NULL)
+        return false;
+    snprintf(path, sizeof(path), "%s/%s", found, CLI_LIBRARY_NAME);
+    return access(path, R_OK) == 0;
+}
+
+/* Beside us in a build tree; relative to us when installed, even if moved; else as configured. */
+static void find_library_directory(char *found)
+{
+    char own[PATH_MAX];
+
+    if (realpath("/proc/self/exe", own) == NULL &&
+        realpath((const char *)getauxval(AT_EXECFN), own) == NULL)
+        snprintf(own, sizeof(own), "/");
+    *strrchr(own, '/') = '\0';
+
+    if (!holds_library(own, ".", found) && !holds_library(own, CLI_LIBDIR_FROM_BINDIR, found) &&
+        !holds_library("", CLI_LIBDIR, found))
+        fail("cannot find %s in '%s', '%s/%s' or '%s'; install it with this command",
+             CLI_LIBRARY_NAME, own, own, CLI_LIBDIR_FROM_BINDIR, CLI_LIBDIR);
+}
+
+static void set_list(const char *name, const char *first, const char *second)
+{
+    char *list = NULL;
+
+    if (asprintf(&list, "%s%s%s", first, *first && *second ? ":" : "", second) < 0 ||
+        setenv(name, list, 1) != 0)
+        fail("out of memory");
+    free(list);
+}
+
+static const char *get_list(const char *name)
+{
+    const char *list = getenv(name);
+    return list != NULL ? list : "";
+}
+
+void preload_library(void)
+{
+    char directory[PATH_MAX];
+    char library[PATH_MAX + sizeof(CLI_LIBRARY_NAME)];
+
+    /* The loader only warns about a bad path, and the command would run with no budget. */
+    find_library_directory(directory);
+    bool has_space = strchr(directory, ' ') != NULL;
+    const char *special = strpbrk(directory, has_space ? ":;$" : ":$");
+    if (special != NULL)
+        fail("cannot preload from '%s': the loader gives '%c' a meaning of its own; "
+             "move cgmalloc to a path without one",
+             directory, *special);
+
+    /* A space splits LD_PRELOAD, but not the search path. */
+    if (has_space) {
+        if (strstr(get_list("LD_LIBRARY_PATH"), directory) == NULL)
+            set_list("LD_LIBRARY_PATH", get_list("LD_LIBRARY_PATH"), directory);
+        snprintf(library, sizeof(library), "%s", CLI_LIBRARY_NAME);
+    } else {
+        snprintf(library, sizeof(library), "%s/%s", directory, CLI_LIBRARY_NAME);
+    }
+
+    /* The first malloc in the list wins. In a nested run, ours is there already. */
+    const char *preloads = get_list("LD_PRELOAD");
+    if (strcspn(preloads, ": ") != strlen(library) ||
+        strncmp(preloads, library, strlen(library)) != 0)
+        set_list("LD_PRELOAD", library, preloads);
+}

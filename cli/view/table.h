@@ -1,0 +1,14 @@
+/* table.h: the column of indented group names that ls and top share. */
+#ifndef CLI_VIEW_TABLE_H
+#define CLI_VIEW_TABLE_H
+
+#include "cli/view/snapshot.h"
+
+#define TABLE_NAME_HEADING "GROUP"
+
+/* Wide enough for the heading and every name. Selects a UTF-8 locale to measure them. */
+int table_name_columns(const struct snapshot *snapshot);
+
+void table_print_name(const struct row *row, int columns);
+
+#endif

@@ -1,3 +1,0 @@
-cgm_add_test(accounting_counter SOURCES counter_test.c fixture.c CORE LABELS concurrent)
-cgm_add_test(accounting_stock SOURCES stock_test.c fixture.c CORE)
-cgm_add_test(accounting_stat SOURCES stat_test.c CORE LABELS concurrent)

@@ -1,0 +1,134 @@
+/* The hierarchical counters, below every stock. */
+#include "tests/accounting/stock/fixture.h"
+
+static uint32_t try_charge(const struct obj_cgroup *tenant, uint64_t bytes)
+{
+    return page_counter_try_charge(&(struct counter_charge){.row = tenant->row, .bytes = bytes});
+}
+
+static void a_charge_refused_at_any_level_leaves_every_level_unchanged(void **state)
+{
+    (void)state;
+    for (size_t tight = 0; tight < 3; tight++) {
+        struct obj_cgroup *levels[3];
+
+        for (size_t i = 0; i < 3; i++)
+            levels[i] = new_tenant(i == 0 ? root : levels[i - 1], i == tight ? 1000 : 5000);
+        assert_int_equal(try_charge(levels[2], 600), 0);
+        uint64_t root_bytes = usage_of(root);
+
+        assert_int_equal(try_charge(levels[2], 401), obj_cgroup_slot(levels[tight]));
+
+        for (size_t i = 0; i < 3; i++) {
+            assert_int_equal(usage_of(levels[i]), 600);
+            assert_int_equal(load_relaxed(&record_of(levels[i])->peak), 600);
+        }
+        assert_int_equal(usage_of(root), root_bytes);
+        assert_int_equal(row_bytes(levels[2]->row), 600);
+        assert_int_equal(try_charge(levels[2], 400), 0);
+    }
+}
+
+static void the_lowest_group_without_room_is_the_one_that_refuses(void **state)
+{
+    (void)state;
+    struct obj_cgroup *parent = new_tenant(root, 10);
+    struct obj_cgroup *child = new_tenant(parent, 20);
+
+    assert_int_equal(try_charge(child, 21), obj_cgroup_slot(child));
+    assert_int_equal(try_charge(child, 20), obj_cgroup_slot(parent));
+}
+
+static void usage_carries_across_32_bits_in_both_directions(void **state)
+{
+    (void)state;
+    struct obj_cgroup *tenant = new_tenant(root, CGM_UNLIMITED);
+
+    assert_int_equal(try_charge(tenant, UINT32_MAX), 0);
+    assert_int_equal(try_charge(tenant, 2), 0);
+    assert_int_equal(usage_of(tenant), (uint64_t)UINT32_MAX + 2);
+    assert_true(page_counter_uncharge(tenant->row, 3));
+    assert_int_equal(usage_of(tenant), UINT32_MAX - 1);
+}
+
+static void a_charge_that_would_overflow_is_refused_without_a_limit(void **state)
+{
+    (void)state;
+    struct obj_cgroup *tenant = new_tenant(root, CGM_UNLIMITED);
+
+    assert_int_equal(try_charge(tenant, 1), 0);
+    assert_int_not_equal(try_charge(tenant, USAGE_MAX_BYTES), 0);
+    assert_int_not_equal(try_charge(tenant, UINT64_MAX), 0);
+    assert_int_equal(usage_of(tenant), 1);
+}
+
+static void uncharging_more_than_a_row_holds_changes_nothing(void **state)
+{
+    (void)state;
+    struct obj_cgroup *parent = new_tenant(root, CGM_UNLIMITED);
+
+    assert_int_equal(try_charge(new_tenant(parent, CGM_UNLIMITED), 100), 0);
+    assert_int_equal(try_charge(parent, 10), 0);
+
+    assert_false(page_counter_uncharge(parent->row, 11));
+    assert_int_equal(usage_of(parent), 110);
+}
+
+static void a_move_between_siblings_needs_no_room_in_their_parent(void **state)
+{
+    (void)state;
+    struct obj_cgroup *parent = new_tenant(root, 100);
+    struct obj_cgroup *from = new_tenant(parent, CGM_UNLIMITED);
+    struct obj_cgroup *to = new_tenant(parent, 70);
+    struct counter_charge move = {.row = to->row, .from_row = from->row, .bytes = 40};
+    assert_int_equal(try_charge(from, 100), 0);
+
+    assert_int_equal(page_counter_try_charge(&move), 0);
+    assert_int_equal(page_counter_try_charge(&move), obj_cgroup_slot(to));
+
+    assert_int_equal(usage_of(from), 60);
+    assert_int_equal(usage_of(to), 40);
+    assert_int_equal(usage_of(parent), 100);
+}
+
+static _Atomic bool small_charges_are_done;
+
+static void *ask_for_too_much(void *tenant)
+{
+    while (!small_charges_are_done)
+        test_require(try_charge(tenant, 1001) != 0);
+    return NULL;
+}
+
+static void a_doomed_request_never_crowds_out_one_that_fits(void **state)
+{
+    (void)state;
+    struct obj_cgroup *tenant = new_tenant(new_tenant(root, 1000), 2000);
+    unsigned refused_count = 0;
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, ask_for_too_much, tenant), 0);
+
+    for (int i = 0; i < 100000; i++) {
+        refused_count += try_charge(tenant, 1000) != 0;
+        page_counter_uncharge(tenant->row, 1000);
+    }
+    small_charges_are_done = true;
+    test_thread_join(thread);
+
+    assert_int_equal(refused_count, 0);
+    assert_int_equal(load_relaxed(&record_of(tenant)->peak), 1000);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        checked_test(a_charge_refused_at_any_level_leaves_every_level_unchanged),
+        checked_test(the_lowest_group_without_room_is_the_one_that_refuses),
+        checked_test(usage_carries_across_32_bits_in_both_directions),
+        checked_test(a_charge_that_would_overflow_is_refused_without_a_limit),
+        checked_test(uncharging_more_than_a_row_holds_changes_nothing),
+        checked_test(a_move_between_siblings_needs_no_room_in_their_parent),
+        checked_test(a_doomed_request_never_crowds_out_one_that_fits),
+    };
+    return cmocka_run_group_tests(tests, start_accounting, NULL);
+}
