@@ -23,6 +23,9 @@ set(CMAKE_C_EXTENSIONS OFF)
 
 add_compile_definitions(_GNU_SOURCE CGM_DEBUG=$<BOOL:${CGM_DEBUG}>)
 add_compile_options(-Wall -Wextra -Wshadow $<$<BOOL:${CGM_WERROR}>:-Werror>)
+if(CGM_SANITIZE MATCHES thread)
+    add_compile_definitions(CGM_THREAD_SANITIZER=1)
+endif()
 if(CGM_SANITIZE)
     add_compile_options(-fsanitize=${CGM_SANITIZE} -fno-sanitize-recover=all -g
         -fno-omit-frame-pointer)

@@ -8,6 +8,7 @@
 #define ACCOUNTING_CHARGE_H
 
 #include "accounting/stock/thread_stock.h"
+#include "accounting/stock/tuning.h"
 
 /* What an object of this usable size is charged. */
 FAST_PATH size_t object_cost(size_t usable_bytes)

@@ -77,4 +77,20 @@ static inline unsigned log2_floor(size_t value)
     return 63U - (unsigned)__builtin_clzll(value);
 }
 
+/* Steps sort counts from 1 into bins: one for each count up to 8, then four per doubling. */
+FAST_PATH unsigned step_shift(size_t count)
+{
+    return log2_floor((count - 1) | 7) - 2;
+}
+
+FAST_PATH unsigned step_of(size_t count)
+{
+    return 4 * step_shift(count) + (unsigned)((count - 1) >> step_shift(count));
+}
+
+FAST_PATH size_t round_up_to_step(size_t count)
+{
+    return align_up(count, (size_t)1 << step_shift(count));
+}
+
 #endif

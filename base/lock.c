@@ -54,6 +54,16 @@ void lock_note_released(enum lock_rank rank)
         report_and_abort("lock order: released rank %u without holding it", rank);
 }
 
+void lock_check_held(enum lock_rank rank, bool is_expected)
+{
+    if (is_expected && held_counts[rank % ARRAY_COUNT(held_counts)] == 0)
+        report_and_abort("lock order: rank %u is not held", rank);
+    for (size_t any = rank; !is_expected && any < ARRAY_COUNT(held_counts); any++) {
+        if (held_counts[any] != 0)
+            report_and_abort("lock order: rank %" PRIu64 " is held", any);
+    }
+}
+
 void back_off(unsigned *round)
 {
     /* Sleeping, not yielding, lets a thread of lower priority run. */

@@ -2,9 +2,7 @@
 #ifndef BASE_LOCK_H
 #define BASE_LOCK_H
 
-#include "base/compiler.h"
-
-#include <sys/single_threaded.h>
+#include "base/host.h"
 
 /* Outermost first. The debug build checks it. No user code runs under any of them. */
 enum lock_rank {
@@ -13,7 +11,7 @@ enum lock_rank {
     RANK_WATCHES,
     RANK_CACHE_LIST,
     RANK_CACHE,
-    RANK_HEAP_POOL,
+    RANK_THREADS,
     RANK_HEAP,
     RANK_ORPHANAGE,
     RANK_SPAN_CACHE,
@@ -42,10 +40,15 @@ SLOW_PATH void lock_wait(struct lock *lock);
 SLOW_PATH void lock_wake(struct lock *lock);
 void lock_note_taken(enum lock_rank rank);
 void lock_note_released(enum lock_rank rank);
+void lock_check_held(enum lock_rank rank, bool is_expected);
+
+/* Preconditions for the debug build: this thread holds a lock of that rank, or no lock at all. */
+#define lock_assert_held(rank) (CGM_DEBUG ? lock_check_held(rank, true) : (void)0)
+#define lock_assert_none_held() (CGM_DEBUG ? lock_check_held(RANK_START, false) : (void)0)
 
 /*
- * Locks of one rank nest only where one thread takes them all, in list order, under the
- * list's own lock. Until a process has a second thread, a lock costs two plain stores.
+ * A thread holds several locks of one rank only when it takes a whole list of them, in order,
+ * under that list's lock. Until a process has a second thread, a lock costs two plain stores.
  */
 static inline void lock_take(struct lock *lock, enum lock_rank rank)
 {
@@ -53,7 +56,7 @@ static inline void lock_take(struct lock *lock, enum lock_rank rank)
 
     if (CGM_DEBUG)
         lock_note_taken(rank);
-    if (__libc_single_threaded)
+    if (host_is_single_threaded())
         store_relaxed(&lock->state, LOCK_HELD);
     else if (!atomic_compare_exchange_strong_explicit(&lock->state, &expected, LOCK_HELD,
                                                       memory_order_acquire, memory_order_relaxed))
@@ -64,7 +67,7 @@ static inline void lock_release(struct lock *lock, enum lock_rank rank)
 {
     if (CGM_DEBUG)
         lock_note_released(rank);
-    if (__libc_single_threaded)
+    if (host_is_single_threaded())
         store_relaxed(&lock->state, LOCK_FREE);
     else if (atomic_exchange_explicit(&lock->state, LOCK_FREE, memory_order_release) != LOCK_HELD)
         lock_wake(lock);

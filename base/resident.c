@@ -1,6 +1,6 @@
 #include "base/resident.h"
 
-/* Plain figures that publish nothing, so relaxed. */
+/* No other data depends on these figures, so relaxed access is enough. */
 static _Atomic size_t held_bytes;
 static _Atomic uint64_t max_bytes = UINT64_MAX;
 

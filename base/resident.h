@@ -1,9 +1,9 @@
 /*
  * resident.h: our count of the memory that this process holds, and the ceiling on it.
  *
- * Spans count in full from when they are handed out until they are purged, touched or not; a
- * slab of fresh pages, as far as it is carved. Both ask first. Metadata is counted without
- * asking, and squeezes the next request.
+ * A span counts in full, touched or not, from when it is handed out until it is purged. A slab on
+ * fresh pages counts only as far as it has been cut into objects. Both are refused at the ceiling.
+ * Metadata is never refused, but leaves less room for the next request.
  */
 #ifndef BASE_RESIDENT_H
 #define BASE_RESIDENT_H

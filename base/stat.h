@@ -1,12 +1,17 @@
 /*
  * stat.h: process-wide statistics, batched.
  *
- * A thread keeps a 32-bit delta and folds it into the 64-bit total when it reaches the batch.
+ * Each heap keeps a 32-bit delta and folds it into the 64-bit total when it reaches the batch.
  */
 #ifndef BASE_STAT_H
 #define BASE_STAT_H
 
-#include "accounting/stock/tuning.h"
+#include "base/os.h"
+
+/* Can be set when building: see accounting/stock/tuning.h. */
+#ifndef CGM_STAT_BATCH_PAGES
+#define CGM_STAT_BATCH_PAGES 1024
+#endif
 
 #define STAT_BATCH_BYTES ((int64_t)CGM_STAT_BATCH_PAGES * (int64_t)PAGE_BYTES)
 

@@ -1,5 +1,5 @@
 /*
- * syscall.h: the one door to the kernel.
+ * syscall.h: the one place where we make system calls.
  *
  * Other libraries hook open, mmap and the like with code that allocates, so we
  * never call those wrappers. Tests link their own syscall.c to inject faults.

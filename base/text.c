@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include "base/host.h"
 #include "base/syscall.h"
 
 #include <errno.h>
@@ -134,7 +135,7 @@ void report_and_exit(const char *format, ...)
 
 const char *error_text(int error)
 {
-    const char *description = strerrordesc_np(error);
+    const char *description = host_describe_error != NULL ? host_describe_error(error) : NULL;
 
     return description != NULL ? description : "Unknown error";
 }

@@ -1,4 +1,4 @@
-/* text.h: formatting and last words, without stdio, which allocates. */
+/* text.h: formatting and error messages. We cannot use stdio, because it allocates. */
 #ifndef BASE_TEXT_H
 #define BASE_TEXT_H
 
@@ -30,6 +30,7 @@ PRINTF_LIKE(1) SLOW_PATH _Noreturn void report_and_exit(const char *format, ...)
 /* As strerror, but untranslated. */
 const char *error_text(int error);
 
+/* Checked in the debug build only, but always compiled. */
 #define debug_assert(condition)                                                                    \
     (CGM_DEBUG && !(condition)                                                                     \
          ? report_and_abort("%s:%u: broken invariant: %s", __FILE__, __LINE__, #condition)         \

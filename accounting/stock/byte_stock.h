@@ -47,11 +47,11 @@ _Static_assert(sizeof(struct byte_stock) == CACHE_LINE_BYTES, "one line for each
 
 FAST_PATH bool byte_stock_try_charge(struct byte_stock *stock, size_t bytes)
 {
-    int64_t used = load_operand(int64_t, &stock->used) + (int64_t)bytes;
+    int64_t used = load_stable(int64_t, &stock->used) + (int64_t)bytes;
 
     store_relaxed(&stock->used, used);
     compiler_barrier();
-    if (likely(used <= load_operand(int64_t, &stock->used_max)))
+    if (likely(is_at_most(used, &stock->used_max)))
         return true;
     /* Undone before any lock is taken, because a drainer that holds it may be waiting for this. */
     store_relaxed(&stock->used, load_relaxed(&stock->used) - (int64_t)bytes);
@@ -65,7 +65,7 @@ FAST_PATH bool byte_stock_credit(struct byte_stock *stock, size_t bytes)
 
     store_relaxed(&stock->used, used);
     compiler_barrier();
-    return likely(used >= load_operand(int64_t, &stock->used_min));
+    return likely(is_at_least(used, &stock->used_min));
 }
 
 /* A hint, for the stock's own thread. */

@@ -10,11 +10,8 @@
 #define ACCOUNTING_STOCK_OBJ_CGROUP_H
 
 #include "accounting/ledger/page_counter.h"
+#include "base/owner.h"
 
-/* An obj_cgroup's index. Half the size of a pointer, for slabs that store one per object. */
-typedef uint32_t owner_id;
-
-#define OWNER_NONE 0U
 #define OWNERS_MAX (1U << 21)
 #define LOCAL_CHUNK_SHIFT 11
 #define LOCAL_CHUNK_COUNT (1U << LOCAL_CHUNK_SHIFT)

@@ -12,6 +12,8 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <string.h>
+#include <sys/single_threaded.h>
 
 /* Release pairs with ensure_started, and publishes all that start-up writes. */
 _Atomic bool is_started;
@@ -97,6 +99,8 @@ void start_up(void)
     bool is_first = !load_relaxed(&is_started);
 
     if (is_first) {
+        store_relaxed(&host_single_threaded_flag, &__libc_single_threaded);
+        host_describe_error = strerrordesc_np;
         apply_environment();
         thread_watch_exits();
         store_release(&is_started, true);

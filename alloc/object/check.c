@@ -118,7 +118,7 @@ const char *alloc_check(void)
 
 void check_all_if_alone(void)
 {
-    if (!__libc_single_threaded || ledger.header == NULL)
+    if (!host_is_single_threaded() || ledger.header == NULL)
         return;
 
     const char *fault = alloc_check();

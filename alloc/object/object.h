@@ -95,7 +95,7 @@ FAST_PATH bool object_try_alloc(struct heap *heap, struct byte_stock *stock, siz
         *slab_owner_entry(slab, object) = stock->owner;
     }
     if (!byte_stock_try_charge(stock,
-                               object_cost(load_operand(size_t, &slab->object_bytes)) - paid_bytes))
+                               object_cost(load_stable(size_t, &slab->object_bytes)) - paid_bytes))
         return false;
     slab_pop(slab, object);
     *allocated = object;
@@ -143,7 +143,7 @@ FAST_PATH void object_free(void *pointer)
     struct heap *heap = this_heap;
 
     keep_in_register(slab);
-    if (unlikely(load_operand(struct heap *, &slab->local_heap) != heap)) {
+    if (unlikely(!points_to(&slab->local_heap, heap))) {
         object_free_nonlocal(pointer, slab);
         return;
     }
@@ -156,7 +156,7 @@ FAST_PATH void object_free(void *pointer)
         return;
     }
     slab_push(slab, pointer, first);
-    if (byte_stock_credit(stock, object_cost(load_operand(size_t, &slab->object_bytes))))
+    if (byte_stock_credit(stock, object_cost(load_stable(size_t, &slab->object_bytes))))
         heap_count_free(heap, slab);
     else
         object_free_and_trim(heap, slab, stock);

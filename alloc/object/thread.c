@@ -54,7 +54,7 @@ static struct heap *create_heap(void)
 
 static struct heap *take_heap(struct obj_cgroup *objcg)
 {
-    lock_take(&pool.lock, RANK_HEAP_POOL);
+    lock_take(&pool.lock, RANK_THREADS);
     struct heap *heap = pool.first_idle;
 
     if (heap == NULL) {
@@ -65,7 +65,7 @@ static struct heap *take_heap(struct obj_cgroup *objcg)
         store_relaxed(&heap->is_idle, false);
         heap_unlock(heap);
     }
-    lock_release(&pool.lock, RANK_HEAP_POOL);
+    lock_release(&pool.lock, RANK_THREADS);
     if (heap != NULL)
         thread_stock_switch(&heap->stocks, objcg);
     return heap;
@@ -96,10 +96,10 @@ static struct heap *take_first_heap(void)
 
 static void add_to_idle(struct heap *heap)
 {
-    lock_take(&pool.lock, RANK_HEAP_POOL);
+    lock_take(&pool.lock, RANK_THREADS);
     heap->next_idle = pool.first_idle;
     pool.first_idle = heap;
-    lock_release(&pool.lock, RANK_HEAP_POOL);
+    lock_release(&pool.lock, RANK_THREADS);
 }
 
 void thread_return_heap(struct heap *heap)
@@ -220,7 +220,7 @@ struct heap *thread_prepare_heap(void)
 
 void heaps_lock_all(void)
 {
-    lock_take(&pool.lock, RANK_HEAP_POOL);
+    lock_take(&pool.lock, RANK_THREADS);
     for (struct heap *heap = pool.first; heap != NULL; heap = heap->next)
         heap_lock(heap);
     heap_lock(&orphanage);
@@ -235,7 +235,7 @@ void heaps_unlock_all(void)
     heap_unlock(&orphanage);
     for (struct heap *heap = pool.first; heap != NULL; heap = heap->next)
         heap_unlock(heap);
-    lock_release(&pool.lock, RANK_HEAP_POOL);
+    lock_release(&pool.lock, RANK_THREADS);
 }
 
 /* A vanished thread's outgoing frees may be half sent, so they are dropped. */

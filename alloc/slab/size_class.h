@@ -21,20 +21,4 @@ FAST_PATH unsigned size_class_of(size_t size)
     return size_class_by_step[(size + MIN_ALIGNMENT - 1) / MIN_ALIGNMENT];
 }
 
-/* The same spacing for any count from 1: exact up to 8, then four steps per doubling. */
-FAST_PATH unsigned step_shift(size_t count)
-{
-    return log2_floor((count - 1) | 7) - 2;
-}
-
-FAST_PATH unsigned step_of(size_t count)
-{
-    return 4 * step_shift(count) + (unsigned)((count - 1) >> step_shift(count));
-}
-
-FAST_PATH size_t round_up_to_step(size_t count)
-{
-    return align_up(count, (size_t)1 << step_shift(count));
-}
-
 #endif

@@ -1,0 +1,20 @@
+/*
+ * host.h: what only the C library can tell us. Start-up fills it in, from alloc/libc.
+ *
+ * The defaults are safe, so the lower layers work before that, and without it.
+ */
+#ifndef BASE_HOST_H
+#define BASE_HOST_H
+
+#include "base/compiler.h"
+
+INTERNAL const char *_Atomic host_single_threaded_flag;
+INTERNAL const char *(*host_describe_error)(int error); /* Must not allocate. */
+
+/* False whenever the process may have a second thread. */
+static inline bool host_is_single_threaded(void)
+{
+    return *load_relaxed(&host_single_threaded_flag) != 0;
+}
+
+#endif
