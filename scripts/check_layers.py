@@ -1,0 +1,164 @@
+#!/usr/bin/env python3
+"""Checks that includes point down the layers, form no cycle, and keep glibc in one folder."""
+
+import argparse
+import graphlib
+import os
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+# The layers, lowest first. A file may include from its own folder and from the rows before
+# its own. Folders that share a row may not include from each other.
+PUBLIC = ["include"]
+LIBRARY = [
+    "base",
+    "accounting/ledger",
+    "accounting/stock",
+    "accounting/pressure",
+    "accounting",
+    "alloc/page",
+    "alloc/slab",
+    "alloc/object",
+    "alloc/libc",
+    "api",
+]
+COMMAND = ["cli/common", "cli/view cli/run", "cli"]
+
+RANKS = {
+    folder: rank for rank, row in enumerate(PUBLIC + LIBRARY + COMMAND) for folder in row.split()
+}
+LIBRARY_FOLDERS = " ".join(LIBRARY).split()
+FREE_OF_ACCOUNTING = ["alloc/page", "alloc/slab"]
+OUTSIDE_THE_LAYERS = re.compile(r"bench|bindings|cmake|examples|tests|build.*|\..*")
+
+GLIBC_FOLDER = "alloc/libc"
+GLIBC_HEADER = re.compile(r"(gnu|bits)/.*|sys/(single_threaded|rseq)\.h|(execinfo|mcheck)\.h")
+GLIBC_NAME = re.compile(
+    r"\b(?:(?:__libc_|_IO_|_dl_|_rtld_|__nptl_|__rseq_|gnu_get_libc_)\w+|__GLIBC\w+|\w+_np"
+    r"|dlvsym|dlmopen|RTLD_DEEPBIND|mallinfo2?|__register_atfork|__curbrk)\b"
+)
+
+INCLUDE = re.compile(r'\s*#\s*include\s*["<](.+?)[">]')
+LITERAL_OR_COMMENT = re.compile(r""""(\\.|[^"\\\n])*"|'(\\.|[^'\\\n])*'|//[^\n]*|/\*.*?\*/""", re.S)
+
+
+@dataclass(frozen=True)
+class Include:
+    """One file of the project including another. The paths are relative to the root."""
+
+    source: Path
+    line_number: int
+    target: Path
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.line_number}: includes {self.target}"
+
+
+def find_sources(root: Path) -> list[Path]:
+    tops = [top for top in root.iterdir() if not OUTSIDE_THE_LAYERS.fullmatch(top.name)]
+    paths = [path for top in tops for path in (top, *top.rglob("*"))]
+    return sorted(path.relative_to(root) for path in paths if path.suffix in (".c", ".h", ".hpp"))
+
+
+def code_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yields each line with its number, and without its comments."""
+
+    def blank_comment(match: re.Match[str]) -> str:
+        return " " + "\n" * match[0].count("\n") if match[0].startswith("/") else match[0]
+
+    yield from enumerate(LITERAL_OR_COMMENT.sub(blank_comment, path.read_text()).split("\n"), 1)
+
+
+def find_includes(root: Path, source: Path) -> Iterator[Include]:
+    for line_number, line in code_lines(root / source):
+        if match := INCLUDE.match(line):
+            places = (source.parent, Path(), Path("include"))
+            candidates = (Path(os.path.normpath(place / match[1])) for place in places)
+            if target := next((path for path in candidates if (root / path).is_file()), None):
+                yield Include(source, line_number, target)
+
+
+def why_forbidden(include: Include) -> str | None:
+    own, other = str(include.source.parent), str(include.target.parent)
+    if own == other or own not in RANKS:
+        return None
+    if other not in RANKS:
+        return f"{other}/ is in no layer"
+    if RANKS[other] > RANKS[own]:
+        return f"that points up the layers: {other}/ is above {own}/"
+    if RANKS[other] == RANKS[own]:
+        return f"{other}/ is beside {own}/, not below it"
+    if own in FREE_OF_ACCOUNTING and include.target.parts[0] == "accounting":
+        return f"{own}/ must include nothing from accounting/"
+    if own not in LIBRARY_FOLDERS and other in LIBRARY_FOLDERS:
+        return "the command may use the library only through its public header"
+    return None
+
+
+def find_cycles(includes: list[Include]) -> Iterator[str]:
+    """A module is a .c with its .h. Each cycle that is reported is cut, to find the next."""
+    graph: dict[Path, dict[Path, Include]] = {}
+    for include in includes:
+        source, target = include.source.with_suffix(""), include.target.with_suffix("")
+        if source != target:
+            graph.setdefault(source, {}).setdefault(target, include)
+    while True:
+        try:
+            graphlib.TopologicalSorter(graph).prepare()
+            return
+        except graphlib.CycleError as error:
+            cycle = error.args[1][::-1]
+        steps = [f"\n    {graph[source][target]}" for source, target in zip(cycle, cycle[1:])]
+        yield f"these modules form a cycle: {' -> '.join(map(str, cycle))}{''.join(steps)}"
+        del graph[cycle[0]][cycle[1]]
+
+
+def find_glibc_uses(root: Path, source: Path) -> Iterator[str]:
+    for line_number, line in code_lines(root / source):
+        if match := INCLUDE.match(line):
+            names = [match[1]] if GLIBC_HEADER.fullmatch(match[1]) else []
+        else:
+            names = GLIBC_NAME.findall(line)
+        for name in names:
+            yield f"{source}:{line_number}: {name} is glibc's own, and belongs in {GLIBC_FOLDER}/"
+
+
+def find_faults(root: Path) -> Iterator[str]:
+    sources = find_sources(root)
+    if not sources:
+        yield f"{root}: there are no C files here"
+    for folder in sorted({str(source.parent) for source in sources} - RANKS.keys()):
+        yield f"{folder}/ is in no layer: add it to the table in scripts/check_layers.py"
+
+    allowed = []
+    for source in sources:
+        for include in find_includes(root, source):
+            if reason := why_forbidden(include):
+                yield f"{include}, but {reason}"
+            else:
+                allowed.append(include)
+        if str(source.parent) in LIBRARY_FOLDERS and str(source.parent) != GLIBC_FOLDER:
+            yield from find_glibc_uses(root, source)
+    yield from find_cycles(allowed)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "root", nargs="?", type=Path, default=Path(__file__).resolve().parents[1],
+        help="the tree to check (default: this checkout)",
+    )
+    root = parser.parse_args().root
+    if not root.is_dir():
+        parser.error(f"{root} is not a folder")
+    faults = list(find_faults(root))
+    for fault in faults:
+        print(fault)
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
