@@ -26,8 +26,8 @@ class Manual(unittest.TestCase):
         cls.addClassCleanup(scratch.cleanup)
         cls.scratch = Path(scratch.name)
         cls.prefix = cls.scratch / "prefix"
-        install = [os.environ["CMAKE"], "--install", os.environ["BUILD_DIR"], "--prefix", cls.prefix]
-        subprocess.run(install, check=True, capture_output=True)
+        install = [os.environ["CMAKE"], "--install", os.environ["BUILD_DIR"]]
+        subprocess.run([*install, "--prefix", cls.prefix], check=True, capture_output=True)
 
     def shell(self, script, folder):
         environment = {
@@ -38,7 +38,8 @@ class Manual(unittest.TestCase):
             "HOME": str(folder),
         }
         result = subprocess.run(
-            ["sh", "-ec", script], cwd=folder, env=environment, capture_output=True, text=True, timeout=120
+            ["sh", "-ec", script], cwd=folder, env=environment,
+            capture_output=True, text=True, timeout=120,
         )
         self.assertEqual(result.returncode, 0, f"{script}\n{result.stderr}")
         return result.stdout
