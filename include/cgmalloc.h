@@ -82,8 +82,8 @@ typedef enum cgm_key {
     CGM_LOW = 2,     /* Bytes that reclaim takes last. */
     CGM_HIGH = 3,    /* Above it: an event, reclaim and a delay, but no refusal. */
     CGM_MAX = 4,     /* The budget. */
-    CGM_CURRENT = 5, /* Read-only. Usage with stocks, in constant time. Never below live. */
-    CGM_LIVE = 6,    /* Read-only. Current less this process's stocks. Slower. */
+    CGM_CURRENT = 5, /* Read-only. Live bytes, plus what threads have prepaid. */
+    CGM_LIVE = 6,    /* Read-only. Current less what this process has prepaid. Slower. */
     CGM_PEAK = 7,    /* The highest current. Setting any value resets it. */
     CGM_RESERVE = 8, /* The last bytes under max, withheld until a refusal opens them. */
 
