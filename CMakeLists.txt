@@ -4,6 +4,13 @@ file(STRINGS include/cgmalloc.h version REGEX "^#define CGM_VERSION ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
 project(cgmalloc VERSION ${version} DESCRIPTION "malloc with memory budgets" LANGUAGES C)
 
+# The compiler is asked, since it may use another C library than the machine's own.
+try_compile(CGM_HAVE_GLIBC ${PROJECT_BINARY_DIR}/glibc_check ${PROJECT_SOURCE_DIR}/cmake/glibc.c)
+if(NOT CGM_HAVE_GLIBC)
+    message(FATAL_ERROR "cgmalloc needs glibc 2.34 or later, which ${CMAKE_C_COMPILER} does not "
+        "build for. Other C libraries, such as Alpine's musl, are not supported.")
+endif()
+
 option(CGM_BUILD_TESTS "Build the tests and examples (needs cmocka)" OFF)
 option(CGM_BUILD_BENCH "Build the benchmark's programs" OFF)
 option(CGM_WERROR "Treat warnings as errors" OFF)

@@ -12,7 +12,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 SOURCE = HERE.parents[1]
 BUILD = Path(os.environ["CGM_TEST_BUILD"])
-LIBDIR = re.search(r"^CMAKE_INSTALL_LIBDIR:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
+CACHE = (BUILD / "CMakeCache.txt").read_text()
+LIBDIR = re.search(r"^CMAKE_INSTALL_LIBDIR:\w+=(.*)", CACHE, re.M)[1]
 CMAKE = os.environ["CMAKE"]
 CPACK = os.environ["CPACK"]
 JOBS = str(os.cpu_count())
@@ -120,6 +121,31 @@ class Install(OutsideTest):
 
     def test_pkg_config_static(self):
         self.assert_pkg_config_works(["--static"], ["-static"])
+
+
+class Platform(OutsideTest):
+    def configure(self, *options):
+        return self.attempt(CMAKE, "-S", SOURCE, "-B", "build", *options)
+
+    def configure_with_glibc(self, minor_version):
+        (self.folder / "features.h").write_text(
+            "#include_next <features.h>\n"
+            f"#undef __GLIBC_MINOR__\n#define __GLIBC_MINOR__ {minor_version}\n"
+        )
+        return self.configure(f"-DCMAKE_C_FLAGS=-isystem {self.folder}")
+
+    def assert_unsupported(self, result):
+        self.assertNotEqual(result.returncode, 0)
+        self.assertEqual(result.stderr.count("CMake Error"), 1, result.stderr)
+        self.assertIn("cgmalloc needs glibc 2.34 or later", result.stderr)
+        self.assertIn("musl", result.stderr)
+
+    def test_musl_is_refused_plainly(self):
+        self.assert_unsupported(self.configure("-DCMAKE_C_COMPILER=musl-gcc"))
+
+    def test_the_oldest_glibc_is_2_34(self):
+        self.assert_unsupported(self.configure_with_glibc(33))
+        self.assertEqual(self.configure_with_glibc(34).returncode, 0)
 
 
 class FindPackage(OutsideTest):
