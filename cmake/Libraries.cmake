@@ -1,9 +1,9 @@
 # The shared library, the archive, and the core that interposes nothing.
 find_package(Threads REQUIRED)
-find_path(URCU_INCLUDE_DIR urcu/urcu-mb.h)
-find_library(URCU_LIBRARY urcu-mb)
-if(NOT URCU_INCLUDE_DIR OR NOT URCU_LIBRARY)
-    message(FATAL_ERROR "cgmalloc needs liburcu. On Debian and Ubuntu, install liburcu-dev.")
+# liburcu's reference count is all in its header, so there is nothing to link.
+find_path(URCU_INCLUDE_DIR urcu/ref.h)
+if(NOT URCU_INCLUDE_DIR)
+    message(FATAL_ERROR "cgmalloc needs liburcu's headers. On Debian and Ubuntu, install liburcu-dev.")
 endif()
 
 file(GLOB_RECURSE common_sources CONFIGURE_DEPENDS base/*.c accounting/*.c alloc/*.c api/*.c)
@@ -24,7 +24,7 @@ endfunction()
 
 function(cgm_publish name)
     target_include_directories(${name} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-    target_link_libraries(${name} PRIVATE ${URCU_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+    target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 endfunction()
 
 cgm_add_objects(cgmalloc_common ${common_sources})

@@ -11,12 +11,7 @@ target_link_options(cgmalloc INTERFACE
     "SHELL:-Wl,--push-state,--no-as-needed \"${library}\" -Wl,--pop-state")
 target_link_options(cgmalloc_static INTERFACE "LINKER:-u,malloc")
 
-# liburcu by name, not by the path where we found it: a -static link must get its archive.
 add_library(cgmalloc::cgmalloc_static ALIAS cgmalloc_static)
-set_property(TARGET cgmalloc_static PROPERTY INTERFACE_LINK_LIBRARIES
-    urcu-mb urcu-common Threads::Threads ${CMAKE_DL_LIBS})
-cmake_path(GET URCU_LIBRARY PARENT_PATH urcu_dir)
-target_link_directories(cgmalloc_static INTERFACE $<BUILD_INTERFACE:${urcu_dir}>)
 
 # Plain lib, not lib64 or a multiarch folder. A project that embeds us makes its own choice.
 if(PROJECT_IS_TOP_LEVEL AND NOT DEFINED CMAKE_INSTALL_LIBDIR)
@@ -66,7 +61,6 @@ to a memory budget, in the manner of memory cgroups and without privileges.")
     set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
     set(CPACK_DEBIAN_PACKAGE_SECTION libs)
     set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-    set(CPACK_DEBIAN_PACKAGE_SUGGESTS liburcu-dev) # To link the archive.
     set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
     set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
     set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)

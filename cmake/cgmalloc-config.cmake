@@ -1,4 +1,4 @@
-# Defines cgmalloc::cgmalloc and cgmalloc::cgmalloc_static. Linking the second needs liburcu-dev.
+# Defines cgmalloc::cgmalloc and cgmalloc::cgmalloc_static.
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
 include(${CMAKE_CURRENT_LIST_DIR}/cgmalloc-targets.cmake)

@@ -1,15 +1,17 @@
 /*
- * callback.h: the program's shrinkers and max hooks: adding, running and removing them.
+ * callback.h: the registry of the program's shrinkers and max hooks.
  *
- * A reader finds a callback in a read section, or inside malloc under the lock, and pins it. It
- * runs pinned, with neither. A pin keeps the group's slot in use, and removal waits for pins.
- * A thread runs one callback at a time. Callers hold no lock.
+ * A thread finds a callback under the callbacks lock, takes a reference, and runs it without the
+ * lock (see walk.h). A callback keeps its group's slot in use, and removal waits for the
+ * references. Callers hold no lock unless a comment says so.
  */
 #ifndef ACCOUNTING_PRESSURE_CALLBACK_H
 #define ACCOUNTING_PRESSURE_CALLBACK_H
 
 #include "accounting/pressure/callback_map.h"
 #include "accounting/stock/obj_cgroup.h"
+
+#include <urcu/ref.h>
 
 /* What tells one callback from another on the same group. One of the functions is NULL. */
 struct callback_key {
@@ -18,7 +20,42 @@ struct callback_key {
     void *arg;
 };
 
-/* These two return 0 or an error number. Adding takes its own reference. */
+/* A callback stays in its group's list, in any state, until its last reference is dropped. */
+enum callback_state {
+    CALLBACK_ACTIVE,   /* The list holds a reference. Only in this state may a walk take one. */
+    CALLBACK_ORPHANED, /* Its group is gone, but a walk still holds it. It can still be removed. */
+    CALLBACK_AWAITED,  /* It was removed, and its remover sleeps until the references are gone. */
+    CALLBACK_REMOVED   /* Its remover has been woken. */
+};
+
+struct callback {
+    /* Read-only once the callback is listed. */
+    struct callback_key key;
+    struct obj_cgroup *objcg;
+    uint64_t serial;
+    uint8_t sets; /* A bit for each enum callback_set. */
+
+    /* Used under the callbacks lock, which also shows ThreadSanitizer how they are ordered. */
+    _Atomic uint32_t state; /* Atomic because it is the futex on which the remover sleeps. */
+    struct urcu_ref references;
+    struct link link;
+    struct callback *awaited_from; /* The callback inside which this one's remover waits. */
+};
+
+INTERNAL THREAD_LOCAL struct callback *running_callback; /* A thread runs one at a time. */
+INTERNAL _Atomic uint64_t last_callback_serial;          /* Written under the callbacks lock. */
+
+static inline struct callback *callback_at(struct link *link)
+{
+    return link == NULL ? NULL : CONTAINER_OF(link, struct callback, link);
+}
+
+static inline bool callback_is_in(const struct callback *callback, enum callback_set set)
+{
+    return (callback->sets >> set & 1U) != 0;
+}
+
+/* These two return 0 or an error number. Adding takes its own reference to `objcg`. */
 int callback_add(struct obj_cgroup *objcg, struct callback_key key, bool is_direct);
 int callback_remove(cgm_group group, struct callback_key key);
 
@@ -28,29 +65,9 @@ void callbacks_remove_all(cgm_group group);
 /* Drops the callbacks of groups that other processes have removed. */
 void callbacks_sweep(void);
 
-/* Around walks. False if this thread is between the two already: reclaim does not nest. */
-bool callbacks_try_enter(void);
-void callbacks_leave(void);
-bool callbacks_are_entered(void);
-
-/* Meets a live group's callbacks, oldest first, but none that is added on the way. */
-struct callback_walk {
-    uint32_t slot;
-    enum callback_set set; /* Only ALL_SHRINKERS, which run at safe points, are read under RCU. */
-    uint64_t newest_serial;
-    struct callback *pinned; /* NULL once the walk has ended. */
-};
-
-struct callback_walk callback_walk_begin(uint32_t slot, enum callback_set set);
-void callback_walk_advance(struct callback_walk *walk);
-void callback_walk_end(struct callback_walk *walk);
-
-/* Returns a hook's answer, or 0. Leaves errno alone. */
-int callback_run(struct callback *callback, uint64_t bytes);
-
-/* Groups over high that some thread could not remember. Taking gives 0 when none is left. */
-void callbacks_mark_overdue(uint32_t slot);
-uint32_t callbacks_take_overdue(void);
+/* These two need the callbacks lock. The second does nothing if the group is live. */
+void callback_put(struct callback *callback);
+void callbacks_drop_if_removed(uint32_t slot);
 
 void callbacks_before_fork(void);
 void callbacks_after_fork(bool in_child);

@@ -4,12 +4,14 @@
  * For each set of callbacks, the groups that have one are linked with their ancestors into a
  * thinned copy of the tree, so that a walk never meets the others. Nodes are indexed by slot and
  * never freed. Writers hold the callbacks lock. Readers hold nothing and load relaxed: what they
- * find is a hint, which pinning a callback confirms.
+ * find is a hint, which a walk confirms under the lock.
  */
 #ifndef ACCOUNTING_PRESSURE_CALLBACK_MAP_H
 #define ACCOUNTING_PRESSURE_CALLBACK_MAP_H
 
 #include "accounting/ledger/group.h"
+#include "base/list.h"
+#include "base/lock.h"
 
 enum callback_set {
     ALL_SHRINKERS,
@@ -27,15 +29,19 @@ struct branch {
 };
 
 struct callback_node {
-    struct callback *_Atomic first; /* Oldest first. Published with release. */
+    struct list callbacks; /* Oldest first. Even readers need the lock. */
     struct branch branches[CALLBACK_SET_COUNT];
-    uint32_t next_overdue;
+    uint32_t next_overdue; /* These two belong to the list of overdue groups in high.c. */
     _Atomic bool is_overdue;
 
     /* Written by any reclaimer. A lost update costs only fairness. */
     _Atomic uint32_t resume_slot; /* Where the last reclaim of this subtree stopped. */
     _Atomic int64_t owed_bytes;   /* Negative if the group gave more than its share. */
 };
+
+/* The callbacks lock guards the map, the callbacks in it, and the list of overdue groups. */
+void callbacks_lock(void);
+void callbacks_unlock(void);
 
 /* Never NULL. Where no callback has ever been, an empty node that all such slots share. */
 struct callback_node *callback_node(uint32_t slot);

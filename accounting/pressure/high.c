@@ -1,9 +1,9 @@
 #include "accounting/pressure/high.h"
 
 #include "accounting/ledger/reaper.h"
-#include "accounting/pressure/callback.h"
 #include "accounting/pressure/events.h"
 #include "accounting/pressure/reclaim.h"
+#include "accounting/pressure/walk.h"
 #include "accounting/stock/drain.h"
 
 __extension__ typedef unsigned __int128 uint128;
@@ -31,6 +31,9 @@ static THREAD_LOCAL struct {
     bool has_overflowed;
 } this_thread;
 
+/* Groups over high for which some thread had no room in its debts. Under the callbacks lock. */
+static uint32_t first_overdue;
+
 uint32_t high_penalty_ms(uint64_t usage, uint64_t high, uint64_t debt_bytes)
 {
     uint128 ratio = ((uint128)sub_or_zero(usage, high) << RATIO_SHIFT) / max_u64(high, 1);
@@ -50,6 +53,36 @@ uint32_t high_delay_ms(uint64_t usage, uint64_t high, uint64_t debt_bytes)
     return penalty_ms <= WAIVED_MS ? 0 : penalty_ms;
 }
 
+static void mark_overdue(uint32_t slot)
+{
+    if (groups_with_callbacks(slot, ALL_SHRINKERS) == 0 ||
+        load_relaxed(&callback_node(slot)->is_overdue))
+        return;
+    callbacks_lock();
+    struct callback_node *node = callback_node(slot);
+
+    if (!load_relaxed(&node->is_overdue)) {
+        store_relaxed(&node->is_overdue, true);
+        node->next_overdue = first_overdue;
+        first_overdue = slot;
+    }
+    callbacks_unlock();
+}
+
+/* Returns 0 when none is left. */
+static uint32_t take_overdue(void)
+{
+    callbacks_lock();
+    uint32_t slot = first_overdue;
+
+    if (slot != 0) {
+        first_overdue = callback_node(slot)->next_overdue;
+        store_relaxed(&callback_node(slot)->is_overdue, false);
+    }
+    callbacks_unlock();
+    return slot;
+}
+
 /* With no room, the smallest debt is forgiven, but its group is still reclaimed from. */
 static struct debt *debt_to(cgm_group group)
 {
@@ -62,7 +95,7 @@ static struct debt *debt_to(cgm_group group)
             smallest = debt;
     }
     if (smallest->is_due) {
-        callbacks_mark_overdue(handle_slot(smallest->group));
+        mark_overdue(handle_slot(smallest->group));
         this_thread.has_overflowed = true;
     }
     *smallest = (struct debt){.group = group};
@@ -142,7 +175,7 @@ static void settle_overdue(void)
     uint32_t slot;
 
     this_thread.has_overflowed = false;
-    for (uint32_t i = ledger_group_count(); i > 0 && (slot = callbacks_take_overdue()) != 0; i--)
+    for (uint32_t i = ledger_group_count(); i > 0 && (slot = take_overdue()) != 0; i--)
         settle(group_handle(slot), 0);
 }
 

@@ -1,9 +1,9 @@
 #include "accounting/pressure/pressure.h"
 
-#include "accounting/pressure/callback.h"
 #include "accounting/pressure/events.h"
 #include "accounting/pressure/high.h"
 #include "accounting/pressure/reclaim.h"
+#include "accounting/pressure/walk.h"
 #include "accounting/stock/drain.h"
 
 #include <errno.h>

@@ -6,9 +6,9 @@
  */
 #include "accounting/pressure/reclaim.h"
 
-#include "accounting/pressure/callback.h"
 #include "accounting/pressure/events.h"
 #include "accounting/pressure/protection.h"
+#include "accounting/pressure/walk.h"
 #include "accounting/stock/drain.h"
 #include "accounting/stock/grant.h"
 

@@ -1,6 +1,5 @@
 #include "alloc/libc/startup.h"
 
-#include "accounting/pressure/grace.h"
 #include "accounting/pressure/pressure.h"
 #include "accounting/stock/drain.h"
 #include "alloc/libc/environment.h"
@@ -31,7 +30,6 @@ void _IO_list_resetlock(void);
 /* Fork takes every lock in rank order, so that the child finds every structure whole. */
 static void before_fork(void)
 {
-    grace_before_fork(); /* May wait for the host's readers, so no lock is held yet. */
     _IO_list_lock();
     pressure_lock_all();
     kmem_caches_lock_all();
@@ -48,7 +46,6 @@ static void after_fork_in_parent(void)
     kmem_caches_unlock_all();
     pressure_unlock_all(false);
     _IO_list_unlock();
-    grace_after_fork(false);
 }
 
 static void after_fork_in_child(void)
@@ -59,7 +56,6 @@ static void after_fork_in_child(void)
     kmem_caches_unlock_all();
     pressure_unlock_all(true);
     _IO_list_resetlock();
-    grace_after_fork(true);
     heaps_reset_after_fork();
 }
 

@@ -96,17 +96,16 @@ class Loading(unittest.TestCase):
         self.assertIn("syscall", imports)
         self.assertEqual(imports - set(" ".join(listed("imports.txt")).split()), set())
 
-    def test_it_needs_only_glibc_and_the_liburcu_flavour_without_side_effects(self):
+    def test_it_needs_only_glibc(self):
         needed = set(re.findall(r"\(NEEDED\).*\[(?!ld-linux)(.+?)\.so", readelf("--dynamic")))
         self.assertIn("libc", needed)
-        self.assertEqual(needed - {"libc", "liburcu-mb", "liburcu-common"}, set())
+        self.assertEqual(needed - {"libc"}, set())
 
     def test_its_own_tls_is_static_so_using_it_never_allocates(self):
         relocations = readelf("--relocs")
         self.assertRegex(relocations, "TPOFF|TPREL")
         dynamic = re.findall(r".*(?:DTPMOD|DTPOFF|DTPREL|TLSDESC).*", relocations)
-        # That one variable is liburcu's, and is read at safe points only.
-        self.assertEqual([line for line in dynamic if " urcu_mb_reader " not in line], [])
+        self.assertEqual(dynamic, [])
 
     def test_its_tls_is_small(self):
         (segment,) = re.findall(r"^ *TLS .*", readelf("--segments"), flags=re.MULTILINE)

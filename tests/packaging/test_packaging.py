@@ -177,7 +177,7 @@ class DebianPackage(OutsideTest):
         (package,) = self.folder.glob("cgmalloc_*.deb")
 
         depends = self.output("dpkg-deb", "--field", package, "Depends").strip()
-        self.assertRegex(depends, r"^libc6 \(>= [\d.]+\), liburcu\d+(t64)? \(>= [^)]+\)$")
+        self.assertRegex(depends, r"^libc6 \(>= [\d.]+\)$")
         self.output("dpkg-deb", "--control", package, "control")
         scripts = [path.read_text() for path in (self.folder / "control").iterdir()]
         self.assertIn("ldconfig", "".join(scripts))

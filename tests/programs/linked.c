@@ -155,7 +155,6 @@ static void count_call(cgm_group group, size_t bytes, void *call_count)
     ++*(int *)call_count;
 }
 
-/* This is the part that needs liburcu. */
 static void shrinkers_run(cgm_group tenant)
 {
     void *object = malloc(MIB);

@@ -7,8 +7,9 @@ cgm_add_test(pressure_formula SOURCES formula_test.c CORE)
 cgm_add_test(pressure_resident SOURCES resident_test.c cache.c LABELS native)
 cgm_add_test(pressure_threads SOURCES threads_test.c cache.c LABELS concurrent)
 
-# liburcu-dev has every flavour, beside the one that the library uses.
+# This host links two of liburcu's flavours. The library itself links none.
+find_library(URCU_MB_LIBRARY urcu-mb REQUIRED)
 find_library(URCU_BP_LIBRARY urcu-bp REQUIRED)
 cgm_add_test(pressure_rcu_host SOURCES rcu_host_test.c cache.c CORE LABELS concurrent)
-target_link_libraries(pressure_rcu_host PRIVATE ${URCU_LIBRARY} ${URCU_BP_LIBRARY})
+target_link_libraries(pressure_rcu_host PRIVATE ${URCU_MB_LIBRARY} ${URCU_BP_LIBRARY})
 target_include_directories(pressure_rcu_host SYSTEM PRIVATE ${URCU_INCLUDE_DIR})

@@ -1,12 +1,11 @@
 /* A program that uses liburcu itself. A fault here shows as a hang, or as liburcu's own abort. */
-#include "accounting/pressure/grace.h"
 #include "tests/accounting/pressure/cache.h"
 
 #include <unistd.h>
 #include <urcu/urcu-bp.h>
 #include <urcu/urcu-mb.h>
 
-/* More than are retired before a grace period is due. */
+/* Enough to show a wait that only a batch of removals would make. */
 #define MANY_REMOVALS 600
 
 static void use_shrinkers(void *arg)
@@ -23,8 +22,7 @@ static void use_shrinkers(void *arg)
 }
 
 struct reader {
-    bool is_ours;
-    atomic_uint entered, released, leaving;
+    atomic_uint entered, released;
 };
 
 static void *sit_in_a_section(void *arg)
@@ -33,15 +31,8 @@ static void *sit_in_a_section(void *arg)
 
     urcu_mb_register_thread();
     urcu_mb_read_lock();
-
-    enum read_section section = reader->is_ours ? grace_read_begin() : SECTION_REFUSED;
-
     reader->entered++;
     await_count(&reader->released, 1);
-    usleep(100000); /* Time for a writer that does not wait to show it. */
-    reader->leaving++;
-    if (section != SECTION_REFUSED)
-        grace_read_end(section);
     urcu_mb_read_unlock();
     urcu_mb_unregister_thread();
     return NULL;
@@ -69,7 +60,7 @@ static void the_host_may_register_before_or_after_us(void **state)
 static void calls_inside_the_hosts_read_sections_never_wait(void **state)
 {
     (void)state;
-    struct reader reader = {.is_ours = true};
+    struct reader reader = {0};
     pthread_t thread = start_reader(&reader);
 
     urcu_mb_register_thread();
@@ -101,33 +92,30 @@ static void a_stalled_reader_of_the_host_holds_up_neither_us_nor_a_child(void **
     assert_child_exited(&child, 0);
 }
 
-static void records_that_our_reader_may_reach_wait_for_a_grace_period(void **state)
-{
-    (void)state;
-    struct reader reader = {.is_ours = true};
-    pthread_t thread = start_reader(&reader);
-
-    reader.released++;
-    use_shrinkers(NULL);
-    assert_int_equal(reader.leaving, 1);
-    test_thread_join(thread);
-}
-
 static void synchronize(void *arg)
 {
     (void)arg;
     urcu_mb_synchronize_rcu();
 }
 
-static void *read_as_guest(void *arg)
+static void sit_in_a_shrinker(cgm_group group, size_t bytes, void *arg)
 {
     struct reader *reader = arg;
-    enum read_section section = grace_read_begin();
 
+    (void)group;
+    (void)bytes;
     reader->entered++;
-    usleep(100000);
-    grace_read_end(section);
     await_count(&reader->released, 1);
+}
+
+static void *reclaim_slowly(void *reader)
+{
+    cgm_group group = test_group(cgm_home(), CGM_UNLIMITED);
+
+    test_require(cgm_charge(group, KIB) == 0);
+    test_require(cgm_add_shrinker(group, sit_in_a_shrinker, reader, 0) == 0);
+    cgm_reclaim(group, 1);
+    test_require(cgm_uncharge(group, KIB) == 0 && cgm_remove(group) == 0);
     return NULL;
 }
 
@@ -135,7 +123,7 @@ static void fork_leaves_no_reader_of_ours_in_the_childs_liburcu(void **state)
 {
     (void)state;
     struct reader reader = {0};
-    pthread_t thread = test_thread_start(read_as_guest, &reader);
+    pthread_t thread = test_thread_start(reclaim_slowly, &reader);
     struct test_child child;
 
     await_count(&reader.entered, 1);
@@ -164,7 +152,7 @@ static void *wait_for_a_grace_period(void *arg)
 {
     struct reader *reader = arg;
 
-    grace_try_wait();
+    urcu_mb_synchronize_rcu();
     await_count(&reader->released, 1);
     return NULL;
 }
@@ -174,7 +162,7 @@ static void do_nothing(void *arg)
     (void)arg;
 }
 
-static void a_fork_that_waits_for_a_grace_period_lets_readers_use_stdio(void **state)
+static void a_fork_during_a_grace_period_lets_readers_use_stdio(void **state)
 {
     (void)state;
     struct reader reader = {0};
@@ -202,9 +190,8 @@ int main(void)
         cmocka_unit_test(the_host_may_register_before_or_after_us),
         cmocka_unit_test(calls_inside_the_hosts_read_sections_never_wait),
         cmocka_unit_test(a_stalled_reader_of_the_host_holds_up_neither_us_nor_a_child),
-        cmocka_unit_test(records_that_our_reader_may_reach_wait_for_a_grace_period),
         cmocka_unit_test(fork_leaves_no_reader_of_ours_in_the_childs_liburcu),
-        cmocka_unit_test(a_fork_that_waits_for_a_grace_period_lets_readers_use_stdio),
+        cmocka_unit_test(a_fork_during_a_grace_period_lets_readers_use_stdio),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

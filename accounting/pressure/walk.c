@@ -1,0 +1,103 @@
+#include "accounting/pressure/walk.h"
+
+#include "accounting/stock/task.h"
+
+#include <errno.h>
+#include <pthread.h>
+
+static THREAD_LOCAL bool is_entered;
+
+bool callbacks_try_enter(void)
+{
+    if (is_entered)
+        return false;
+    is_entered = true;
+    return true;
+}
+
+void callbacks_leave(void)
+{
+    debug_assert(is_entered);
+    is_entered = false;
+}
+
+bool callbacks_are_entered(void)
+{
+    return is_entered;
+}
+
+static struct callback *find_next(const struct callback_walk *walk)
+{
+    struct callback *callback =
+        callback_at(walk->pinned != NULL ? walk->pinned->link.next
+                                         : callback_node(walk->slot)->callbacks.first);
+
+    for (; callback != NULL && callback->serial <= walk->newest_serial;
+         callback = callback_at(callback->link.next)) {
+        if (callback_is_in(callback, walk->set) &&
+            load_relaxed(&callback->state) == CALLBACK_ACTIVE)
+            return callback;
+    }
+    return NULL;
+}
+
+void callback_walk_advance(struct callback_walk *walk)
+{
+    callbacks_lock();
+    callbacks_drop_if_removed(walk->slot);
+
+    struct callback *next = find_next(walk);
+
+    if (next != NULL)
+        urcu_ref_get(&next->references);
+    if (walk->pinned != NULL)
+        callback_put(walk->pinned);
+    walk->pinned = next;
+    callbacks_unlock();
+}
+
+struct callback_walk callback_walk_begin(uint32_t slot, enum callback_set set)
+{
+    struct callback_walk walk = {slot, set, load_relaxed(&last_callback_serial), NULL};
+
+    if (callbacks_on(slot, set) != 0)
+        callback_walk_advance(&walk);
+    return walk;
+}
+
+void callback_walk_end(struct callback_walk *walk)
+{
+    if (walk->pinned == NULL)
+        return;
+    callbacks_lock();
+    callback_put(walk->pinned);
+    callbacks_unlock();
+    walk->pinned = NULL;
+}
+
+/*
+ * The callback does not inherit the caller's no-fail scope. Cancellation is off, because a
+ * cancelled thread would never drop its reference.
+ */
+int callback_run(struct callback *callback, uint64_t bytes)
+{
+    const struct callback_key *key = &callback->key;
+    uint32_t nofail_depth = this_task.nofail_depth;
+    int saved_errno = errno;
+    int cancel_state;
+    int answer = 0;
+
+    debug_assert(is_entered && running_callback == NULL);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    this_task.nofail_depth = 0;
+    running_callback = callback;
+    if (key->hook != NULL)
+        answer = key->hook(callback->objcg->group, bytes, key->arg);
+    else
+        key->shrink(callback->objcg->group, bytes, key->arg);
+    running_callback = NULL;
+    this_task.nofail_depth = nofail_depth;
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = saved_errno;
+    return answer;
+}
