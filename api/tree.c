@@ -65,8 +65,7 @@ cgm_group cgm_create(cgm_group parent, const char *name, unsigned flags)
         return 0;
 
     error = create(parent, name, flags & CGM_PERSIST, &group);
-    if (ledger_is_shared() && (error == EEXIST || error == ENOSPC)) {
-        reap_all();
+    if (reap_to_retry(error)) {
         obj_cgroup_sweep();
         error = create(parent, name, flags & CGM_PERSIST, &group);
     }

@@ -1,6 +1,5 @@
 #include "accounting/ledger/audit.h"
 
-#include "accounting/ledger/check.h"
 #include "accounting/ledger/page_counter.h"
 #include "base/os.h"
 
@@ -36,7 +35,7 @@ static const char *check_readable(struct audit *audit)
                    ledger_can_read(file->rows, audit->row_count * sizeof(file->rows[0])) &&
                    ledger_can_read(file->groups, audit->group_count * sizeof(file->groups[0]))
                ? NULL
-               : ledger_check_unreadable;
+               : ledger_unreadable;
 }
 
 static const char *check_members(struct audit *audit)

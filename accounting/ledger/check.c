@@ -6,8 +6,6 @@
 /* Half of what a handle can hold. No real ledger gets there, and none may reach the end. */
 #define SERIAL_MAX ((uint64_t)1 << (63 - SLOT_BITS))
 
-const char ledger_check_unreadable[] = "the file has a hole and its filesystem is full";
-
 static const char *find_pending_log(struct audit *audit)
 {
     uint32_t committer = version_committer(audit->snapshot.txn.version);
@@ -20,7 +18,7 @@ static const char *find_pending_log(struct audit *audit)
     const struct ledger_log *log = &ledger.file->logs[committer];
 
     if (!ledger_can_read(log, sizeof(*log)))
-        return ledger_check_unreadable;
+        return ledger_unreadable;
 
     uint64_t entry_count = load_acquire(&log->entry_count);
 
@@ -36,7 +34,7 @@ static const char *check_last_record(const struct audit *audit, uint32_t count,
                                      const struct cell *cell)
 {
     if (!ledger_can_read(cell, sizeof(*cell)))
-        return ledger_check_unreadable;
+        return ledger_unreadable;
     return count > 1 && snapshot_word(&audit->snapshot, cell) == 0 ? "a table's size is wrong"
                                                                    : NULL;
 }
@@ -96,7 +94,7 @@ static const char *check_pending_log(struct audit *audit)
         const struct cell *cell = (const void *)((const char *)ledger.file + offset);
 
         if (!ledger_can_read(cell, sizeof(*cell)))
-            return ledger_check_unreadable;
+            return ledger_unreadable;
 
         uint64_t word = load_acquire(&cell->word);
 
@@ -113,7 +111,7 @@ static const char *check_root(struct audit *audit)
     const struct ledger_group *root = audit_group(audit, ROOT_GROUP);
 
     if (!ledger_can_read(none, 2 * sizeof(*none)))
-        return ledger_check_unreadable;
+        return ledger_unreadable;
     if (audit_read(audit, &none->state) != GROUP_FREE || load_acquire(&none->parent) != 0)
         return "the unused first group is not empty";
     if (audit_read(audit, &root->state) != GROUP_LIVE || load_acquire(&root->parent) != 0 ||

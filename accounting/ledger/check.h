@@ -10,7 +10,4 @@
  */
 const char *ledger_check(bool thorough);
 
-/* The one fault that is not damage: the file has a hole that its filesystem cannot fill. */
-INTERNAL const char ledger_check_unreadable[];
-
 #endif

@@ -16,6 +16,7 @@
 #define ROW_CHUNK_BYTES (sizeof(struct ledger_row) << ROW_CHUNK_SHIFT)
 
 struct ledger ledger;
+const char ledger_unreadable[] = "the file has a hole and its filesystem is full";
 
 /* All that a private ledger needs to start, in one mapping. */
 struct private_ledger {

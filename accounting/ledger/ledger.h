@@ -104,4 +104,7 @@ int ledger_back_range(void *first, size_t bytes); /* Of the file. Changes no byt
 /* False if reading would raise SIGBUS, as a hole in the file can when the filesystem is full. */
 bool ledger_can_read(const void *first, size_t bytes);
 
+/* What ledger_check returns in that case. It is the one fault that is not damage. */
+INTERNAL const char ledger_unreadable[];
+
 #endif

@@ -1,16 +1,18 @@
 #include "accounting/ledger/member.h"
 
 #include "accounting/ledger/file.h"
+#include "accounting/ledger/file_lock.h"
 #include "accounting/ledger/reaper.h"
 #include "accounting/ledger/txn.h"
 #include "base/os.h"
 #include "base/syscall.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/mman.h>
 
 /* Non-zero, on a page that the kernel wipes in the child of any kind of fork. */
-static _Atomic uint32_t *seated;
+static _Atomic uint32_t *has_joined;
 
 static void become(uint32_t member)
 {
@@ -53,68 +55,68 @@ static int try_claim(int descriptor, uint32_t index, bool is_for_self)
     return error;
 }
 
-struct seat member_claim(void)
+struct claim member_claim(void)
 {
     bool is_for_self = ledger.self == 0 || member_must_join();
-    struct seat seat = {.descriptor = member_locks_open(), .error = EUSERS};
+    struct claim claim = {.descriptor = member_locks_open(O_RDWR), .error = EUSERS};
 
-    if (seat.descriptor < 0) {
-        seat.error = -seat.descriptor;
-        return seat;
+    if (claim.descriptor < 0) {
+        claim.error = -claim.descriptor;
+        return claim;
     }
     /* Free places first; failing that, those of the dead that nobody has reaped. */
     for (int pass = 0; pass < 2; pass++) {
-        for (seat.member = 1; seat.member <= MEMBERS_MAX; seat.member++) {
-            if (pass == 0 && cell_read(&ledger_member(seat.member)->state) != MEMBER_FREE)
+        for (claim.member = 1; claim.member <= MEMBERS_MAX; claim.member++) {
+            if (pass == 0 && cell_read(&ledger_member(claim.member)->state) != MEMBER_FREE)
                 continue;
 
-            int error = try_claim(seat.descriptor, seat.member, is_for_self);
+            int error = try_claim(claim.descriptor, claim.member, is_for_self);
 
             if (error == EAGAIN)
                 continue;
-            seat.error = error;
+            claim.error = error;
             if (error == 0)
-                return seat;
+                return claim;
             break;
         }
     }
-    return seat;
+    return claim;
 }
 
-static void mark_seated(void)
+static void mark_joined(void)
 {
-    if (seated == NULL) {
-        seated = os_map(sizeof(*seated), 0, false);
-        if (seated == NULL)
+    if (has_joined == NULL) {
+        has_joined = os_map(sizeof(*has_joined), 0, false);
+        if (has_joined == NULL)
             ledger_file_fail("cannot join it", ENOMEM);
-        SYSCALL(madvise, seated, os_page_bytes(), MADV_WIPEONFORK);
+        SYSCALL(madvise, has_joined, os_page_bytes(), MADV_WIPEONFORK);
     }
-    store_relaxed(seated, 1);
+    store_relaxed(has_joined, 1);
 }
 
-void member_take(struct seat seat)
+void member_take(struct claim claim)
 {
-    if (seat.error == EUSERS)
+    if (claim.error == EUSERS)
         ledger_file_fail("the ledger is full: too many processes", 0);
-    if (seat.error == ESTALE || seat.error == ENOENT)
+    if (claim.error == ESTALE || claim.error == ENOENT)
         ledger_file_fail("cannot join it: the file was deleted or replaced", 0);
-    if (seat.error != 0)
-        ledger_file_fail("cannot join it", seat.error);
+    if (claim.error != 0)
+        ledger_file_fail("cannot join it", claim.error);
 
-    long keeper = SYSCALL(mmap, NULL, os_page_bytes(), PROT_NONE, MAP_PRIVATE, seat.descriptor);
+    long keeper = SYSCALL(mmap, NULL, os_page_bytes(), PROT_NONE, MAP_PRIVATE, claim.descriptor);
     long result = keeper < 0 ? keeper : SYSCALL(madvise, keeper, os_page_bytes(), MADV_DONTFORK);
 
     if (result < 0)
         ledger_file_fail("cannot join it", (int)-result);
-    SYSCALL(close, seat.descriptor);
-    become(seat.member);
-    store_relaxed(&ledger_member(seat.member)->pid, (uint64_t)SYSCALL(getpid, 0));
-    mark_seated();
+    SYSCALL(close, claim.descriptor);
+    become(claim.member);
+    store_relaxed(&ledger_member(claim.member)->pid, (uint64_t)SYSCALL(getpid, 0));
+    mark_joined();
 }
 
 void member_check_lock(void)
 {
-    int descriptor = member_locks_open_to_probe();
+    int descriptor = member_locks_open(O_RDONLY);
 
     if (descriptor < 0)
         return;
@@ -123,19 +125,19 @@ void member_check_lock(void)
     SYSCALL(close, descriptor);
 }
 
-void member_leave_to_child(struct seat seat)
+void member_leave_to_child(struct claim claim)
 {
-    if (seat.descriptor >= 0)
-        SYSCALL(close, seat.descriptor);
+    if (claim.descriptor >= 0)
+        SYSCALL(close, claim.descriptor);
 }
 
-void member_give_up_claim(struct seat seat)
+void member_give_up_claim(struct claim claim)
 {
-    member_leave_to_child(seat);
-    store_relaxed(seated, 0);
+    member_leave_to_child(claim);
+    store_relaxed(has_joined, 0);
 }
 
 bool member_must_join(void)
 {
-    return seated != NULL && load_relaxed(seated) == 0;
+    return has_joined != NULL && load_relaxed(has_joined) == 0;
 }

@@ -1,7 +1,7 @@
 /*
  * member.h: a process's place in a shared ledger.
  *
- * A member is alive while the lock on its byte (see file.h) is held. We keep that lock through
+ * A member is alive while the lock on its byte (see file_lock.h) is held. We keep that lock through
  * a mapping that fork does not copy, so it survives a program that closes every descriptor,
  * and drops at exit, exec or kill.
  */
@@ -11,27 +11,27 @@
 #include "base/compiler.h"
 
 /* A place that is claimed but not yet taken. Closing the descriptor everywhere gives it up. */
-struct seat {
+struct claim {
     uint32_t member;
     int descriptor;
     int error; /* ENOSPC for a full filesystem, EUSERS for a full table. */
 };
 
 /* For ourselves at start-up, or for the child of a fork, which inherits the descriptor. */
-struct seat member_claim(void);
+struct claim member_claim(void);
 
-/* Makes the seat this process's own, or ends the process with the reason. */
-void member_take(struct seat seat);
+/* Makes the claimed place this process's own, or ends the process with the reason. */
+void member_take(struct claim claim);
 
 /* Ends the process if others would take it for dead. Once for each program is enough. */
 void member_check_lock(void);
 
-void member_leave_to_child(struct seat seat);
+void member_leave_to_child(struct claim claim);
 
-/* In the child of a fork, gives up a seat that could not be made ready. */
-void member_give_up_claim(struct seat seat);
+/* In the child of a fork, gives up a place that could not be made ready. */
+void member_give_up_claim(struct claim claim);
 
-/* True in a child that has no seat of its own yet, and so must not write to the ledger. */
+/* True in a child that has not joined the ledger yet, and so must not write to the ledger. */
 bool member_must_join(void);
 
 #endif

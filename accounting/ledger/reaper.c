@@ -1,12 +1,13 @@
 #include "accounting/ledger/reaper.h"
 
-#include "accounting/ledger/file.h"
+#include "accounting/ledger/file_lock.h"
 #include "accounting/ledger/page_counter.h"
 #include "base/lock.h"
 #include "base/os.h"
 #include "base/syscall.h"
 
 #include <errno.h>
+#include <fcntl.h>
 
 #define REAP_INTERVAL_MS 10
 #define PROBES_AT_JOIN 64
@@ -88,7 +89,7 @@ static bool is_dead(struct prober *prober, uint32_t index)
     if (state_of(target) != MEMBER_LIVE)
         return true;
     if (!prober->has_tried)
-        *prober = (struct prober){true, member_locks_open_to_probe()};
+        *prober = (struct prober){true, member_locks_open(O_RDONLY)};
     if (prober->descriptor < 0 || members_are_locked(prober->descriptor, index, 1))
         return false;
     set_state(target, MEMBER_DEAD);
@@ -225,6 +226,14 @@ static bool reap(uint32_t first, uint32_t probes_max)
 bool reap_all(void)
 {
     return ledger_is_shared() && reap(0, MEMBERS_MAX);
+}
+
+bool reap_to_retry(int error)
+{
+    if (!ledger_is_shared() || (error != ENOSPC && error != EEXIST))
+        return false;
+    reap_all();
+    return true;
 }
 
 void reap_some(void)

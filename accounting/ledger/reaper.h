@@ -14,6 +14,12 @@ bool reap_all(void);    /* True if it found a new death. */
 void reap_some(void);   /* A bounded share, in turn, to keep joining quick. */
 void reap_if_due(void); /* Often enough that the dead do not inflate peaks. */
 
+/*
+ * Dead processes may be what fills the ledger (ENOSPC) or keeps a name in use (EEXIST). After
+ * those errors this reaps and returns true, and the caller tries once more. Others cost nothing.
+ */
+bool reap_to_retry(int error);
+
 /* Frees a member whose lock the caller has taken. */
 void reap_locked_member(uint32_t member);
 

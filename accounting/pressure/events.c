@@ -104,7 +104,7 @@ void event_record(uint32_t slot, enum group_event event)
 static int open_inotify(void)
 {
     /* The path must still lead to our ledger. */
-    int file = ledger_file_open();
+    int file = ledger_file_open(O_RDWR);
 
     if (file < 0)
         return file == -ENOENT ? -ESTALE : file;

@@ -1,5 +1,6 @@
 #include "accounting/stock/home.h"
 
+#include "accounting/ledger/attach.h"
 #include "accounting/ledger/file.h"
 #include "accounting/ledger/reaper.h"
 #include "accounting/stock/drain.h"
@@ -11,7 +12,7 @@ static cgm_group home;
 static uint32_t home_row;
 
 /* From the parent to the child, while all locks are held. */
-static struct seat child_seat;
+static struct claim child_claim;
 static uint32_t child_home_row;
 
 static _Noreturn void fail_to_settle(const char *path, int error)
@@ -46,20 +47,6 @@ static int move_into_new_child(void)
     return 0;
 }
 
-static int open_home_row(void)
-{
-    return row_open(home, ROW_HOME, &home_row);
-}
-
-/* The dead may be what fills the ledger. Another process may remove a new group at once. */
-static int try_twice(int (*step)(void))
-{
-    if (step() == 0)
-        return 0;
-    reap_all();
-    return step();
-}
-
 void home_start(const struct home_request *request)
 {
     const char *path = request->group_path != NULL ? request->group_path : "/";
@@ -78,10 +65,14 @@ void home_start(const struct home_request *request)
     int error = group_find(group_handle(ROOT_GROUP), path, &home);
 
     if (error == 0)
-        error = try_twice(open_home_row);
+        error = obj_cgroup_open_row(home, ROW_HOME, &home_row);
     reap_some();
-    if (error == 0 && request->wants_own_group && ledger_is_shared())
-        error = try_twice(move_into_new_child);
+    if (error == 0 && request->wants_own_group && ledger_is_shared()) {
+        error = move_into_new_child();
+        /* ENOENT means that another process removed the new group before we could enter it. */
+        if (error == ENOENT || reap_to_retry(error))
+            error = move_into_new_child();
+    }
     if (error != 0)
         fail_to_settle(path, error);
 }
@@ -108,9 +99,9 @@ static void unlock_all(void)
 /* The parent does this, because it may exit before the child has run at all. */
 static int copy_rows_for_child(void)
 {
-    int error = row_inherit(home_row, child_seat.member, &child_home_row);
+    int error = row_inherit(home_row, child_claim.member, &child_home_row);
 
-    return error != 0 ? error : obj_cgroup_copy_rows(child_seat.member);
+    return error != 0 ? error : obj_cgroup_copy_rows(child_claim.member);
 }
 
 void home_before_fork(void)
@@ -119,10 +110,10 @@ void home_before_fork(void)
     reap_if_due();
     lock_all();
     if (ledger_is_shared())
-        child_seat = member_claim();
+        child_claim = member_claim();
     txn_lock();
-    if (ledger_is_shared() && child_seat.error == 0)
-        child_seat.error = copy_rows_for_child();
+    if (ledger_is_shared() && child_claim.error == 0)
+        child_claim.error = copy_rows_for_child();
     stat_lock();
 }
 
@@ -131,22 +122,22 @@ void home_after_fork_in_parent(void)
     stat_unlock();
     txn_unlock();
     if (ledger_is_shared())
-        member_leave_to_child(child_seat);
+        member_leave_to_child(child_claim);
     unlock_all();
 }
 
-/* Without a seat, the child can still exec or exit, and tries again if it allocates. */
+/* A child that could not join can still exec or exit, and tries again if it allocates. */
 void home_after_fork_in_child(void)
 {
     stat_unlock();
     txn_unlock();
     unlock_all();
     if (ledger_is_shared()) {
-        if (child_seat.error != 0) {
-            member_give_up_claim(child_seat);
+        if (child_claim.error != 0) {
+            member_give_up_claim(child_claim);
             return;
         }
-        member_take(child_seat);
+        member_take(child_claim);
         home_row = child_home_row;
         obj_cgroup_inherit_all();
     }
@@ -177,7 +168,7 @@ void home_join_late(void)
 {
     member_take(member_claim());
 
-    int error = try_twice(open_home_row);
+    int error = obj_cgroup_open_row(home, ROW_HOME, &home_row);
 
     if (error == 0)
         error = open_unbilled_rows();

@@ -24,7 +24,7 @@ void home_after_fork_in_child(void);
 
 SLOW_PATH void home_join_late(void);
 
-/* Before writing to the ledger: a child with no seat, as after _Fork or clone, takes one. */
+/* Before writing to the ledger: a child that has not joined, as after _Fork or clone, joins. */
 static inline void home_ensure_joined(void)
 {
     if (unlikely(ledger_is_shared() && member_must_join()))

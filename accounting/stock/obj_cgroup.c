@@ -170,21 +170,17 @@ static struct obj_cgroup *find_locked(cgm_group group)
     return id != OWNER_NONE && obj_cgroup_at(id)->group == group ? obj_cgroup_at(id) : NULL;
 }
 
-/* A full table may be full of dead processes' rows. */
-static int open_row(cgm_group group, enum row_kind kind, uint32_t *row)
+int obj_cgroup_open_row(cgm_group group, enum row_kind kind, uint32_t *row)
 {
     int error = row_open(group, kind, row);
 
-    if (error != ENOSPC)
-        return error;
-    reap_all();
-    return row_open(group, kind, row);
+    return reap_to_retry(error) ? row_open(group, kind, row) : error;
 }
 
 static int create_locked(cgm_group group, struct obj_cgroup **created)
 {
     uint32_t row;
-    int error = open_row(group, ROW_OBJECTS, &row);
+    int error = obj_cgroup_open_row(group, ROW_OBJECTS, &row);
 
     if (error != 0)
         return error;
@@ -267,7 +263,7 @@ int obj_cgroup_extra_row(struct obj_cgroup *objcg, enum row_kind kind, uint32_t 
     obj_cgroup_lock();
     *row = load_relaxed(field);
     if (*row == 0)
-        error = open_row(objcg->group, kind, row);
+        error = obj_cgroup_open_row(objcg->group, kind, row);
     store_release(field, *row);
     obj_cgroup_unlock();
     return error;

@@ -89,6 +89,9 @@ int obj_cgroup_open_survivor(const struct obj_cgroup *dying, struct obj_cgroup *
 struct obj_cgroup *obj_cgroup_find(cgm_group group);
 struct obj_cgroup *obj_cgroup_find_id(owner_id id);
 
+/* As row_open, but a full ledger is reaped and tried again. */
+int obj_cgroup_open_row(cgm_group group, enum row_kind kind, uint32_t *row);
+
 /* The row for ROW_EXPLICIT or ROW_UNMANAGED. */
 int obj_cgroup_extra_row(struct obj_cgroup *objcg, enum row_kind kind, uint32_t *row);
 
