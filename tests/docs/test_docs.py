@@ -80,6 +80,14 @@ class Manual(unittest.TestCase):
             for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
                 self.assertTrue((page.parent / target).exists(), f"{page.name}: {target}")
 
+    def test_every_link_to_a_section_leads_to_its_heading(self):
+        for page in PAGES:
+            for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", page.read_text()):
+                text = (page.parent / target if target else page).read_text()
+                headings = re.findall(r"^#+ (.*)", text.lower(), re.M)
+                anchors = [re.sub(r"[^\w -]", "", name).replace(" ", "-") for name in headings]
+                self.assertIn(anchor, anchors, f"{page.name}: {target}#{anchor}")
+
     def test_every_function_and_key_is_in_a_manual_page(self):
         header = (SOURCE / "include/cgmalloc.h").read_text()
         manual = "".join(page.read_text() for page in (SOURCE / "man").glob("*.3"))
