@@ -65,7 +65,7 @@ static bool options_are_known(const struct audit *audit, const struct ledger_gro
     return audit_read(audit, &group->reserve_is_open) <= 1;
 }
 
-/* Depths that grow by one from the root's leave no room for a loop. */
+/* If each group is one level deeper than its parent, the parents cannot form a loop. */
 static const char *check_ancestry(const struct audit *audit, uint32_t slot)
 {
     const struct ledger_group *group = audit_group(audit, slot);
@@ -86,7 +86,7 @@ static const char *check_ancestry(const struct audit *audit, uint32_t slot)
     return NULL;
 }
 
-/* Serials rise all the way round but for the step to the first child, so there is one ring. */
+/* Serials must rise at every step except the one to the first child, which allows one ring. */
 static bool is_in_ring(const struct audit *audit, uint32_t slot)
 {
     const struct ledger_group *group = audit_group(audit, slot);
@@ -191,7 +191,7 @@ static const char *check_rows(struct audit *audit)
     return fault;
 }
 
-/* A row has one previous, so a list that agrees with them all has no loop. */
+/* Each row names one previous row, so a list that agrees with those links has no loop. */
 static const char *check_row_lists(struct audit *audit)
 {
     uint32_t unseen = audit->row_count - 1 - audit->free_row_count;
@@ -217,7 +217,7 @@ static const char *check_row_lists(struct audit *audit)
     return unseen == 0 || !ledger_is_shared() ? NULL : "a row is on no process's list";
 }
 
-/* Free slots too: a new group starts from the counts that its slot was left with. */
+/* Free slots are checked too, because a new group starts from the counts left in its slot. */
 static const char *check_counts(const struct audit *audit, uint32_t slot)
 {
     const struct ledger_group *group = audit_group(audit, slot);
@@ -267,7 +267,7 @@ static const char *check_buckets(struct audit *audit)
     return unseen == 0 ? NULL : "the index of names lacks a group";
 }
 
-/* A list that ends after as many free records as there are has each of them once. */
+/* If a free list ends after exactly as many steps as there are free records, it has them all. */
 static const char *check_free_lists(struct audit *audit)
 {
     uint32_t slot = audit_read(audit, &ledger.header->first_free_group);
@@ -292,7 +292,7 @@ const char *audit_every_record(struct audit *audit)
     static audit_step *const steps[] = {check_readable, check_members,   check_groups,
                                         check_rows,     check_row_lists, check_all_counts,
                                         check_buckets,  check_free_lists};
-    struct tally few[16] = {0}; /* Spares the usual ledger a mapping. */
+    struct tally few[16] = {0}; /* Most ledgers fit here, and need no mapping. */
     size_t bytes =
         audit->group_count * sizeof(struct tally) + audit->member_count * sizeof(uint32_t);
 

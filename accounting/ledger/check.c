@@ -3,12 +3,12 @@
 #include "accounting/ledger/audit.h"
 #include "accounting/ledger/group.h"
 
-/* Half of what a handle can hold. No real ledger gets there, and none may reach the end. */
+/* Half of what a handle can hold. Only damage gives more, and it could make serials wrap. */
 #define SERIAL_MAX ((uint64_t)1 << (63 - SLOT_BITS))
 
 static const char *find_pending_log(struct audit *audit)
 {
-    uint32_t committer = version_committer(audit->snapshot.txn.version);
+    uint32_t committer = version_committer(audit->txn.version);
 
     if (committer == 0)
         return NULL;
@@ -24,19 +24,18 @@ static const char *find_pending_log(struct audit *audit)
 
     if (entry_count > LOG_ENTRIES_MAX)
         return "the last transaction is too long";
-    audit->snapshot.log = log;
-    audit->snapshot.entry_count = (uint32_t)entry_count;
+    audit->log = log;
+    audit->entry_count = (uint32_t)entry_count;
     return NULL;
 }
 
-/* Every record that was handed out has been written, so a count too large shows at its end. */
+/* Every record ever handed out has been written, so an all-zero last one means a wrong count. */
 static const char *check_last_record(const struct audit *audit, uint32_t count,
                                      const struct cell *cell)
 {
     if (!ledger_can_read(cell, sizeof(*cell)))
         return ledger_unreadable;
-    return count > 1 && snapshot_word(&audit->snapshot, cell) == 0 ? "a table's size is wrong"
-                                                                   : NULL;
+    return count > 1 && audit_word(audit, cell) == 0 ? "a table's size is wrong" : NULL;
 }
 
 static const char *check_sizes(struct audit *audit)
@@ -79,11 +78,11 @@ static bool is_cell_in_use(const struct audit *audit, uint64_t offset)
 
 static const char *check_pending_log(struct audit *audit)
 {
-    if (version_committer(audit->snapshot.txn.version) >= audit->member_count)
+    if (version_committer(audit->txn.version) >= audit->member_count)
         return "the last transaction names no process";
 
-    for (uint32_t i = 0; i < audit->snapshot.entry_count; i++) {
-        const struct log_entry *entry = &audit->snapshot.log->entries[i];
+    for (uint32_t i = 0; i < audit->entry_count; i++) {
+        const struct log_entry *entry = &audit->log->entries[i];
         uint64_t offset = load_acquire(&entry->offset);
         uint64_t before = load_acquire(&entry->before);
         uint64_t after = load_acquire(&entry->after);
@@ -136,13 +135,13 @@ const char *ledger_check(bool thorough)
 {
     static audit_step *const steps[] = {find_pending_log, check_sizes,  check_pending_log,
                                         check_root,       check_header, audit_every_record};
-    struct audit audit = {.snapshot.txn.version = load_acquire(&ledger.header->version)};
+    struct audit audit = {.txn.version = load_acquire(&ledger.header->version)};
 
-    /* In a private ledger, that is another thread in the middle of its stores. */
-    if (!ledger_is_shared() && version_committer(audit.snapshot.txn.version) != 0)
+    /* On a private ledger, a pending commit means that another thread is still applying it. */
+    if (!ledger_is_shared() && version_committer(audit.txn.version) != 0)
         return NULL;
 
     const char *fault = audit_run(&audit, steps, ARRAY_COUNT(steps) - !thorough);
 
-    return txn_is_current(&audit.snapshot.txn) ? fault : NULL;
+    return txn_is_current(&audit.txn) ? fault : NULL;
 }

@@ -5,8 +5,8 @@
 #include "base/compiler.h"
 
 /*
- * Returns NULL, or what is wrong. Unless `thorough`, takes constant time. A fault seen while
- * the ledger was changing is no proof, and is not reported.
+ * Returns NULL, or what is wrong. Takes constant time unless `thorough`. A fault that was seen
+ * while the ledger was changing may not be real, so it is not reported.
  */
 const char *ledger_check(bool thorough);
 

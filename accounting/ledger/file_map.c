@@ -93,7 +93,7 @@ static int format_file(int descriptor)
     return result < 0 ? (int)-result : 0;
 }
 
-/* All who set up share a lock. It only tells one who fails whether it may empty the file. */
+/* Each process that sets up holds a read lock, so one that fails empties the file only if alone. */
 static void set_up_if_new(int descriptor)
 {
     if (!is_new(descriptor))
@@ -108,7 +108,8 @@ static void set_up_if_new(int descriptor)
         return;
     if (file_lock_byte(descriptor, F_OFD_SETLK, F_WRLCK, SET_UP_BYTE) == 0 && is_new(descriptor))
         SYSCALL(ftruncate, descriptor, 0);
-    file_lock_byte(descriptor, F_OFD_SETLK, F_UNLCK, SET_UP_BYTE); /* The message may block. */
+    /* Unlock before failing, because printing the message may block. */
+    file_lock_byte(descriptor, F_OFD_SETLK, F_UNLCK, SET_UP_BYTE);
     ledger_file_fail("cannot set it up", error);
 }
 

@@ -15,7 +15,7 @@
 #define LEDGER_MAGIC_BYTES 16
 #define LEDGER_FORMAT 1
 
-#define GOLDEN_RATIO_64 0x9E3779B97F4A7C15U /* 2^64 over it: the multiplier of our hashes. */
+#define GOLDEN_RATIO_64 0x9E3779B97F4A7C15U /* 2^64 / phi, the multiplier of our hashes. */
 
 #define ROOT_GROUP 1U
 #define SLOT_BITS 20 /* A handle is serial << SLOT_BITS | slot. */
@@ -62,7 +62,7 @@ enum group_option {
     OPTION_RECURSIVE_PROTECTION,
     OPTION_OOM_GROUP,
     OPTION_PERSIST,
-    OPTION_WATCHED, /* Watches on its events. Too high once a watcher dies, or at 255. */
+    OPTION_WATCHED, /* Counts watches. It stays too high if a watcher dies, or at 255. */
     OPTION_COUNT
 };
 
@@ -80,7 +80,7 @@ enum group_event {
 #define NAME_WORDS ((CGM_NAME_MAX + 1) / 8)
 
 struct ledger_group {
-    /* Written by any process that holds a row on the group. Each stands alone, so relaxed. */
+    /* Written by any process that holds a row on the group. No field depends on another. */
     _Atomic uint64_t settings[SETTING_COUNT];
     _Atomic uint8_t options[OPTION_COUNT];
 
@@ -135,7 +135,7 @@ enum member_state {
     MEMBER_FREE,
     MEMBER_LIVE,     /* Its process holds a lock on the file's byte at the member's index. */
     MEMBER_DEAD,     /* Anyone may release its rows. */
-    MEMBER_LINGERING /* Dead, but its pid lives on, perhaps in exec: only its home is left. */
+    MEMBER_LINGERING /* Its lock is gone but its pid exists, as in exec. Its home is kept. */
 };
 
 struct ledger_member {

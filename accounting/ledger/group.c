@@ -158,7 +158,7 @@ int group_find(cgm_group from, const char *path, cgm_group *found)
     return error;
 }
 
-/* One step towards the oldest child younger than `previous`; `*cursor` is where we stand. */
+/* Moves `*cursor` to its next sibling, or to the first child if the cursor's group is gone. */
 static int advance(cgm_group parent, cgm_group *cursor)
 {
     const struct ledger_group *group = group_resolve(parent);
@@ -181,7 +181,7 @@ static int advance(cgm_group parent, cgm_group *cursor)
     return next == 0 ? ECHILD : 0;
 }
 
-/* Handles grow with age, so a walk that lost its place can start again and skip ahead. */
+/* Newer groups have larger handles, so a walk that lost its place can restart and skip ahead. */
 int group_next_child(cgm_group parent, cgm_group previous, cgm_group *child)
 {
     cgm_group cursor = previous;
@@ -261,13 +261,14 @@ int group_reserve(struct txn *txn, uint32_t *slot)
     return 0;
 }
 
-/* Releases, so that a reader who sees a new value also sees that the version has moved. */
+/* The stores release, so a reader that sees a new value also sees that the version has moved. */
 void group_fill_in(uint32_t slot, uint32_t parent, const char *name_text, bool persist)
 {
     struct ledger_group *group = ledger_group(slot);
     union name name = name_from(name_text, strlen(name_text));
     unsigned depth = parent == 0 ? 0 : load_acquire(&ledger_group(parent)->depth) + 1U;
 
+    debug_assert(cell_read(&group->state) == GROUP_RESERVED);
     for (unsigned i = 0; i < SETTING_COUNT; i++)
         store_release(&group->settings[i], i == SETTING_HIGH || i == SETTING_MAX ? UINT64_MAX : 0);
     for (unsigned i = 0; i < OPTION_COUNT; i++)
@@ -309,6 +310,7 @@ int group_link(struct txn *txn, uint32_t slot, cgm_group parent_handle)
     uint64_t serial = wide_read(&ledger.header->last_serial) + 1;
     union name name = name_of(group);
 
+    txn_assert(txn, cell_read(&group->state) == GROUP_RESERVED);
     if (parent == NULL)
         return ENOENT;
     if (load_relaxed(&group->depth) > CGM_DEPTH_MAX)
@@ -395,6 +397,7 @@ void group_free(struct txn *txn, uint32_t slot)
 {
     struct ledger_group *group = ledger_group(slot);
 
+    txn_assert(txn, cell_read(&group->state) != GROUP_FREE && cell_read(&group->users) == 1);
     if (group_is_live(group))
         unlink_group(txn, slot);
     else if (cell_read(&group->state) == GROUP_REMOVED)
@@ -413,7 +416,7 @@ static void set_if_zero(_Atomic uint64_t *word, uint64_t value)
                                             memory_order_acquire);
 }
 
-/* Stamps keep a cell from ever being zero again, and the root's other fields never change. */
+/* Safe to repeat late: a written cell is never zero again, and the other values never change. */
 void group_format_ledger(void)
 {
     struct ledger_header *header = ledger.header;
@@ -430,7 +433,7 @@ void group_format_ledger(void)
     if (group_is_live(root))
         return;
 
-    /* A latecomer that stops just here can undo only a limit of exactly 0 on the root. */
+    /* A process that stalls here and resumes later can at worst lift a limit of 0 on the root. */
     set_if_zero(&root->settings[SETTING_HIGH], UINT64_MAX);
     set_if_zero(&root->settings[SETTING_MAX], UINT64_MAX);
     set_if_zero(&root->state.word, GROUP_LIVE);

@@ -73,10 +73,10 @@ int group_add_path(cgm_group handle, struct text *text);
 /* The caller must hold a row on the group; releasing the last row frees the slot. */
 int group_remove(cgm_group handle);
 
-/* Sets up the tables and the root. Several processes may, and one may finish however late. */
+/* Sets up the tables and the root. Several processes may run it, even once the ledger is used. */
 void group_format_ledger(void);
 
-/* The steps of a slot's life, which row.c takes together with its own. */
+/* The steps of a slot's life. row.c takes them in the transactions that open and close rows. */
 int group_reserve(struct txn *txn, uint32_t *slot);
 void group_fill_in(uint32_t slot, uint32_t parent, const char *name, bool persist);
 int group_link(struct txn *txn, uint32_t slot, cgm_group parent);

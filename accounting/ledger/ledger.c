@@ -12,9 +12,6 @@
 #define MADV_POPULATE_READ 22
 #endif
 
-#define GROUP_CHUNK_BYTES (sizeof(struct ledger_group) << GROUP_CHUNK_SHIFT)
-#define ROW_CHUNK_BYTES (sizeof(struct ledger_row) << ROW_CHUNK_SHIFT)
-
 struct ledger ledger;
 const char ledger_unreadable[] = "the file has a hole and its filesystem is full";
 
@@ -59,8 +56,8 @@ void ledger_use_file(struct ledger_file *file)
 
 /*
  * Touching a hole on a full filesystem raises SIGBUS. This has the kernel add zero to a word
- * instead, which reports the same fault as an error, and needs no descriptor. A page that the
- * range only continues is left out: the record before has backed it.
+ * instead, which reports the same fault as an error, and needs no descriptor. A page that begins
+ * before the range is skipped, because the previous record has backed it.
  */
 int ledger_back_range(void *first, size_t bytes)
 {
@@ -87,12 +84,23 @@ bool ledger_can_read(const void *first, size_t bytes)
     if (result == 0 || result == -EFAULT)
         return result == 0;
 
-    /* Before Linux 5.14: a requeue of no waiters does nothing but read its word. */
+    /* Linux before 5.14 lacks that advice. A futex requeue of no waiters only reads its word. */
     for (uintptr_t page = start; page < end; page += os_page_bytes()) {
         if (SYSCALL(futex, page, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, page, 0) == -EFAULT)
             return false;
     }
     return true;
+}
+
+/* On a private ledger, maps the chunk that is to hold a new record. */
+static int back_in_chunk(void **chunk, size_t record_bytes, unsigned chunk_shift)
+{
+    if (*chunk == NULL)
+        *chunk = os_map(record_bytes << chunk_shift, 0, false);
+    if (*chunk == NULL)
+        return ENOMEM;
+    resident_add(record_bytes);
+    return 0;
 }
 
 int ledger_back_group(uint32_t slot)
@@ -101,15 +109,8 @@ int ledger_back_group(uint32_t slot)
         return ENOSPC;
     if (ledger_is_shared())
         return ledger_back_range(&ledger.file->groups[slot], sizeof(struct ledger_group));
-
-    struct ledger_group **chunk = &ledger.group_chunks[slot >> GROUP_CHUNK_SHIFT];
-
-    if (*chunk == NULL)
-        *chunk = os_map(GROUP_CHUNK_BYTES, 0, false);
-    if (*chunk == NULL)
-        return ENOMEM;
-    resident_add(sizeof(struct ledger_group));
-    return 0;
+    return back_in_chunk((void **)&ledger.group_chunks[slot >> GROUP_CHUNK_SHIFT],
+                         sizeof(struct ledger_group), GROUP_CHUNK_SHIFT);
 }
 
 int ledger_back_row(uint32_t index)
@@ -118,15 +119,8 @@ int ledger_back_row(uint32_t index)
         return ENOSPC;
     if (ledger_is_shared())
         return ledger_back_range(&ledger.file->rows[index], sizeof(struct ledger_row));
-
-    struct ledger_row **chunk = &ledger.row_chunks[index >> ROW_CHUNK_SHIFT];
-
-    if (*chunk == NULL)
-        *chunk = os_map(ROW_CHUNK_BYTES, 0, false);
-    if (*chunk == NULL)
-        return ENOMEM;
-    resident_add(sizeof(struct ledger_row));
-    return 0;
+    return back_in_chunk((void **)&ledger.row_chunks[index >> ROW_CHUNK_SHIFT],
+                         sizeof(struct ledger_row), ROW_CHUNK_SHIFT);
 }
 
 int ledger_back_member(uint32_t index)

@@ -16,7 +16,7 @@
 #define GROUP_CHUNK_SHIFT 10
 #define ROW_CHUNK_SHIFT 13
 
-/* Written at start-up and in the child of a fork; new chunks, under the transaction lock. */
+/* Written at start-up and in the child of a fork. Chunks are added under the transaction lock. */
 struct ledger {
     struct ledger_header *header;
     struct cell *buckets;

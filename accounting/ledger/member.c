@@ -37,7 +37,7 @@ static int mark_live(uint32_t index)
     return error;
 }
 
-/* EAGAIN if someone else has the place. Whoever holds a place's lock may use its log. */
+/* Returns EAGAIN if the place is taken. Holding a place's lock gives the right to its log. */
 static int try_claim(int descriptor, uint32_t index, bool is_for_self)
 {
     int error = index < ledger_member_count() ? 0 : ledger_back_member(index);
@@ -64,7 +64,7 @@ struct claim member_claim(void)
         claim.error = -claim.descriptor;
         return claim;
     }
-    /* Free places first; failing that, those of the dead that nobody has reaped. */
+    /* The first pass tries free places. The second finds dead members that nobody has reaped. */
     for (int pass = 0; pass < 2; pass++) {
         for (claim.member = 1; claim.member <= MEMBERS_MAX; claim.member++) {
             if (pass == 0 && cell_read(&ledger_member(claim.member)->state) != MEMBER_FREE)
@@ -83,17 +83,6 @@ struct claim member_claim(void)
     return claim;
 }
 
-static void mark_joined(void)
-{
-    if (has_joined == NULL) {
-        has_joined = os_map(sizeof(*has_joined), 0, false);
-        if (has_joined == NULL)
-            ledger_file_fail("cannot join it", ENOMEM);
-        SYSCALL(madvise, has_joined, os_page_bytes(), MADV_WIPEONFORK);
-    }
-    store_relaxed(has_joined, 1);
-}
-
 void member_take(struct claim claim)
 {
     if (claim.error == EUSERS)
@@ -103,6 +92,7 @@ void member_take(struct claim claim)
     if (claim.error != 0)
         ledger_file_fail("cannot join it", claim.error);
 
+    /* This mapping keeps the lock held after the descriptor is closed. */
     long keeper = SYSCALL(mmap, NULL, os_page_bytes(), PROT_NONE, MAP_PRIVATE, claim.descriptor);
     long result = keeper < 0 ? keeper : SYSCALL(madvise, keeper, os_page_bytes(), MADV_DONTFORK);
 
@@ -111,7 +101,13 @@ void member_take(struct claim claim)
     SYSCALL(close, claim.descriptor);
     become(claim.member);
     store_relaxed(&ledger_member(claim.member)->pid, (uint64_t)SYSCALL(getpid, 0));
-    mark_joined();
+    if (has_joined == NULL) {
+        has_joined = os_map(sizeof(*has_joined), 0, false);
+        if (has_joined == NULL)
+            ledger_file_fail("cannot join it", ENOMEM);
+        SYSCALL(madvise, has_joined, os_page_bytes(), MADV_WIPEONFORK);
+    }
+    store_relaxed(has_joined, 1);
 }
 
 void member_check_lock(void)

@@ -17,15 +17,16 @@ struct claim {
     int error; /* ENOSPC for a full filesystem, EUSERS for a full table. */
 };
 
-/* For ourselves at start-up, or for the child of a fork, which inherits the descriptor. */
+/* Claims a place for this process, or for the child of a fork, which inherits the descriptor. */
 struct claim member_claim(void);
 
 /* Makes the claimed place this process's own, or ends the process with the reason. */
 void member_take(struct claim claim);
 
-/* Ends the process if others would take it for dead. Once for each program is enough. */
+/* Ends the process if the filesystem dropped our lock, as others would then take us for dead. */
 void member_check_lock(void);
 
+/* In the parent of a fork, closes its copy of the descriptor. */
 void member_leave_to_child(struct claim claim);
 
 /* In the child of a fork, gives up a place that could not be made ready. */

@@ -11,14 +11,14 @@
 
 #define REAP_INTERVAL_MS 10
 #define PROBES_AT_JOIN 64
-#define HOME_ROWS_MAX 2 /* While it moves into a group of its own. */
+#define HOME_ROWS_MAX 2 /* A process has two while it moves into a group of its own. */
 
 /* Exec drops the lock before the new program joins; its group has to last until then. */
 #define LINGER_MS 5000
 
 static struct lock reaping;
 
-/* The state's whole word, stamp included, names one state of one member's one life. */
+/* The word includes the cell's count of writes, so it differs for a later member at that index. */
 struct target {
     uint32_t index;
     uint64_t state_word;
@@ -66,7 +66,7 @@ static bool may_be_in_exec(uint32_t index)
            pid != SYSCALL(getpid, 0) && SYSCALL(kill, pid, 0) != -ESRCH;
 }
 
-/* The file, opened at the first probe. */
+/* A descriptor for probing members' locks, opened at the first probe. */
 struct prober {
     bool has_tried;
     int descriptor;
@@ -81,7 +81,7 @@ static void close_prober(const struct prober *prober)
 /* Marks the member dead if its lock is gone. False if it is alive, free or cannot be probed. */
 static bool is_dead(struct prober *prober, uint32_t index)
 {
-    /* Read before the probe, so that a later member in the same place is not hit. */
+    /* Read before the probe, so that a later member in the same place is not marked dead. */
     struct target target = target_at(index);
 
     if (state_of(target) == MEMBER_FREE || index == ledger.self)
@@ -104,7 +104,7 @@ static void step_to_release(struct txn *txn, uint32_t index)
         row_step_to_close(txn, index);
 }
 
-/* 0 if none is left. */
+/* Returns 0 if no row is left, or if another reaper has changed the member's state. */
 static uint32_t row_to_release(struct target dead, bool keep_home)
 {
     uint32_t index = cell_read(&ledger_member(dead.index)->first_row);
@@ -152,8 +152,8 @@ static void pass_on_row(uint32_t index, struct target dead)
 }
 
 /*
- * What children of the dead still hold is charged to them now, past any limit. Those that died
- * with it are found first, or a family's end would count its shared heap many times in the peak.
+ * Heirs are forked children whose inherited bytes the dead member paid for. They are now charged,
+ * past any limit. Dead heirs are marked first, or each would add the same heap to the peak.
  */
 static void bill_heirs(struct prober *prober, struct target dead)
 {
@@ -163,7 +163,7 @@ static void bill_heirs(struct prober *prober, struct target dead)
         pass_on_row(index, dead);
 }
 
-static void bury(struct prober *prober, uint32_t index, bool may_linger)
+static void release_member(struct prober *prober, uint32_t index, bool may_linger)
 {
     struct target dead = target_at(index);
 
@@ -176,8 +176,8 @@ static void bury(struct prober *prober, uint32_t index, bool may_linger)
     if (lingers && state_of(dead) == MEMBER_LINGERING)
         return;
     /*
-     * Heirs first, or a third process could take the room that their bytes still need. One
-     * that is refused in between reaps, and so finishes the job before it tries again.
+     * Bill the heirs first, or another process could take the room that their bytes still need.
+     * A process that is refused in between reaps, and so finishes this job before it retries.
      */
     if (has_heirs)
         bill_heirs(prober, dead);
@@ -187,7 +187,7 @@ static void bury(struct prober *prober, uint32_t index, bool may_linger)
     set_state(dead, lingers ? MEMBER_LINGERING : MEMBER_FREE);
 }
 
-/* Twice, because another reaper may stop the first round by making the member linger. */
+/* A second round is needed if another reaper ends the first by marking the member lingering. */
 void reap_locked_member(uint32_t member)
 {
     struct prober prober = {0};
@@ -197,7 +197,7 @@ void reap_locked_member(uint32_t member)
 
         if (state_of(target) == MEMBER_LIVE)
             set_state(target, MEMBER_DEAD);
-        bury(&prober, member, false);
+        release_member(&prober, member, false);
     }
     close_prober(&prober);
 }
@@ -216,7 +216,7 @@ static bool reap(uint32_t first, uint32_t probes_max)
         if (!is_dead(&prober, index))
             continue;
         found_dead |= cell_read(&ledger_member(index)->state) != MEMBER_LINGERING;
-        bury(&prober, index, true);
+        release_member(&prober, index, true);
     }
     close_prober(&prober);
     reaper_unlock();

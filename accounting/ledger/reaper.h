@@ -11,8 +11,8 @@
 
 /* These three do nothing on a private ledger, and see no death if the file cannot be opened. */
 bool reap_all(void);    /* True if it found a new death. */
-void reap_some(void);   /* A bounded share, in turn, to keep joining quick. */
-void reap_if_due(void); /* Often enough that the dead do not inflate peaks. */
+void reap_some(void);   /* Probes only the next few members, to keep joining quick. */
+void reap_if_due(void); /* reap_some, just often enough to keep the dead out of peaks. */
 
 /*
  * Dead processes may be what fills the ledger (ENOSPC) or keeps a name in use (EEXIST). After

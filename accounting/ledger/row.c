@@ -74,17 +74,30 @@ static int add_user(struct txn *txn, uint32_t slot, struct row_holder holder, ui
     return take_row(txn, slot, holder, row);
 }
 
+static int try_open(struct txn *txn, cgm_group group, enum row_kind kind, uint32_t *row)
+{
+    uint32_t slot = handle_slot(group);
+    bool is_linked = group_is_linked(ledger_group(slot)) && group_handle(slot) == group;
+
+    if (kind == ROW_UNBILLED ? !is_linked : group_resolve(group) == NULL)
+        return ENOENT;
+
+    int error = add_user(txn, slot, (struct row_holder){.kind = kind, .member = ledger.self}, row);
+
+    if (error == 0 && kind == ROW_UNBILLED)
+        txn_write_wide(txn, &ledger_row_unchecked(*row)->bytes, INT64_MAX / 2);
+    return error;
+}
+
 int row_open(cgm_group group, enum row_kind kind, uint32_t *row)
 {
-    const struct row_holder holder = {.kind = kind, .member = ledger.self};
     struct txn txn;
     uint32_t opened = 0;
     int error;
 
     do {
         txn_begin(&txn);
-        error = group_resolve(group) == NULL ? ENOENT
-                                             : add_user(&txn, handle_slot(group), holder, &opened);
+        error = try_open(&txn, group, kind, &opened);
     } while (!txn_end(&txn, error));
     *row = error == 0 ? opened : 0;
     return error;
@@ -95,7 +108,7 @@ static int try_inherit(struct txn *txn, const struct ledger_row *row, uint32_t c
 {
     struct row_holder holder = row_holder(row);
 
-    /* A dead payer's reaper may have passed the copy's place already. */
+    /* If the payer is dead, its reaper may be past the copy's index, and would never bill it. */
     if (holder.payer != 0 && cell_read(&ledger_member(holder.payer)->state) != MEMBER_LIVE)
         return EAGAIN;
     if (holder.payer == 0)
@@ -120,33 +133,6 @@ int row_inherit(uint32_t row, uint32_t child_member, uint32_t *copy)
         txn_begin_read(&txn);
         error = try_inherit(&txn, ledger_row(row), child_member, copy);
     } while (!txn_end_locked(&txn, error));
-    return error;
-}
-
-static int try_open_unbilled(struct txn *txn, cgm_group group, uint32_t *row)
-{
-    const struct row_holder holder = {.kind = ROW_UNBILLED, .member = ledger.self};
-    uint32_t slot = handle_slot(group);
-
-    if (!group_is_linked(ledger_group(slot)) || group_handle(slot) != group)
-        return ENOENT;
-
-    int error = add_user(txn, slot, holder, row);
-
-    if (error == 0)
-        txn_write_wide(txn, &ledger_row_unchecked(*row)->bytes, INT64_MAX / 2);
-    return error;
-}
-
-int row_open_unbilled(cgm_group group, uint32_t *row)
-{
-    struct txn txn;
-    int error;
-
-    do {
-        txn_begin(&txn);
-        error = try_open_unbilled(&txn, group, row);
-    } while (!txn_end(&txn, error));
     return error;
 }
 
@@ -177,7 +163,7 @@ static int link_unnamed(uint32_t slot, cgm_group parent, bool persist)
     return error;
 }
 
-/* The row holds the reserved slot, so a creator's death in between leaks nothing. */
+/* The row holds the reserved slot, so the reaper frees it if we die before it is linked. */
 int row_create_group(cgm_group parent, const char *name, bool persist, uint32_t *row)
 {
     const struct row_holder holder = {.kind = ROW_OBJECTS, .member = ledger.self};
@@ -212,6 +198,7 @@ bool row_step_to_close(struct txn *txn, uint32_t index)
     uint32_t slot = cell_read(&row->group);
     struct ledger_group *group = ledger_group(slot);
 
+    txn_assert(txn, holder.kind != ROW_FREE && wide_read(&row->bytes) == 0);
     if (holder.kind == ROW_HOME)
         txn_add(txn, &group->homes, -1);
 
@@ -239,7 +226,7 @@ void row_close(uint32_t row)
     struct txn txn;
     bool closed;
 
-    debug_assert(row_bytes(row) == 0);
+    debug_assert(row_holder(ledger_row(row)).member == ledger.self);
     do {
         txn_begin(&txn);
         closed = row_step_to_close(&txn, row);

@@ -43,6 +43,7 @@ static inline uint64_t row_bytes(uint32_t row)
 
 void row_write_holder(struct txn *txn, struct ledger_row *row, struct row_holder holder);
 
+/* The group must be live, except for a ROW_UNBILLED, which starts too full for frees to empty. */
 int row_open(cgm_group group, enum row_kind kind, uint32_t *row);
 
 /* Creates a group, and opens a row on it. `name` is valid, or NULL for a generated one. */
@@ -51,12 +52,9 @@ int row_create_group(cgm_group parent, const char *name, bool persist, uint32_t 
 /*
  * Copies one of our rows for the child of a fork, which is not billed for its bytes. The caller
  * holds txn_lock until the fork, so that no thread can add to a row that was already copied.
- * EAGAIN if the row's payer has died: take it over first.
+ * Returns EAGAIN if the row's payer has died: call page_counter_take_over and try again.
  */
 int row_inherit(uint32_t row, uint32_t child_member, uint32_t *copy);
-
-/* Opens a ROW_UNBILLED that no free can empty. The group may be a tombstone. */
-int row_open_unbilled(cgm_group group, uint32_t *row);
 
 /* Closes an empty row, and frees the groups that nothing else uses. */
 void row_close(uint32_t row);

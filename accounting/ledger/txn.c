@@ -1,7 +1,6 @@
 #include "accounting/ledger/txn.h"
 
 #include "base/lock.h"
-#include "base/text.h"
 
 static _Alignas(CACHE_LINE_BYTES) struct lock log_lock;
 
@@ -23,7 +22,7 @@ static void apply_shared_log(uint64_t version)
         uint64_t before = load_acquire(&entry->before);
         uint64_t after = load_acquire(&entry->after);
 
-        /* The log is reused only after the version moves on; txn_write's releases show that. */
+        /* If we read an entry of a later transaction, txn_write's release shows us its version. */
         if (!txn_is_current(&committed))
             return;
         if (offset < sizeof(*ledger.file) && offset % sizeof(struct cell) == 0)
@@ -32,7 +31,7 @@ static void apply_shared_log(uint64_t version)
     swap_word(&ledger.header->version, version, version - version_committer(version));
 }
 
-/* With no other process to race or rescue, the same protocol needs only stores. */
+/* No other process can commit or apply a private log, so plain stores are enough. */
 static void apply_private_log(const struct txn *txn)
 {
     store_relaxed(&ledger.header->version, txn->version + VERSION_STEP + ledger.self);
@@ -92,7 +91,8 @@ bool txn_upgrade(struct txn *txn)
 
 void txn_write(struct txn *txn, struct cell *cell, uint32_t value)
 {
-    /* Only an inconsistent read, which cannot commit, asks for more. */
+    lock_assert_held(RANK_LEDGER);
+    txn_assert(txn, txn->write_count < LOG_ENTRIES_MAX);
     if (unlikely(txn->write_count == LOG_ENTRIES_MAX))
         return;
 
@@ -104,7 +104,7 @@ void txn_write(struct txn *txn, struct cell *cell, uint32_t value)
     store_release(&entry->after, align_down(before, STAMP_STEP) + STAMP_STEP + value);
 
     for (uint32_t i = 0; CGM_DEBUG && i + 1 < txn->write_count; i++)
-        debug_assert(ledger.log->entries[i].offset != entry->offset || !txn_is_current(txn));
+        txn_assert(txn, ledger.log->entries[i].offset != entry->offset);
 }
 
 bool txn_end_locked(const struct txn *txn, int error)

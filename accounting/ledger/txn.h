@@ -16,6 +16,7 @@
 #define ACCOUNTING_LEDGER_TXN_H
 
 #include "accounting/ledger/ledger.h"
+#include "base/text.h"
 
 /* The member whose log is committed but perhaps not applied, or 0. */
 static inline uint32_t version_committer(uint64_t version)
@@ -28,7 +29,10 @@ struct txn {
     uint32_t write_count;
 };
 
-/* For reading only: repeat until txn_is_current. Writes no shared memory. */
+/*
+ * Begins a read, to be repeated until txn_is_current. If a commit is still being applied, this
+ * finishes it on a shared ledger, which writes the file, and waits for txn_lock on a private one.
+ */
 void txn_begin_read(struct txn *txn);
 
 /* Whether everything read since the transaction began was consistent. */
@@ -36,6 +40,9 @@ static inline bool txn_is_current(const struct txn *txn)
 {
     return load_acquire(&ledger.header->version) == txn->version;
 }
+
+/* A transaction that is no longer current may have read nonsense, and will not commit. */
+#define txn_assert(txn, condition) debug_assert((condition) || !txn_is_current(txn))
 
 void txn_begin(struct txn *txn);
 void txn_write(struct txn *txn, struct cell *cell, uint32_t value);

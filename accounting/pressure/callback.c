@@ -51,6 +51,7 @@ static void release(struct urcu_ref *references)
 
 void callback_put(struct callback *callback)
 {
+    lock_assert_held(RANK_CALLBACKS);
     urcu_ref_put(&callback->references, release);
 }
 

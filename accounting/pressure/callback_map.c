@@ -35,7 +35,7 @@ static struct branch *branch_at(uint32_t slot, enum callback_set set)
     return &callback_node(slot)->branches[set];
 }
 
-/* Parents come before their children. */
+/* The next node in the subtree of `top`, parents before children. After the last comes `top`. */
 static uint32_t step(uint32_t top, uint32_t slot, enum callback_set set)
 {
     uint32_t next = load_relaxed(&branch_at(slot, set)->first_child);
@@ -105,6 +105,7 @@ static void unlink_branch(uint32_t slot, enum callback_set set)
 
 void callback_map_add(uint32_t slot, enum callback_set set)
 {
+    lock_assert_held(RANK_CALLBACKS);
     if (add_relaxed(&branch_at(slot, set)->own_count, 1) != 0)
         return;
     if (set == ALL_SHRINKERS)
@@ -117,6 +118,7 @@ void callback_map_add(uint32_t slot, enum callback_set set)
 
 void callback_map_remove(uint32_t slot, enum callback_set set)
 {
+    debug_assert(callbacks_on(slot, set) != 0);
     if (sub_relaxed(&branch_at(slot, set)->own_count, 1) != 1)
         return;
     FOR_EACH_LEVEL (level, slot) {

@@ -24,7 +24,7 @@ struct branch {
     _Atomic uint32_t own_count;   /* Callbacks on the group itself. */
     _Atomic uint32_t group_count; /* Groups in the subtree that have some. Linked unless 0. */
     _Atomic uint32_t first_child;
-    _Atomic uint32_t next_sibling; /* Outlasts unlinking, for a reader that stands here. */
+    _Atomic uint32_t next_sibling; /* Kept after unlinking, since a reader may be here. */
     uint32_t previous_sibling;
 };
 
@@ -59,12 +59,12 @@ static inline uint32_t groups_with_callbacks(uint32_t slot, enum callback_set se
 /* The group after `slot` that has callbacks, going round and round the subtree of `top`. */
 uint32_t callback_map_next(uint32_t top, uint32_t slot, enum callback_set set);
 
-/* Writers. The first gives a group and its ancestors nodes of their own, for the other two. */
+/* Under the lock. Before adding, prepare: it gives the group and its ancestors their own nodes. */
 bool callback_map_prepare(uint32_t slot);
 void callback_map_add(uint32_t slot, enum callback_set set);
 void callback_map_remove(uint32_t slot, enum callback_set set);
 
-/* Above every slot that has a node of its own. */
+/* One more than the highest slot that has a node of its own. */
 uint32_t callback_map_end(void);
 
 #endif

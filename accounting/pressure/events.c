@@ -15,7 +15,7 @@
 #define BUCKET_COUNT 64
 #define EVENTFD_FLAGS (EFD_CLOEXEC | EFD_NONBLOCK)
 
-/* Holds nothing on its group, so a removed group does not linger for it. */
+/* A watch holds no reference to its group, so it does not keep a removed group in the ledger. */
 struct watch {
     struct link link;
     cgm_group group;
@@ -40,8 +40,8 @@ static struct list *bucket_of(cgm_group group)
 }
 
 /*
- * Sequentially consistent, as are the counts of events: a raiser counts and then reads this,
- * while a watcher raises this and then reads the counts, so one of them sees the other.
+ * This and the event counts are sequentially consistent. One thread counts an event and then reads
+ * this, and a new watcher raises this and then reads the counts, so one of them sees the other.
  */
 static bool is_watched(uint32_t slot)
 {

@@ -22,7 +22,7 @@ __extension__ typedef unsigned __int128 uint128;
 
 struct debt {
     cgm_group group; /* The one whose high was passed; 0 if unused. */
-    uint32_t bytes;  /* Stays in the last batch below 4 GiB. */
+    uint32_t bytes;  /* On overflow, it wraps within the last batch below 4 GiB. */
     bool is_due;     /* It has grown since it was last settled. */
 };
 
@@ -83,7 +83,7 @@ static uint32_t take_overdue(void)
     return slot;
 }
 
-/* With no room, the smallest debt is forgiven, but its group is still reclaimed from. */
+/* If all entries are in use, the smallest debt is dropped, and its group is marked overdue. */
 static struct debt *debt_to(cgm_group group)
 {
     struct debt *smallest = this_thread.debts;
@@ -112,7 +112,7 @@ static uint32_t reclaim_and_price(uint32_t slot, enum callback_set set, uint64_t
 
     if (high_delay_ms(txn_read_wide(&group->usage), high, debt_bytes) == 0)
         return 0;
-    /* Nobody waits for stocks, or for what dead processes held. */
+    /* Unused stock and the bytes of dead processes must not cause a delay, so leave them out. */
     reap_all();
     return high_delay_ms(live_bytes(slot), high, debt_bytes);
 }
@@ -123,7 +123,7 @@ static uint32_t add_debt_at(uint32_t slot, uint64_t bytes, bool has_just_crossed
     struct debt *debt = debt_to(group_handle(slot));
     uint64_t total = debt->bytes + bytes;
 
-    /* Near a max, charges come object by object. Events still come batch by batch. */
+    /* Near a max, every object is a charge of its own, so count only one event for each batch. */
     if (has_just_crossed || !debt->is_due ||
         total / DEBT_BATCH_BYTES != debt->bytes / DEBT_BATCH_BYTES)
         event_record(slot, EVENT_HIGH);
@@ -135,7 +135,7 @@ static uint32_t add_debt_at(uint32_t slot, uint64_t bytes, bool has_just_crossed
     if (total < DEBT_BATCH_BYTES || !group_option(ledger_group(slot), OPTION_THROTTLE) ||
         callbacks_are_entered())
         return 0;
-    /* It stays due, because only a checkpoint runs the other shrinkers. */
+    /* The debt stays due, because only a checkpoint runs the shrinkers that are not direct. */
     debt->bytes = 1;
     return reclaim_and_price(slot, DIRECT_SHRINKERS, total);
 }
@@ -169,7 +169,7 @@ static uint32_t settle(cgm_group group, uint64_t debt_bytes)
     return delay_ms;
 }
 
-/* Bounded, because other threads may keep adding to the list. */
+/* The loop is bounded, because other threads may keep adding to the list. */
 static void settle_overdue(void)
 {
     uint32_t slot;
@@ -196,7 +196,7 @@ uint32_t high_settle(void)
 
         uint32_t delay_ms = settle(due.group, due.bytes);
 
-        /* Or a thread that checks in after every object would have every delay waived. */
+        /* Keep a small debt, or a checkpoint after every object would have every delay waived. */
         if (delay_ms == 0 && due.bytes < DEBT_BATCH_BYTES && debt->group == 0)
             *debt = (struct debt){.group = due.group, .bytes = due.bytes};
         longest_ms = max_u64(longest_ms, delay_ms);

@@ -14,7 +14,7 @@ uint32_t high_penalty_ms(uint64_t usage, uint64_t high, uint64_t debt_bytes);
 /* The penalty, unless it is too short to be worth a sleep. */
 uint32_t high_delay_ms(uint64_t usage, uint64_t high, uint64_t debt_bytes);
 
-/* Inside malloc, which sleeps here if a group over high asks for it. The slot is in use. */
+/* Called inside malloc, with the slot kept in use. Sleeps if a group over high is throttled. */
 void high_add_debt(uint32_t slot, uint64_t bytes);
 
 /* A safe point: reclaims, and returns the delay that is due. */

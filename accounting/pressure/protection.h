@@ -13,7 +13,7 @@ struct protection {
     uint64_t low_bytes;
 };
 
-/* Spares a walk over all siblings for each of them. Zero it whenever usage has moved. */
+/* Keeps the sum of siblings' claims, so it is not redone for each. Zero it when usage moves. */
 struct protection_cache {
     struct sibling_claims {
         uint32_t parent;

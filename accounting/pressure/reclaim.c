@@ -2,7 +2,7 @@
  * A pass visits each group that has shrinkers and adds a fraction of its unprotected bytes to
  * what it owes. Reclaim stops as soon as the goal is met and the next one resumes there, so a
  * small request costs a few visits however many tenants there are. Shrinkers free whole objects:
- * a group that gave too much sits out until the others have caught up.
+ * a group that freed more than it owed has credit, and is skipped until that is used up.
  */
 #include "accounting/pressure/reclaim.h"
 
@@ -12,7 +12,7 @@
 #include "accounting/stock/drain.h"
 #include "accounting/stock/grant.h"
 
-/* A pass takes from 1/128 to 1/8. Protections shift as usage falls, so no step may be large. */
+/* A pass takes 1/128 to 1/8 of a group's bytes: little, as protections shift when usage falls. */
 #define DIVISOR_MAX 128
 #define DIVISOR_MIN 8
 
@@ -30,15 +30,15 @@ struct scan {
     bool takes_low;
     bool spared_low; /* Some group's low kept bytes from us. */
 
-    uint64_t yielding_bytes; /* The unprotected bytes of the groups that still give. */
-    unsigned idle_passes;    /* Since the last progress. */
-    unsigned barren_passes;  /* Those of them in which no group sat out. */
+    uint64_t yielding_bytes; /* Unprotected bytes of the groups that can still free some. */
+    unsigned idle_passes;    /* Passes in a row that freed nothing. */
+    unsigned barren_passes;  /* Idle passes that skipped no group. */
 };
 
 struct pass {
     uint64_t divisor; /* 1 for a lone group, which has nobody to share with. */
     uint64_t yielding_bytes;
-    bool group_sat_out;
+    bool skipped_a_group;
     struct protection_cache protections;
 };
 
@@ -47,7 +47,10 @@ static uint64_t remaining_bytes(const struct scan *scan)
     return sub_or_zero(scan->goal_bytes, scan->reclaimed_bytes);
 }
 
-/* Idle passes hasten the turn of those who sit out: by the fifth, any credit is used up. */
+/*
+ * The bytes that the group owes in this pass, or minus its credit. Each pass that frees nothing
+ * makes the share four times larger, so that by the fifth even a group with credit is asked.
+ */
 static int64_t next_owed(const struct scan *scan, const struct pass *pass, uint32_t slot,
                          uint64_t exposed_bytes)
 {
@@ -109,7 +112,7 @@ static bool shrink_group(struct scan *scan, struct pass *pass, struct callback_w
         freed = run_shrinkers(walk, live, bytes);
     }
     scan->reclaimed_bytes += freed;
-    pass->group_sat_out |= owed <= 0 && scan->idle_passes <= 4;
+    pass->skipped_a_group |= owed <= 0 && scan->idle_passes <= 4;
     if (owed <= 0 || freed != 0)
         pass->yielding_bytes += sub_or_zero(exposed, freed);
 
@@ -123,7 +126,7 @@ static bool visit(struct scan *scan, struct pass *pass, uint32_t slot)
 {
     struct callback_walk walk = callback_walk_begin(slot, scan->set);
 
-    /* Until it was pinned, the slot could have passed to a group elsewhere in the tree. */
+    /* Before the walk took its reference, the slot may have been reused outside the subtree. */
     bool owes =
         walk.pinned != NULL && group_is_within(slot, scan->top) && shrink_group(scan, pass, &walk);
 
@@ -140,7 +143,7 @@ static uint32_t first_to_visit(const struct scan *scan)
     return callback_map_next(scan->top, scan->top, scan->set);
 }
 
-/* Returns whether some group sat out. */
+/* Returns whether some group was skipped because it had credit. */
 static bool run_pass(struct scan *scan)
 {
     uint32_t group_count = groups_with_callbacks(scan->top, scan->set);
@@ -156,7 +159,7 @@ static bool run_pass(struct scan *scan)
     }
     store_relaxed(&callback_node(scan->top)->resume_slot, slot);
     scan->yielding_bytes = pass.yielding_bytes;
-    return pass.group_sat_out;
+    return pass.skipped_a_group;
 }
 
 /* Frees land in stocks, and protection is worked out from the counters, which include them. */
@@ -173,14 +176,14 @@ static void run_passes(struct scan *scan, uint64_t live_at_start)
     scan->barren_passes = 0;
     while (remaining_bytes(scan) != 0 && scan->barren_passes < BARREN_PASSES_MAX) {
         uint64_t before = scan->reclaimed_bytes;
-        bool group_sat_out = run_pass(scan);
+        bool skipped_a_group = run_pass(scan);
 
         /* A shrinker may have freed another group's objects, which its visit did not see. */
         scan->reclaimed_bytes =
             max_u64(scan->reclaimed_bytes, sub_or_zero(live_at_start, live_bytes(scan->top)));
         if (scan->reclaimed_bytes == before) {
             scan->idle_passes++;
-            scan->barren_passes += !group_sat_out;
+            scan->barren_passes += !skipped_a_group;
         } else {
             scan->idle_passes = 0;
             scan->barren_passes = 0;
@@ -196,7 +199,7 @@ uint64_t reclaim(uint32_t slot, enum callback_set set, uint64_t bytes, uint64_t 
 
     return_stocks(slot);
 
-    /* Asking no more than there is ends the work even if other threads keep refilling. */
+    /* The goal is at most what is live now, so reclaim ends even if other threads refill. */
     uint64_t live = live_bytes(slot);
     struct scan scan = {.top = slot, .set = set};
 

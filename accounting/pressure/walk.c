@@ -87,6 +87,7 @@ int callback_run(struct callback *callback, uint64_t bytes)
     int cancel_state;
     int answer = 0;
 
+    lock_assert_none_held();
     debug_assert(is_entered && running_callback == NULL);
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     this_task.nofail_depth = 0;

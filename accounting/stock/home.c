@@ -11,7 +11,7 @@
 static cgm_group home;
 static uint32_t home_row;
 
-/* From the parent to the child, while all locks are held. */
+/* The parent of a fork sets these for its child, while it holds every lock. */
 static struct claim child_claim;
 static uint32_t child_home_row;
 
@@ -61,7 +61,7 @@ void home_start(const struct home_request *request)
         report_and_exit("cannot map memory to start");
     }
 
-    /* Held before reaping: after exec, our former self may be the group's only user. */
+    /* Hold the group before reaping: after exec, the program we replaced may be its only user. */
     int error = group_find(group_handle(ROOT_GROUP), path, &home);
 
     if (error == 0)
@@ -82,13 +82,6 @@ cgm_group home_group(void)
     return home;
 }
 
-static void lock_all(void)
-{
-    stocks_lock_all();
-    obj_cgroup_lock();
-    reaper_lock();
-}
-
 static void unlock_all(void)
 {
     reaper_unlock();
@@ -96,24 +89,21 @@ static void unlock_all(void)
     stocks_unlock_all();
 }
 
-/* The parent does this, because it may exit before the child has run at all. */
-static int copy_rows_for_child(void)
-{
-    int error = row_inherit(home_row, child_claim.member, &child_home_row);
-
-    return error != 0 ? error : obj_cgroup_copy_rows(child_claim.member);
-}
-
 void home_before_fork(void)
 {
     home_ensure_joined();
     reap_if_due();
-    lock_all();
+    stocks_lock_all();
+    obj_cgroup_lock();
+    reaper_lock();
     if (ledger_is_shared())
         child_claim = member_claim();
     txn_lock();
+    /* The parent copies the rows, because it may exit before the child has run at all. */
     if (ledger_is_shared() && child_claim.error == 0)
-        child_claim.error = copy_rows_for_child();
+        child_claim.error = row_inherit(home_row, child_claim.member, &child_home_row);
+    if (ledger_is_shared() && child_claim.error == 0)
+        child_claim.error = obj_cgroup_copy_rows(child_claim.member);
     stat_lock();
 }
 
@@ -144,25 +134,9 @@ void home_after_fork_in_child(void)
     stocks_reset_after_fork();
 }
 
-static int open_unbilled_rows(void)
-{
-    int error = 0;
-
-    for (owner_id id = 1; error == 0 && id < OWNERS_MAX; id++) {
-        if (load_acquire(&obj_cgroup_chunks[id >> LOCAL_CHUNK_SHIFT]) == NULL)
-            break;
-
-        struct obj_cgroup *objcg = obj_cgroup_at(id);
-
-        if (objcg->row != 0)
-            error = row_open_unbilled(objcg->group, &objcg->fork_row);
-    }
-    return error;
-}
-
 /*
  * The parent's rows have moved on since the fork, so what this child inherited is unknown and
- * is never billed to it. It has one thread, because starting another comes through here.
+ * is never billed to it. The child has one thread, because creating another joins first.
  */
 void home_join_late(void)
 {
@@ -171,7 +145,7 @@ void home_join_late(void)
     int error = obj_cgroup_open_row(home, ROW_HOME, &home_row);
 
     if (error == 0)
-        error = open_unbilled_rows();
+        error = obj_cgroup_open_unbilled_rows();
     if (error == ENOENT)
         ledger_file_fail("a child process joined too late: a group that it inherited is gone", 0);
     if (error != 0)

@@ -48,8 +48,8 @@ static void close_extra_row(_Atomic uint32_t *row)
 }
 
 /*
- * References are read last. Whoever gives up bytes or a scope takes a reference first, and
- * cannot drop the last one while we hold the lock.
+ * The references are read last, because a thread that gives up bytes or a scope takes a reference
+ * first, and cannot drop the last one while we hold the lock.
  */
 static void release_if_unused(struct obj_cgroup *objcg)
 {
@@ -71,10 +71,13 @@ static void release_if_unused(struct obj_cgroup *objcg)
 
 static void put_locked(struct obj_cgroup *objcg)
 {
+    lock_assert_held(RANK_OBJ_CGROUPS);
+    debug_assert(is_in_use(objcg) && load_relaxed(&objcg->references) != 0);
     if (atomic_fetch_sub_explicit(&objcg->references, 1, memory_order_acq_rel) == 1)
         release_if_unused(objcg);
 }
 
+/* Drops the reference that kept it for new objects. It is released once its bytes are freed. */
 static void kill_locked(struct obj_cgroup *objcg)
 {
     if (load_relaxed(&objcg->is_killed))
@@ -211,7 +214,7 @@ static int create_locked(cgm_group group, struct obj_cgroup **created)
 int obj_cgroup_open(cgm_group group, struct obj_cgroup **objcg)
 {
     obj_cgroup_lock();
-    /* Each sweep is paid for by the removals since the last. */
+    /* A sweep visits every id, so it waits for a number of removals in proportion to them. */
     sweep_locked(table.last_id / 4);
     *objcg = find_locked(group);
 
@@ -227,7 +230,7 @@ int obj_cgroup_open_survivor(const struct obj_cgroup *dying, struct obj_cgroup *
 {
     int error = ENOENT;
 
-    /* The survivor can be removed under us, but only once for each level. */
+    /* Another thread can remove the survivor before we open it, but only once for each level. */
     for (unsigned tries = 0; error == ENOENT && tries <= CGM_DEPTH_MAX; tries++)
         error = obj_cgroup_open(group_survivor(obj_cgroup_slot(dying)), objcg);
     return error;
@@ -281,10 +284,20 @@ int obj_cgroup_copy_rows(uint32_t child_member)
     for (owner_id id = 1; error == 0 && id <= table.last_id; id++) {
         struct obj_cgroup *objcg = obj_cgroup_at(id);
 
-        if (!is_in_use(objcg))
-            continue;
-        while ((error = row_inherit(objcg->row, child_member, &objcg->fork_row)) == EAGAIN)
+        while (is_in_use(objcg) &&
+               (error = row_inherit(objcg->row, child_member, &objcg->fork_row)) == EAGAIN)
             page_counter_take_over(objcg->row);
+    }
+    return error;
+}
+
+int obj_cgroup_open_unbilled_rows(void)
+{
+    int error = 0;
+
+    for (owner_id id = 1; error == 0 && id <= table.last_id; id++) {
+        if (is_in_use(obj_cgroup_at(id)))
+            error = row_open(obj_cgroup_at(id)->group, ROW_UNBILLED, &obj_cgroup_at(id)->fork_row);
     }
     return error;
 }

@@ -3,7 +3,7 @@
  * for each group.
  *
  * An obj_cgroup holds a row on its group. It is released once it is dying and has no bytes,
- * references or scopes, so objects need no reference count: their bytes pin it. Removal moves
+ * references or scopes, so objects need no reference count: their bytes keep it. Removal moves
  * nothing, because charges pass through the group's tombstone to its ancestors.
  */
 #ifndef ACCOUNTING_STOCK_OBJ_CGROUP_H
@@ -22,7 +22,7 @@ struct obj_cgroup {
     owner_id id;
     uint32_t row; /* Replaced in the child of a fork. */
 
-    /* One for each stock and caller, and one until it is killed. The last goes under the lock. */
+    /* One for each stock and caller, and one until is_killed. The last is dropped under lock. */
     _Atomic uint32_t references;
 
     /* Scopes that will return here, apart from those that a byte stock is counting. */
@@ -72,7 +72,7 @@ static inline bool obj_cgroup_is_dying(const struct obj_cgroup *objcg)
            !group_is_live(ledger_group(obj_cgroup_slot(objcg)));
 }
 
-/* The caller must already pin it: by a reference, a scope or charged bytes. */
+/* The caller must already keep it alive, by a reference, a scope or charged bytes. */
 static inline struct obj_cgroup *obj_cgroup_get(struct obj_cgroup *objcg)
 {
     add_relaxed(&objcg->references, 1);
@@ -95,17 +95,21 @@ int obj_cgroup_open_row(cgm_group group, enum row_kind kind, uint32_t *row);
 /* The row for ROW_EXPLICIT or ROW_UNMANAGED. */
 int obj_cgroup_extra_row(struct obj_cgroup *objcg, enum row_kind kind, uint32_t *row);
 
-/* Lets go of the groups that other processes have removed. */
+/* Kills the obj_cgroups of groups that other processes have removed. */
 void obj_cgroup_sweep(void);
 
-/* Grows by one for each that is killed. */
+/* How many obj_cgroups have been killed, which happens once a dying one is noticed. */
 uint32_t obj_cgroup_kill_count(void);
 
 void obj_cgroup_lock(void);
 void obj_cgroup_unlock(void);
 
-/* Under the lock: copy our rows for a child; then, in the child, switch to the copies. */
+/*
+ * Across fork, the parent copies its rows under the lock, or a child that joins late opens
+ * unbilled ones. The child then switches to the new rows with obj_cgroup_inherit_all.
+ */
 int obj_cgroup_copy_rows(uint32_t child_member);
+int obj_cgroup_open_unbilled_rows(void);
 void obj_cgroup_inherit_all(void);
 
 #endif
