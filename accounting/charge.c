@@ -1,15 +1,16 @@
 #include "accounting/charge.h"
 
 #include "accounting/ledger/reaper.h"
-#include "accounting/pressure/callback_map.h"
+#include "accounting/pressure/abort.h"
 #include "accounting/pressure/events.h"
-#include "accounting/pressure/pressure.h"
+#include "accounting/pressure/high.h"
+#include "accounting/pressure/make_room.h"
+#include "accounting/pressure/reclaim.h"
 #include "accounting/stock/drain.h"
 #include "accounting/stock/grant.h"
 #include "accounting/stock/home.h"
 #include "accounting/stock/task.h"
-
-#include <errno.h>
+#include "base/resident.h"
 
 #define REAP_ROUNDS_MAX 4
 
@@ -19,7 +20,7 @@ static uint32_t try_hard(struct counter_charge *charge)
     uint32_t refuser = drain_and_charge(charge);
     unsigned rounds = 0;
 
-    /* Where one has died more may follow, and while heirs are being billed bytes count twice. */
+    /* Reap again after a death: more may follow, and its children's bytes briefly count twice. */
     for (bool again = ledger_is_shared(); refuser != 0 && again && rounds++ < REAP_ROUNDS_MAX;) {
         again = reap_all();
         refuser = drain_and_charge(charge);
@@ -36,7 +37,7 @@ static void refuse(uint32_t slot, uint64_t bytes)
 {
     event_record(slot, EVENT_OOM);
     if (policy_at_max(slot) == CGM_AT_MAX_ABORT)
-        pressure_abort(slot, bytes);
+        abort_at_max(slot, bytes);
     page_counter_open_reserve(slot);
     task_refuse(CGM_REFUSED_BY_MAX, group_handle(slot));
 }
@@ -54,16 +55,16 @@ static void close_stocks_over_limit(uint32_t slot)
         drain_all_stock(highest);
 }
 
-bool charge_exact(struct obj_cgroup *objcg, uint32_t row, uint32_t from_row, uint64_t bytes)
+/* Repeats the charge, or its trial, until it passes or nothing more can be done for it. */
+static bool insist(struct charge *charge)
 {
-    struct counter_charge charge = {.row = row, .from_row = from_row, .bytes = bytes};
-    int saved_errno = errno;
-    uint32_t recorded = 0;
-    unsigned attempt = 0;
+    struct counter_charge *counter = &charge->counter;
+    /* No cache is emptied for an object that the ceiling is sure to refuse. */
+    bool may_shrink = charge->stocks == NULL || counter->bytes <= resident_max();
 
-    for (uint32_t refuser; (refuser = try_hard(&charge)) != 0;) {
+    for (uint32_t refuser; (refuser = try_hard(counter)) != 0;) {
         /* With no limit to blame, the counters would have overflowed. */
-        if (charge.enforcement == ENFORCE_NONE ||
+        if (counter->enforcement == ENFORCE_NONE ||
             (refuser == ROOT_GROUP &&
              page_counter_limit(ledger_group(refuser)) == USAGE_MAX_BYTES)) {
             task_refuse(CGM_REFUSED_BY_SIZE, 0);
@@ -73,75 +74,139 @@ bool charge_exact(struct obj_cgroup *objcg, uint32_t row, uint32_t from_row, uin
             task_refuse(CGM_REFUSED_BY_MAX, group_handle(refuser));
             return false;
         }
-        if (refuser != recorded)
+        if (refuser != charge->last_refuser)
             event_record(refuser, EVENT_MAX);
-        recorded = refuser;
-
-        if (charge.enforcement == ENFORCE_ALL && policy_at_max(refuser) == CGM_AT_MAX_COUNT) {
-            charge.enforcement = ENFORCE_REFUSING;
-        } else if (pressure_make_room(refuser, bytes, attempt++)) {
-            continue;
-        } else if (this_task.nofail_depth > 0) {
-            charge.enforcement = ENFORCE_NONE;
-        } else {
-            refuse(refuser, bytes);
-            return false;
+        charge->last_refuser = refuser;
+        if (counter->enforcement == ENFORCE_ALL && policy_at_max(refuser) == CGM_AT_MAX_COUNT) {
+            counter->enforcement = ENFORCE_REFUSING;
+        } else if (!make_room(refuser, counter->refused_bytes, charge->attempt++, may_shrink)) {
+            if (this_task.nofail_depth == 0) {
+                refuse(refuser, counter->refused_bytes);
+                return false;
+            }
+            counter->enforcement = ENFORCE_NONE;
         }
     }
-    if (charge.enforcement != ENFORCE_ALL)
-        close_stocks_over_limit(obj_cgroup_slot(objcg));
-    if (charge.over_high)
-        pressure_over_high(obj_cgroup_slot(objcg), bytes);
-    errno = saved_errno;
     return true;
 }
 
-static bool charge_through_stock(struct thread_stock *stocks, struct obj_cgroup *objcg,
-                                 size_t bytes)
+static bool claim_from_drain(const struct charge *charge)
 {
-    uint64_t over_high_bytes = 0;
+    struct byte_stock *stock = thread_stock_place(charge->stocks, charge->owner);
 
-    thread_stock_lock(stocks);
-    struct byte_stock *stock = thread_stock_attach(stocks, objcg);
-    bool charged = stock != NULL && byte_stock_refill(stock, bytes, &over_high_bytes);
+    if (stock->owner != charge->owner || byte_stock_seems_open(stock))
+        return false;
+    thread_stock_lock(charge->stocks);
 
-    thread_stock_unlock(stocks);
-    if (charged && over_high_bytes != 0)
-        pressure_over_high(obj_cgroup_slot(objcg), over_high_bytes);
+    bool is_paid = byte_stock_claim(stock, charge->counter.bytes);
+
+    thread_stock_unlock(charge->stocks);
+    return is_paid;
+}
+
+bool charge_begin_slow(struct charge *charge)
+{
+    struct thread_stock *stocks = charge->stocks;
+
+    lock_assert_none_held();
+    home_ensure_joined();
+    reap_if_due();
+    if (charge->owner == OWNER_NONE) {
+        if (thread_stock_leave_dying(stocks) != 0) {
+            task_refuse(CGM_REFUSED_BY_OS, 0);
+            return false;
+        }
+        charge->owner = stocks->current->owner;
+    }
+
+    struct obj_cgroup *objcg = obj_cgroup_at(charge->owner);
+
+    charge->is_prepaid = stocks != NULL && !obj_cgroup_is_dying(objcg) && claim_from_drain(charge);
+    if (charge->is_prepaid)
+        return true;
+
+    /* Held to the end, because a callback may move this thread elsewhere or remove the group. */
+    obj_cgroup_get(objcg);
+    if (stocks != NULL && obj_cgroup_is_dying(objcg))
+        thread_stock_forget(stocks, charge->owner);
+    if (charge->counter.row == 0)
+        charge->counter.row = objcg->row;
+    charge->counter.is_trial = true;
+    if (insist(charge))
+        return true;
+    obj_cgroup_put(objcg);
+    return false;
+}
+
+static bool charge_through_stock(const struct charge *charge, uint64_t *over_high_bytes)
+{
+    struct obj_cgroup *objcg = obj_cgroup_at(charge->owner);
+
+    if (charge->stocks == NULL || charge->counter.enforcement != ENFORCE_ALL ||
+        obj_cgroup_is_dying(objcg))
+        return false;
+    thread_stock_lock(charge->stocks);
+
+    struct byte_stock *stock = thread_stock_attach(charge->stocks, objcg);
+    bool charged =
+        stock != NULL && byte_stock_refill(stock, charge->counter.bytes, over_high_bytes);
+
+    thread_stock_unlock(charge->stocks);
     return charged;
 }
 
-bool charge_owner_slow(struct thread_stock *stocks, owner_id owner, size_t bytes)
+bool charge_commit_slow(struct charge *charge)
 {
-    struct obj_cgroup *objcg = obj_cgroup_at(owner);
+    struct obj_cgroup *objcg = obj_cgroup_at(charge->owner);
+    uint64_t over_high_bytes = 0;
+    bool charged = charge_through_stock(charge, &over_high_bytes);
 
-    home_ensure_joined();
-    reap_if_due();
-    if (!obj_cgroup_is_dying(objcg) && charge_through_stock(stocks, objcg, bytes))
-        return true;
-
-    /* A callback may move this thread to another group, or remove this one. */
-    obj_cgroup_get(objcg);
-    if (obj_cgroup_is_dying(objcg))
-        thread_stock_forget(stocks, owner);
-
-    bool charged = charge_exact(objcg, objcg->row, 0, bytes);
-
+    if (!charged) {
+        charge->counter.is_trial = false;
+        charged = insist(charge);
+        over_high_bytes = charge->counter.over_high ? charge->counter.bytes : 0;
+    }
+    if (charged && charge->counter.enforcement != ENFORCE_ALL)
+        close_stocks_over_limit(obj_cgroup_slot(objcg));
+    if (over_high_bytes != 0)
+        high_add_debt(obj_cgroup_slot(objcg), over_high_bytes);
     obj_cgroup_put(objcg);
     return charged;
 }
 
-owner_id charge_current_slow(struct thread_stock *stocks, size_t bytes)
+void charge_cancel(struct charge *charge)
 {
-    home_ensure_joined();
-    if (thread_stock_leave_dying(stocks) != 0) {
-        task_refuse(CGM_REFUSED_BY_OS, 0);
-        return OWNER_NONE;
+    if (charge->is_prepaid)
+        charge_undo(charge);
+    else
+        obj_cgroup_put(obj_cgroup_at(charge->owner));
+}
+
+void charge_reclaim_early(const struct charge *charge)
+{
+    if (charge->is_prepaid || charge->counter.bytes == 0 || charge->counter.bytes > resident_max())
+        return;
+    FOR_EACH_LEVEL (level, obj_cgroup_slot(obj_cgroup_at(charge->owner))) {
+        const struct ledger_group *group = ledger_group(level);
+
+        if (!group_option(group, OPTION_THROTTLE))
+            continue;
+
+        uint64_t live = live_bytes(level) + charge->counter.bytes;
+
+        reclaim(level, DIRECT_SHRINKERS, sub_or_zero(live, group_setting(group, SETTING_HIGH)), 0);
     }
+}
 
-    owner_id owner = stocks->current->owner;
+void charge_undo(const struct charge *charge)
+{
+    const struct counter_charge *done = &charge->counter;
 
-    return charge_owner_slow(stocks, owner, bytes) ? owner : OWNER_NONE;
+    if (done->from_row == 0)
+        uncharge(charge->stocks, charge->owner, done->bytes);
+    else
+        page_counter_try_charge(&(struct counter_charge){
+            done->from_row, done->from_bytes, done->row, done->bytes, .enforcement = ENFORCE_NONE});
 }
 
 void uncharge_trim(struct thread_stock *stocks, struct byte_stock *stock, size_t bytes)
@@ -174,36 +239,4 @@ void uncharge_slow(struct thread_stock *stocks, owner_id owner, size_t bytes)
         page_counter_uncharge(objcg->row, bytes);
         obj_cgroup_put(objcg);
     }
-}
-
-bool charge_is_doomed(const struct obj_cgroup *objcg, uint64_t bytes)
-{
-    FOR_EACH_LEVEL (level, obj_cgroup_slot(objcg)) {
-        if (bytes > page_counter_limit(ledger_group(level)) &&
-            policy_at_max(level) != CGM_AT_MAX_COUNT)
-            return this_task.nofail_depth == 0;
-    }
-    return false;
-}
-
-static bool would_pass(uint32_t slot, uint64_t limit, uint64_t bytes)
-{
-    return bytes > sub_or_zero(limit, txn_read_wide(&ledger_group(slot)->usage)) &&
-           bytes > sub_or_zero(limit, live_bytes(slot));
-}
-
-bool charge_meets_pressure(const struct obj_cgroup *objcg, uint64_t bytes)
-{
-    FOR_EACH_LEVEL (level, obj_cgroup_slot(objcg)) {
-        const struct ledger_group *group = ledger_group(level);
-        bool may_shrink = groups_with_callbacks(level, DIRECT_SHRINKERS) != 0;
-        bool may_refuse = this_task.nofail_depth == 0;
-
-        if (may_shrink && would_pass(level, group_setting(group, SETTING_HIGH), bytes))
-            return true;
-        if ((may_shrink || may_refuse) && policy_at_max(level) != CGM_AT_MAX_COUNT &&
-            would_pass(level, page_counter_limit(group), bytes))
-            return true;
-    }
-    return false;
 }

@@ -1,8 +1,12 @@
 /*
  * charge.h: charges and uncharges, from the byte stock down to a refusal.
  *
- * Callers hold no lock: a charge may run shrinkers and hooks, which may allocate. A refused
- * charge sets errno and the thread's last refusal; otherwise errno is left alone.
+ * A charge has two steps, so that the caller can fetch the memory in between. The first finds
+ * room or refuses, and raises no counter. The second raises them. So a request that the kernel
+ * or the ceiling refuses never shows in a peak, and never crowds out another.
+ *
+ * Callers hold no lock, because either step may run shrinkers and hooks, which may allocate. A
+ * refusal sets errno and the thread's last refusal. Otherwise errno is left alone.
  */
 #ifndef ACCOUNTING_CHARGE_H
 #define ACCOUNTING_CHARGE_H
@@ -16,30 +20,55 @@ FAST_PATH size_t object_cost(size_t usable_bytes)
     return usable_bytes + CGM_OBJECT_OVERHEAD_BYTES;
 }
 
-NOINLINE owner_id charge_current_slow(struct thread_stock *stocks, size_t bytes);
-NOINLINE bool charge_owner_slow(struct thread_stock *stocks, owner_id owner, size_t bytes);
+struct charge {
+    /* Set by the caller, who zeroes the rest. */
+    struct thread_stock *stocks;   /* NULL to go straight to the counters. */
+    owner_id owner;                /* Kept in use by the caller. OWNER_NONE: the thread's group. */
+    struct counter_charge counter; /* Its bytes, at least. Row 0 is the owner's row for objects. */
+
+    bool is_prepaid;       /* The stock covered it, so the first step has done all. */
+    uint32_t last_refuser; /* Has counted its max event for this charge. */
+    unsigned attempt;
+};
+
+NOINLINE bool charge_begin_slow(struct charge *charge);
+NOINLINE bool charge_commit_slow(struct charge *charge);
+
+/* Fills in the owner. If it succeeds, charge_commit or charge_cancel must follow. */
+FAST_PATH bool charge_begin(struct charge *charge)
+{
+    if (charge->stocks != NULL && charge->counter.bytes <= TRY_CHARGE_MAX_BYTES) {
+        owner_id owner =
+            charge->owner != OWNER_NONE ? charge->owner : charge->stocks->current->owner;
+        struct byte_stock *stock = thread_stock_place(charge->stocks, owner);
+
+        if (stock->owner == owner && byte_stock_try_charge(stock, charge->counter.bytes)) {
+            charge->owner = owner;
+            charge->is_prepaid = true;
+            return true;
+        }
+    }
+    return charge_begin_slow(charge);
+}
+
+/* Can be refused only if another thread or process has taken the room meanwhile. */
+FAST_PATH bool charge_commit(struct charge *charge)
+{
+    return charge->is_prepaid || charge_commit_slow(charge);
+}
+
+SLOW_PATH void charge_cancel(struct charge *charge);
+
+/* Between the two steps, when memory is short: runs now the shrinkers that high would run after. */
+SLOW_PATH void charge_reclaim_early(const struct charge *charge);
+
+/* Takes back a charge that was committed. */
+SLOW_PATH void charge_undo(const struct charge *charge);
+
 NOINLINE void uncharge_trim(struct thread_stock *stocks, struct byte_stock *stock, size_t bytes);
 
 /* `stocks` is NULL for a thread that has none. */
 NOINLINE void uncharge_slow(struct thread_stock *stocks, owner_id owner, size_t bytes);
-
-/* Charges the thread's group. Returns the owner for the new object, or OWNER_NONE. */
-FAST_PATH owner_id charge_current(struct thread_stock *stocks, size_t bytes)
-{
-    if (bytes <= TRY_CHARGE_MAX_BYTES && byte_stock_try_charge(stocks->current, bytes))
-        return stocks->current->owner;
-    return charge_current_slow(stocks, bytes);
-}
-
-/* Charges more to an owner that the caller pins. */
-FAST_PATH bool charge_owner(struct thread_stock *stocks, owner_id owner, size_t bytes)
-{
-    struct byte_stock *stock = thread_stock_place(stocks, owner);
-
-    return (stock->owner == owner && bytes <= TRY_CHARGE_MAX_BYTES &&
-            byte_stock_try_charge(stock, bytes)) ||
-           charge_owner_slow(stocks, owner, bytes);
-}
 
 FAST_PATH void uncharge(struct thread_stock *stocks, owner_id owner, size_t bytes)
 {
@@ -50,14 +79,5 @@ FAST_PATH void uncharge(struct thread_stock *stocks, owner_id owner, size_t byte
     else if (!byte_stock_credit(stock, bytes))
         uncharge_trim(stocks, stock, bytes);
 }
-
-/* Charges a row of `objcg` with no stock. `from_row`, unless 0, gives up the same bytes. */
-bool charge_exact(struct obj_cgroup *objcg, uint32_t row, uint32_t from_row, uint64_t bytes);
-
-/* Whether some max is too small for `bytes` even in an empty group. */
-bool charge_is_doomed(const struct obj_cgroup *objcg, uint64_t bytes);
-
-/* Whether `bytes` would be refused or run shrinkers, as things stand. Changes nothing. */
-bool charge_meets_pressure(const struct obj_cgroup *objcg, uint64_t bytes);
 
 #endif

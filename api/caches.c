@@ -38,27 +38,22 @@ int cgm_cache_destroy(cgm_cache cache)
     return api_status(kmem_cache_destroy(cache));
 }
 
-/* Returns how many objects the caller holds, each of them paid for. */
-static size_t charge_and_take(struct heap *heap, struct kmem_cache *cache, size_t cost,
-                              size_t count, void **objects)
+struct bulk {
+    struct heap *heap;
+    struct kmem_cache *cache;
+    size_t count;
+    size_t taken;
+    void **objects;
+};
+
+/* What one try has taken is kept for the next. */
+static bool reserve_bulk(void *request, owner_id owner, cgm_refusal *refusal)
 {
-    owner_id owner = charge_current(&heap->stocks, count * cost);
-    cgm_refusal refusal = CGM_REFUSED_BY_OS;
+    struct bulk *bulk = request;
 
-    if (owner == OWNER_NONE)
-        return 0;
-
-    size_t taken = kmem_cache_take(heap, cache, owner, count, objects, &refusal);
-
-    if (taken < count) {
-        objects_make_room(refusal);
-        taken += kmem_cache_take(heap, cache, owner, count - taken, objects + taken, &refusal);
-    }
-    if (taken < count) {
-        uncharge(&heap->stocks, owner, (count - taken) * cost);
-        task_refuse(refusal, 0);
-    }
-    return taken;
+    bulk->taken += kmem_cache_take(bulk->heap, bulk->cache, owner, bulk->count - bulk->taken,
+                                   bulk->objects + bulk->taken, refusal);
+    return bulk->taken == bulk->count;
 }
 
 int cgm_cache_alloc_bulk(cgm_cache handle, size_t count, void **objects)
@@ -77,17 +72,24 @@ int cgm_cache_alloc_bulk(cgm_cache handle, size_t count, void **objects)
     if (cache == NULL || count == 0)
         return api_status(cache == NULL ? ENOENT : 0);
 
-    struct heap_use use = thread_begin();
-    size_t taken = use.heap == NULL ? 0
-                                    : charge_and_take(use.heap, cache, object_cost(object_bytes),
-                                                      count, objects);
+    struct thread_use use = thread_begin();
+    struct bulk bulk = {.cache = cache, .count = count, .objects = objects};
+    bool is_acquired = false;
 
-    if (taken < count) {
-        cgm_free_bulk(taken, objects);
-        kmem_cache_unreserve(cache, count - taken);
+    if (use.thread != NULL) {
+        struct charge charge = {&use.thread->stocks,
+                                .counter.bytes = count * object_cost(object_bytes)};
+
+        bulk.heap = &use.thread->heap;
+        is_acquired = acquire(&charge, reserve_bulk, NULL, &bulk);
+    }
+    if (!is_acquired) {
+        for (size_t i = 0; i < bulk.taken; i++)
+            kmem_cache_free(slab_at(objects[i]), objects[i]);
+        kmem_cache_unreserve(cache, count - bulk.taken);
     }
     thread_end(use);
-    return taken == count ? 0 : -1;
+    return is_acquired ? 0 : -1;
 }
 
 void *cgm_cache_alloc(cgm_cache cache)

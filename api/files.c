@@ -55,10 +55,8 @@ static int read_size(cgm_group group, cgm_key key, struct text *text)
 
     if (cgm_get(group, key, &bytes) != 0)
         return errno;
-    if (bytes == CGM_UNLIMITED)
-        text_add(text, "max\n");
-    else
-        text_add(text, "%" PRIu64 "\n", bytes);
+    text_add_limit(text, bytes);
+    text_add(text, "\n");
     return 0;
 }
 

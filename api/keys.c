@@ -1,6 +1,6 @@
 /* keys.c: a group's settings and figures. */
 #include "accounting/ledger/reaper.h"
-#include "accounting/pressure/pressure.h"
+#include "accounting/pressure/reclaim.h"
 #include "accounting/stock/drain.h"
 #include "api/api.h"
 
@@ -87,7 +87,8 @@ static uint64_t read_key(uint32_t slot, cgm_key key)
     }
 }
 
-/* Reading takes no hold. Handles are never reused, so a group that is still there was there. */
+/* Reading takes no hold. Handles are never reused, so if the group still exists afterwards, the
+ * value was its own. */
 int cgm_get(cgm_group group, cgm_key key, uint64_t *value)
 {
     if (describe(key).kind == KEY_UNKNOWN || value == NULL)
@@ -121,8 +122,9 @@ static void write_setting(uint32_t slot, enum group_setting setting, uint64_t va
     if (setting == SETTING_RESERVE || txn_read_wide(&group->usage) <= value)
         return;
     reap_all();
-    if (txn_read_wide(&group->usage) > value)
-        pressure_limit_lowered(slot, setting);
+    /* A max that only counts must not change what it measures. */
+    if (setting != SETTING_MAX || group_option(group, OPTION_AT_MAX) != CGM_AT_MAX_COUNT)
+        reclaim_excess(slot, ALL_SHRINKERS, setting);
 }
 
 static int write_key(struct obj_cgroup *objcg, cgm_key key, uint64_t value)

@@ -7,8 +7,8 @@ NOINLINE static void *alloc_in(cgm_group group, size_t size, size_t alignment, b
 {
     api_begin();
 
-    struct heap *heap = this_heap;
-    const struct byte_stock *stock = thread_stock_find(&heap->stocks, group);
+    struct thread *thread = this_thread;
+    const struct byte_stock *stock = thread_stock_find(&thread->stocks, group);
     struct obj_cgroup *objcg;
 
     if (stock != NULL)
@@ -17,9 +17,10 @@ NOINLINE static void *alloc_in(cgm_group group, size_t size, size_t alignment, b
     int error = api_blame_os(obj_cgroup_open(group, &objcg));
 
     if (error != 0) {
-        /* If the group has just been removed, our stock may still hold the charge that missed. */
-        if (heap != &no_heap)
-            thread_stock_sweep(&heap->stocks);
+        /* If the group has just been removed, a drain may have left our failed charge in the stock.
+         */
+        if (thread != &no_thread)
+            thread_stock_sweep(&thread->stocks);
         errno = error;
         return NULL;
     }
@@ -32,11 +33,11 @@ NOINLINE static void *alloc_in(cgm_group group, size_t size, size_t alignment, b
 
 void *cgm_malloc(cgm_group group, size_t size)
 {
-    struct heap *heap = this_heap;
-    struct byte_stock *stock = thread_stock_find(&heap->stocks, group);
+    struct thread *thread = this_thread;
+    struct byte_stock *stock = thread_stock_find(&thread->stocks, group);
     void *object;
 
-    if (stock != NULL && object_try_alloc(heap, stock, size, 0, &object))
+    if (stock != NULL && object_try_alloc(thread, stock, size, 0, &object))
         return object;
     return alloc_in(group, size, 0, false);
 }
@@ -56,7 +57,9 @@ void *cgm_aligned_alloc(cgm_group group, size_t alignment, size_t size)
 
 void *cgm_realloc(void *object, size_t size)
 {
-    return object_realloc(object, size);
+    ensure_started();
+    return object != NULL ? object_resize(object, size)
+                          : object_alloc_for(size, 0, false, OWNER_NONE);
 }
 
 void cgm_free(void *object)
@@ -78,27 +81,26 @@ cgm_group cgm_owner(const void *object)
     return group_survivor(obj_cgroup_slot(obj_cgroup_at(found.owner)));
 }
 
+static bool reserve_owner_entry(void *slab, owner_id owner, cgm_refusal *refusal)
+{
+    return slab == NULL || slab_admit(slab, owner, refusal);
+}
+
 static bool transfer(struct found_object found, const void *object, struct obj_cgroup *to)
 {
-    cgm_refusal refusal = CGM_REFUSED_BY_OS;
-
     if (CGM_DEBUG && found.slab != NULL)
         misuse_check_live(found.slab, object);
-    if (found.slab != NULL && !slab_admit(found.slab, to->id, &refusal)) {
-        objects_make_room(refusal);
-        if (!slab_admit(found.slab, to->id, &refusal)) {
-            task_refuse(refusal, 0);
-            return false;
-        }
-    }
 
     struct obj_cgroup *from = obj_cgroup_get(obj_cgroup_at(found.owner));
-    bool moved = charge_exact(to, to->row, from->row, object_cost(found.usable_bytes));
+    size_t cost = object_cost(found.usable_bytes);
+    struct charge charge = {.owner = to->id,
+                            .counter = {.bytes = cost, .from_row = from->row, .from_bytes = cost}};
+    bool moved = acquire(&charge, reserve_owner_entry, NULL, found.slab);
 
     if (moved && found.slab != NULL)
         slab_set_owner(found.slab, object, to->id);
     else if (moved)
-        found.span->owner = to->id;
+        found.span->tag = to->id;
     obj_cgroup_put(from);
     return moved;
 }
@@ -130,7 +132,10 @@ int cgm_charge(cgm_group group, size_t bytes)
         task_refuse(CGM_REFUSED_BY_SIZE, 0);
         error = ENOMEM;
     }
-    if (error == 0 && !charge_exact(objcg, row, 0, bytes))
+
+    struct charge charge = {.owner = objcg->id, .counter = {.row = row, .bytes = bytes}};
+
+    if (error == 0 && !(charge_begin(&charge) && charge_commit(&charge)))
         error = ENOMEM;
     obj_cgroup_put(objcg);
     return api_status(error);
@@ -145,7 +150,7 @@ int cgm_uncharge(cgm_group group, size_t bytes)
     int error;
 
     if (row != 0 && row_bytes(row) != 0)
-        error = page_counter_uncharge(row, bytes) ? 0 : ERANGE;
+        error = page_counter_try_uncharge(row, bytes) ? 0 : ERANGE;
     else
         error = !group_exists(group) ? ENOENT : bytes != 0 ? ERANGE : 0;
     if (objcg != NULL)

@@ -5,6 +5,7 @@
 #include "accounting/pressure/high.h"
 #include "accounting/pressure/reclaim.h"
 #include "api/api.h"
+#include "base/os.h"
 
 static int add_callback(cgm_group group, struct callback_key key, bool is_direct)
 {

@@ -65,7 +65,7 @@ int cgm_process_set(cgm_process_key key, uint64_t value)
 
     resident_set_max(value);
     if (resident_bytes() > value)
-        objects_trim();
+        memory_trim();
     return 0;
 }
 

@@ -25,15 +25,15 @@ NOINLINE static int switch_slow(cgm_group group, cgm_scope *scope)
     if (error != 0)
         return api_status(error);
 
-    struct heap *heap = thread_keep_heap();
+    struct thread *thread = thread_keep();
 
-    if (heap != NULL) {
+    if (thread != NULL) {
         if (scope != NULL)
-            *scope = open_scope(&heap->stocks);
-        thread_stock_switch(&heap->stocks, objcg);
+            *scope = open_scope(&thread->stocks);
+        thread_stock_switch(&thread->stocks, objcg);
     }
     obj_cgroup_put(objcg);
-    return heap != NULL ? 0 : -1;
+    return thread != NULL ? 0 : -1;
 }
 
 NOINLINE static cgm_scope enter_slow(cgm_group group)
@@ -46,7 +46,7 @@ NOINLINE static cgm_scope enter_slow(cgm_group group)
 
 cgm_scope cgm_enter(cgm_group group)
 {
-    struct thread_stock *stocks = &this_heap->stocks;
+    struct thread_stock *stocks = &this_thread->stocks;
     struct byte_stock *stock = thread_stock_find(stocks, group);
 
     if (unlikely(stock == NULL))
@@ -60,7 +60,7 @@ cgm_scope cgm_enter(cgm_group group)
 
 int cgm_switch(cgm_group group)
 {
-    struct thread_stock *stocks = &this_heap->stocks;
+    struct thread_stock *stocks = &this_thread->stocks;
     struct byte_stock *stock = thread_stock_find(stocks, group);
 
     if (unlikely(stock == NULL))
@@ -91,11 +91,11 @@ NOINLINE static void leave_slow(cgm_scope scope)
     if (objcg == NULL)
         report_and_abort("cgm_leave(%" PRIu64 "): not an open scope", scope);
 
-    struct heap *heap = thread_keep_heap();
+    struct thread *thread = thread_keep();
 
     atomic_fetch_sub_explicit(&objcg->scope_count, 1, memory_order_release);
-    if (heap != NULL)
-        thread_stock_switch(&heap->stocks, objcg);
+    if (thread != NULL)
+        thread_stock_switch(&thread->stocks, objcg);
     obj_cgroup_put(objcg);
     errno = saved_errno;
 }
@@ -103,7 +103,7 @@ NOINLINE static void leave_slow(cgm_scope scope)
 /* A dying group is returned to as it is: its stock is closed, so the next malloc moves on. */
 void cgm_leave(cgm_scope scope)
 {
-    struct thread_stock *stocks = &this_heap->stocks;
+    struct thread_stock *stocks = &this_thread->stocks;
     struct byte_stock *stock = thread_stock_place(stocks, (owner_id)scope);
 
     if (unlikely(scope == 0))
@@ -118,7 +118,8 @@ void cgm_leave(cgm_scope scope)
 
 cgm_group cgm_self(void)
 {
-    if (this_heap == &no_heap)
-        return thread_group_without_heap();
-    return group_survivor(obj_cgroup_slot(thread_stock_objcg(&this_heap->stocks)));
+    ensure_started();
+    if (this_thread == &no_thread)
+        return thread_default_group();
+    return group_survivor(obj_cgroup_slot(thread_stock_objcg(&this_thread->stocks)));
 }

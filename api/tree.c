@@ -1,9 +1,10 @@
 /* tree.c: creating, finding, walking and removing groups. */
 #include "accounting/ledger/reaper.h"
-#include "accounting/pressure/pressure.h"
+#include "accounting/pressure/callback.h"
+#include "accounting/pressure/events.h"
 #include "accounting/stock/drain.h"
 #include "accounting/stock/task.h"
-#include "alloc/object/object.h"
+#include "alloc/object/acquire.h"
 #include "api/api.h"
 #include "base/name.h"
 #include "base/resident.h"
@@ -42,15 +43,13 @@ static int create(cgm_group parent, const char *name, bool persist, cgm_group *g
     return error == ENOENT ? 0 : error;
 }
 
-/* A group is metadata, which is counted without asking. So ask here. */
-static bool fits_under_ceiling(void)
+/* The ceiling never refuses metadata, which is all that a group is. So it is checked here. */
+static bool is_under_ceiling(void *request, owner_id owner, cgm_refusal *refusal)
 {
-    if (resident_bytes() >= resident_max())
-        objects_trim();
-    if (resident_bytes() < resident_max())
-        return true;
-    task_refuse(CGM_REFUSED_BY_RESIDENT, 0);
-    return false;
+    (void)request;
+    (void)owner;
+    *refusal = CGM_REFUSED_BY_RESIDENT;
+    return resident_bytes() < resident_max();
 }
 
 cgm_group cgm_create(cgm_group parent, const char *name, unsigned flags)
@@ -61,8 +60,10 @@ cgm_group cgm_create(cgm_group parent, const char *name, unsigned flags)
     api_begin();
     if (error != 0 || (flags & ~CGM_PERSIST) != 0)
         return api_handle(error != 0 ? error : EINVAL, 0);
-    if (!fits_under_ceiling())
+    if (memory_reserve(is_under_ceiling, NULL, &(struct charge){0}) != CGM_REFUSED_NOTHING) {
+        task_refuse(CGM_REFUSED_BY_RESIDENT, 0);
         return 0;
+    }
 
     error = create(parent, name, flags & CGM_PERSIST, &group);
     if (reap_to_retry(error)) {
@@ -89,7 +90,8 @@ static void let_go_of(cgm_group removed)
 {
     struct obj_cgroup *objcg = obj_cgroup_find(removed);
 
-    pressure_group_removed(removed);
+    callbacks_remove_all(removed);
+    events_wake(handle_slot(removed));
     if (objcg == NULL)
         return;
     drain_all_stock(handle_slot(removed));

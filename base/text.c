@@ -89,6 +89,14 @@ void text_add(struct text *text, const char *format, ...)
     va_end(arguments);
 }
 
+void text_add_limit(struct text *text, uint64_t bytes)
+{
+    if (bytes == UINT64_MAX)
+        text_add(text, "max");
+    else
+        text_add(text, "%" PRIu64, bytes);
+}
+
 static void write_line(const char *format, va_list arguments)
 {
     char line[LINE_BYTES];

@@ -19,6 +19,7 @@ struct text text_in(char *buffer, size_t size);
 
 /* Knows %s, %p, %u and PRIu64, with a width. Control characters in a %s become '?'. */
 PRINTF_LIKE(2) void text_add(struct text *text, const char *format, ...);
+void text_add_limit(struct text *text, uint64_t bytes); /* The number, or "max". */
 
 /* Each writes one line, "cgmalloc: ...", to stderr. */
 PRINTF_LIKE(1) SLOW_PATH void report(const char *format, ...);

@@ -73,7 +73,7 @@ static void add_to_levels(struct txn *txn, enum row_kind kind, uint32_t slot, ui
         txn_write_wide(txn, &group->usage, usage);
         if (kind == ROW_EXPLICIT)
             add_wide(txn, &group->explicit_bytes, delta);
-        /* Only on the way down, which is what lets both branches of a transfer fit in a log. */
+        /* Only falling usage closes a reserve, so both branches of a transfer fit in a log. */
         if ((int64_t)delta < 0 && cell_read(&group->reserve_is_open) &&
             reserve_closes_at(group, usage))
             txn_write(txn, &group->reserve_is_open, false);
@@ -96,9 +96,10 @@ static uint64_t enforced_limit(const struct ledger_group *group, enum enforcemen
 }
 
 /* Returns the refusing slot, or 0. */
-static uint32_t plan_charge(const struct counter_charge *charge, struct raised_levels *levels)
+static uint32_t plan_charge(struct counter_charge *charge, struct raised_levels *levels)
 {
     uint32_t source = charge->from_row == 0 ? 0 : billed_slot(ledger_row(charge->from_row));
+    uint64_t bytes = charge->bytes;
 
     levels->count = 0;
     levels->common_ancestor = 0;
@@ -106,19 +107,34 @@ static uint32_t plan_charge(const struct counter_charge *charge, struct raised_l
         struct ledger_group *group = ledger_group(level);
         uint64_t usage = wide_read(&group->usage);
 
-        if (source != 0 && group_is_within(source, level)) {
+        if (levels->common_ancestor == 0 && source != 0 && group_is_within(source, level)) {
+            /* From here up, the bytes that are given up make room for the new ones. */
             levels->common_ancestor = level;
-            break;
+            bytes = sub_or_zero(bytes, charge->from_bytes);
+            if (bytes == 0)
+                break;
         }
 
         uint64_t limit = enforced_limit(group, charge->enforcement);
 
-        if (charge->bytes > sub_or_zero(limit, usage))
+        if (bytes > sub_or_zero(limit, usage)) {
+            charge->refused_bytes = bytes;
             return limit == USAGE_MAX_BYTES ? ROOT_GROUP : level;
+        }
         levels->groups[levels->count] = group;
-        levels->usages[levels->count++] = usage + charge->bytes;
+        levels->usages[levels->count++] = usage + bytes;
     }
     return 0;
+}
+
+static void write_charge(struct txn *txn, const struct counter_charge *charge, uint32_t common)
+{
+    add_to_row(txn, ledger_row(charge->row), common, charge->bytes);
+    if (charge->from_row != 0)
+        add_to_row(txn, ledger_row(charge->from_row), common, -charge->from_bytes);
+    if (common != 0 && charge->bytes != charge->from_bytes)
+        add_to_levels(txn, ROW_OBJECTS, common, 0, charge->bytes - charge->from_bytes);
+    count_update();
 }
 
 static void raise_peak(struct ledger_group *group, uint64_t usage)
@@ -150,20 +166,15 @@ uint32_t page_counter_try_charge(struct counter_charge *charge)
 
         uint32_t refuser = plan_charge(charge, &levels);
 
-        if (refuser != 0) {
+        if (refuser != 0 || charge->is_trial) {
             if (txn_is_current(&txn))
                 return refuser;
             continue;
         }
         if (!txn_upgrade(&txn))
             refuser = plan_charge(charge, &levels);
-        if (refuser == 0) {
-            add_to_row(&txn, ledger_row(charge->row), levels.common_ancestor, charge->bytes);
-            if (charge->from_row != 0)
-                add_to_row(&txn, ledger_row(charge->from_row), levels.common_ancestor,
-                           -charge->bytes);
-            count_update();
-        }
+        if (refuser == 0)
+            write_charge(&txn, charge, levels.common_ancestor);
         if (txn_end(&txn, 0) && refuser == 0)
             break;
     }
@@ -178,7 +189,7 @@ uint32_t page_counter_try_charge(struct counter_charge *charge)
     return 0;
 }
 
-bool page_counter_uncharge(uint32_t index, uint64_t bytes)
+bool page_counter_try_uncharge(uint32_t index, uint64_t bytes)
 {
     struct ledger_row *row = ledger_row(index);
     struct txn txn;
@@ -191,6 +202,14 @@ bool page_counter_uncharge(uint32_t index, uint64_t bytes)
         count_update();
     } while (!txn_end(&txn, error));
     return error == 0;
+}
+
+/* Once a charge has been made in a row, only a mistake in our books can leave it short. */
+void page_counter_uncharge(uint32_t row, uint64_t bytes)
+{
+    bool was_charged = page_counter_try_uncharge(row, bytes);
+
+    debug_assert(was_charged);
 }
 
 bool page_counter_report(uint32_t index, uint64_t bytes)
@@ -225,7 +244,8 @@ void page_counter_bill_row(struct txn *txn, struct ledger_row *row)
     add_to_levels(txn, holder.kind, cell_read(&row->group), 0, wide_read(&row->bytes));
 }
 
-/* With no hold on the group, the peak is swapped only from the value read with the usage. */
+/* We have no hold on the group. In case its slot is reused, only the peak that we read is replaced.
+ */
 void page_counter_catch_up_peak(uint32_t slot)
 {
     struct ledger_group *group = ledger_group(slot);

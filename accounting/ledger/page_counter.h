@@ -22,17 +22,25 @@ enum enforcement {
 
 struct counter_charge {
     uint32_t row;
-    uint32_t from_row; /* For a transfer: gives up the same bytes in the same step. */
     uint64_t bytes;
+    uint32_t from_row; /* Unless 0, this row gives up `from_bytes` in the same step. */
+    uint64_t from_bytes;
     enum enforcement enforcement;
-    bool over_high; /* Result: it left some level above its high. */
+    bool is_trial; /* Only find out whether it fits, and change nothing. */
+
+    /* Results. */
+    bool over_high;         /* It left some level above its high. */
+    uint64_t refused_bytes; /* What the refusing group's usage would have grown by. */
 };
 
-/* Returns 0, or the slot of the lowest group that has no room. A refusal writes nothing. */
+/* Returns 0, or the slot of the lowest group that has no room. A refusal changes no counter. */
 uint32_t page_counter_try_charge(struct counter_charge *charge);
 
-/* False, changing nothing, if the row holds less. */
-bool page_counter_uncharge(uint32_t row, uint64_t bytes);
+/* For bytes that the row is known to hold. */
+void page_counter_uncharge(uint32_t row, uint64_t bytes);
+
+/* For an amount that the program chose. False, changing nothing, if the row holds less. */
+bool page_counter_try_uncharge(uint32_t row, uint64_t bytes);
 
 /* For a ROW_UNMANAGED, whose bytes are totalled but not charged. False if the total overflows. */
 bool page_counter_report(uint32_t row, uint64_t bytes);

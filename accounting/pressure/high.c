@@ -5,6 +5,7 @@
 #include "accounting/pressure/reclaim.h"
 #include "accounting/pressure/walk.h"
 #include "accounting/stock/drain.h"
+#include "base/os.h"
 
 __extension__ typedef unsigned __int128 uint128;
 

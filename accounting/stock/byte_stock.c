@@ -51,7 +51,8 @@ void byte_stock_close(struct byte_stock *stock)
     struct obj_cgroup *objcg = obj_cgroup_at(stock->owner);
     int64_t used = load_relaxed(&stock->used);
 
-    /* Above the grant is a charge that must fail, and it hides a balance that we want. */
+    lock_assert_held(RANK_THREAD_STOCK);
+    /* If `used` is above the grant, its thread is about to undo a charge that missed. Wait. */
     for (unsigned round = 0; used > stock->granted; used = load_relaxed(&stock->used))
         back_off(&round);
 
@@ -89,6 +90,7 @@ static uint64_t prepare(struct byte_stock *stock, struct obj_cgroup *objcg, size
 {
     uint64_t limit = grant_limit(objcg);
 
+    lock_assert_held(RANK_THREAD_STOCK);
     if (limit == 0 || (stock->status == STOCK_CLOSED && !grant_try_open(objcg))) {
         byte_stock_close(stock);
         return 0;
@@ -126,17 +128,19 @@ static void spend(struct byte_stock *stock, size_t bytes)
     store_relaxed(&stock->used, load_relaxed(&stock->used) + (int64_t)bytes);
 }
 
+bool byte_stock_claim(struct byte_stock *stock, size_t bytes)
+{
+    bool is_paid = stock->status == STOCK_CLOSED && byte_stock_balance(stock) == bytes;
+
+    if (is_paid)
+        spend(stock, bytes);
+    return is_paid;
+}
+
 bool byte_stock_refill(struct byte_stock *stock, size_t bytes, uint64_t *over_high_bytes)
 {
     struct obj_cgroup *objcg = obj_cgroup_at(stock->owner);
     uint64_t balance = byte_stock_balance(stock);
-
-    /* A drainer saw this very charge and left it paid. Others may have been refused for it. */
-    if (stock->status == STOCK_CLOSED && balance == bytes) {
-        spend(stock, bytes);
-        return true;
-    }
-
     uint64_t limit = prepare(stock, objcg, bytes);
 
     if (limit == 0)

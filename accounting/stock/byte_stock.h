@@ -1,8 +1,9 @@
 /*
  * byte_stock.h: one thread's prepaid bytes for one obj_cgroup.
  *
- * The balance is `granted - used`. The thread moves `used`, stores it, and only then loads a
- * bound. A drainer poisons both bounds, runs membarrier, and only then loads `used`. So either
+ * The balance is `granted - used`. While `used` stays between used_min and used_max, the thread
+ * needs no lock. It stores `used`, and only then loads a bound.
+ * A drainer poisons both bounds, runs membarrier, and only then loads `used`. So either
  * the thread sees the poison and settles under the lock, or the drainer sees the new `used`:
  * the fast path needs no barrier of its own. tests/accounting/spin checks this.
  *
@@ -17,7 +18,7 @@
 enum stock_status {
     STOCK_CLOSED, /* No grant. A balance can only belong to a call that is in progress. */
     STOCK_OPEN,
-    STOCK_POISONED /* Open, but wanted back. */
+    STOCK_POISONED /* Still has its grant, but a drainer has set both bounds so that it misses. */
 };
 
 struct byte_stock {
@@ -36,13 +37,13 @@ struct byte_stock {
 
     /* Under the lock. */
     int64_t granted;
-    uint32_t window_bytes;
+    uint32_t window_bytes; /* The largest balance that it keeps. */
     enum stock_status status;
 };
 
 _Static_assert(sizeof(struct byte_stock) == CACHE_LINE_BYTES, "one line for each tenant");
 
-/* More than any window holds, and too little to overflow `used`. */
+/* The largest charge worth trying: above any grant, yet too small to overflow `used`. */
 #define TRY_CHARGE_MAX_BYTES ((size_t)INT32_MAX)
 
 FAST_PATH bool byte_stock_try_charge(struct byte_stock *stock, size_t bytes)
@@ -76,6 +77,12 @@ FAST_PATH bool byte_stock_seems_open(const struct byte_stock *stock)
 
 void byte_stock_attach(struct byte_stock *stock, struct obj_cgroup *objcg);
 void byte_stock_detach(struct byte_stock *stock);
+
+/*
+ * A drain that saw a charge in progress leaves it paid, though the thread then undoes it. Other
+ * threads may have been refused for those bytes, so the thread must claim them. False if none.
+ */
+bool byte_stock_claim(struct byte_stock *stock, size_t bytes);
 
 /* Charges through the page stock. If that cannot be done, leaves the stock closed and empty. */
 bool byte_stock_refill(struct byte_stock *stock, size_t bytes, uint64_t *over_high_bytes);

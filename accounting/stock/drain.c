@@ -2,6 +2,7 @@
 
 #include "accounting/stock/page_stock.h"
 #include "accounting/stock/task.h"
+#include "base/os.h"
 
 static struct lock drain_lock; /* Allows one suspension at a time, and guards the list. */
 static struct thread_stock *all_stocks;
@@ -18,7 +19,6 @@ void drain_register(struct thread_stock *stocks)
     all_stocks = stocks;
     page_stock_add_thread();
     lock_release(&drain_lock, RANK_DRAIN);
-    stat_register(&stocks->stat_deltas);
 }
 
 /* Call it once no new grant can open, so that a child made later does not matter. */

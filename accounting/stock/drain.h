@@ -9,7 +9,7 @@
 
 #include "accounting/stock/thread_stock.h"
 
-/* Makes a new thread_stock known to drains and statistics, for good. */
+/* Makes a new thread_stock known to drains. It must never be freed. */
 void drain_register(struct thread_stock *stocks);
 
 void drain_all_stock(uint32_t slot);

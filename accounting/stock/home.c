@@ -4,6 +4,7 @@
 #include "accounting/ledger/file.h"
 #include "accounting/ledger/reaper.h"
 #include "accounting/stock/drain.h"
+#include "base/stat.h"
 
 #include <errno.h>
 

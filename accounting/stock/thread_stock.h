@@ -10,7 +10,6 @@
 
 #include "accounting/stock/byte_stock.h"
 #include "base/lock.h"
-#include "base/stat.h"
 
 #define THREAD_STOCK_FIRST_COUNT 8
 #define THREAD_STOCK_MAX_COUNT 16384
@@ -25,7 +24,6 @@ struct thread_stock {
 
     struct lock lock;          /* Guards the stocks in the table. */
     struct thread_stock *next; /* Under the drain lock. */
-    struct stat_deltas stat_deltas;
 };
 
 /* The stock that `owner` would use; it may be another's. */

@@ -1,4 +1,4 @@
-/* interpose.c: hooks on loading, exit and thread creation. The core has none of these. */
+/* interpose.c: hooks on loading and on thread creation. The core has none of these. */
 #include "alloc/libc/startup.h"
 #include "alloc/object/thread.h"
 
@@ -25,11 +25,6 @@ __attribute__((constructor(101))) static void on_load(void)
     ensure_started();
 }
 
-__attribute__((destructor(101))) static void on_exit_report(void)
-{
-    report_at_exit();
-}
-
 static create_fn *real_pthread_create(void)
 {
     static create_fn *_Atomic found;
@@ -42,38 +37,30 @@ static create_fn *real_pthread_create(void)
     return create;
 }
 
-static void *run_posix_thread(void *prepared)
+static void *run_thread(void *prepared)
 {
-    struct heap *heap = prepared;
+    struct thread_start start = ((struct thread *)prepared)->start;
 
-    thread_adopt_heap(heap);
-    return heap->start_routine.posix(heap->start_argument);
+    thread_adopt(prepared);
+    return start.posix_routine != NULL ? start.posix_routine(start.argument)
+                                       : (void *)(intptr_t)start.c11_routine(start.argument);
 }
 
-static void *run_c11_thread(void *prepared)
+static int create_thread(pthread_t *id, const pthread_attr_t *attributes, struct thread_start start)
 {
-    struct heap *heap = prepared;
+    ensure_started();
 
-    thread_adopt_heap(heap);
-    return (void *)(intptr_t)heap->start_routine.c11(heap->start_argument);
-}
-
-/* The heap carries the group and the start routine, so nothing is allocated for them. */
-static int create_with_heap(pthread_t *thread, const pthread_attr_t *attributes,
-                            void *(*run)(void *), union start_routine routine, void *argument)
-{
     create_fn *create = real_pthread_create();
-    struct heap *heap = create == NULL ? NULL : thread_prepare_heap();
+    struct thread *thread = create == NULL ? NULL : thread_prepare();
 
-    if (heap == NULL)
+    if (thread == NULL)
         return EAGAIN;
-    heap->start_routine = routine;
-    heap->start_argument = argument;
+    thread->start = start;
 
-    int error = create(thread, attributes, run, heap);
+    int error = create(id, attributes, run_thread, thread);
 
     if (error != 0)
-        thread_return_heap(heap);
+        thread_return(thread);
     return error;
 }
 
@@ -81,15 +68,13 @@ static int create_with_heap(pthread_t *thread, const pthread_attr_t *attributes,
 EXPORTED int pthread_create(pthread_t *restrict thread, const pthread_attr_t *restrict attributes,
                             void *(*routine)(void *), void *restrict argument)
 {
-    return create_with_heap(thread, attributes, run_posix_thread,
-                            (union start_routine){.posix = routine}, argument);
+    return create_thread(thread, attributes, (struct thread_start){routine, NULL, argument});
 }
 
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 EXPORTED int thrd_create(thrd_t *thread, thrd_start_t routine, void *argument)
 {
-    int error = create_with_heap(thread, NULL, run_c11_thread,
-                                 (union start_routine){.c11 = routine}, argument);
+    int error = create_thread(thread, NULL, (struct thread_start){NULL, routine, argument});
 
     return error == 0 ? thrd_success : error == ENOMEM ? thrd_nomem : thrd_error;
 }

@@ -1,6 +1,7 @@
 /* malloc.c: the C library's allocation functions, with glibc's behaviour in the corners. */
 #include "alloc/libc/malloc.h"
 
+#include "alloc/libc/startup.h"
 #include "alloc/object/check.h"
 #include "alloc/object/resize.h"
 #include "base/resident.h"
@@ -10,9 +11,30 @@
 #include <gnu/libc-version.h>
 #include <string.h>
 
+NOINLINE static void *alloc_general(size_t size, size_t alignment, bool zeroed)
+{
+    ensure_started();
+    return object_alloc_for(size, alignment, zeroed, OWNER_NONE);
+}
+
+NOINLINE static void *alloc_slow(size_t size)
+{
+    return this_thread != &no_thread ? object_alloc_slow(size) : alloc_general(size, 0, false);
+}
+
+FAST_PATH void *alloc(size_t size)
+{
+    struct thread *thread = this_thread;
+    void *object;
+
+    if (object_try_alloc(thread, thread->stocks.current, size, 0, &object))
+        return object;
+    return alloc_slow(size);
+}
+
 void *ENTRY(malloc)(size_t size)
 {
-    return object_alloc(size);
+    return alloc(size);
 }
 
 void ENTRY(free)(void *object)
@@ -40,31 +62,33 @@ void ENTRY(free_aligned_sized)(void *object, size_t alignment, size_t size)
 
 void *ENTRY(calloc)(size_t count, size_t size)
 {
-    struct heap *heap = this_heap;
+    struct thread *thread = this_thread;
     size_t bytes = array_bytes(count, size);
     void *object;
 
-    if (!object_try_alloc(heap, heap->stocks.current, bytes, 0, &object))
-        return object_alloc_general(bytes, 0, true);
+    if (!object_try_alloc(thread, thread->stocks.current, bytes, 0, &object))
+        return alloc_general(bytes, 0, true);
     return memset(object, 0, size_class_bytes[size_class_of(bytes)]);
 }
 
 void *ENTRY(realloc)(void *object, size_t size)
 {
-    return object_realloc(object, size);
+    return object == NULL ? alloc(size) : object_resize(object, size);
 }
 
 void *ENTRY(reallocarray)(void *object, size_t count, size_t size)
 {
-    return object_realloc(object, array_bytes(count, size));
+    size_t bytes = array_bytes(count, size);
+
+    return object == NULL ? alloc(bytes) : object_resize(object, bytes);
 }
 
 /* `alignment` is a power of two. */
 static void *alloc_aligned(size_t alignment, size_t size)
 {
     if (size - 1 < KMALLOC_MAX_CACHE_SIZE && alignment <= KMALLOC_MAX_CACHE_SIZE)
-        return object_alloc(align_up(size, alignment));
-    return object_alloc_general(size, alignment, false);
+        return alloc(align_up(size, alignment));
+    return alloc_general(size, alignment, false);
 }
 
 static void *alloc_rounding_alignment(size_t alignment, size_t size)
@@ -129,6 +153,6 @@ int ENTRY(malloc_trim)(size_t pad)
     (void)pad;
     if (CGM_DEBUG)
         check_all_if_alone();
-    objects_trim();
+    memory_trim();
     return resident_bytes() < before;
 }

@@ -1,62 +1,23 @@
 #include "alloc/libc/startup.h"
 
-#include "accounting/pressure/pressure.h"
-#include "accounting/stock/drain.h"
 #include "alloc/libc/environment.h"
-#include "alloc/object/check.h"
+#include "alloc/libc/fork.h"
 #include "alloc/object/thread.h"
-#include "alloc/slab/kmem_cache.h"
-#include "base/meta.h"
 #include "base/resident.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <string.h>
 #include <sys/single_threaded.h>
 
 /* Release pairs with ensure_started, and publishes all that start-up writes. */
 _Atomic bool is_started;
 
-static bool wants_stats;
+bool wants_stats;
 
-/*
- * glibc takes its list of streams after our handler. A thread that holds it can be waiting for
- * a stream whose holder is in malloc, so we must take it first. It is a recursive lock.
- */
-void _IO_list_lock(void);
-void _IO_list_unlock(void);
-void _IO_list_resetlock(void);
-
-/* Fork takes every lock in rank order, so that the child finds every structure whole. */
-static void before_fork(void)
+/* A freed object's owner may be gone by now, or have been reused. */
+static void add_owners_path(owner_id owner, struct text *text)
 {
-    _IO_list_lock();
-    pressure_lock_all();
-    kmem_caches_lock_all();
-    heaps_lock_all();
-    home_before_fork();
-    meta_lock();
-}
-
-static void after_fork_in_parent(void)
-{
-    meta_unlock();
-    home_after_fork_in_parent();
-    heaps_unlock_all();
-    kmem_caches_unlock_all();
-    pressure_unlock_all(false);
-    _IO_list_unlock();
-}
-
-static void after_fork_in_child(void)
-{
-    meta_unlock();
-    home_after_fork_in_child();
-    heaps_unlock_all();
-    kmem_caches_unlock_all();
-    pressure_unlock_all(true);
-    _IO_list_resetlock();
-    heaps_reset_after_fork();
+    group_add_path(group_survivor(obj_cgroup_slot(obj_cgroup_at(owner))), text);
 }
 
 static void limit_home(const struct environment *environment)
@@ -97,39 +58,14 @@ void start_up(void)
     if (is_first) {
         store_relaxed(&host_single_threaded_flag, &__libc_single_threaded);
         host_describe_error = strerrordesc_np;
+        describe_owner = add_owners_path;
         apply_environment();
         thread_watch_exits();
         store_release(&is_started, true);
     }
     lock_release(&lock, RANK_START);
 
-    /* May allocate. Being early matters: handlers added later run outside our locks. */
-    if (is_first && pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) != 0)
-        report_and_exit("cannot register fork handlers");
+    if (is_first)
+        fork_register_handlers();
     errno = saved_errno;
-}
-
-void report_stats(void)
-{
-    uint32_t slot = handle_slot(home_group());
-    const struct ledger_group *home = ledger_group(slot);
-    char max[24];
-    struct text text = text_in(max, sizeof(max));
-
-    if (group_setting(home, SETTING_MAX) == CGM_UNLIMITED)
-        text_add(&text, "max");
-    else
-        text_add(&text, "%" PRIu64, group_setting(home, SETTING_MAX));
-    report("live %" PRIu64 " peak %" PRIu64 " max %s refused %" PRIu64 " resident %" PRIu64
-           " slabs %" PRIu64 " large %" PRIu64,
-           live_bytes(slot), load_relaxed(&home->peak), max, load_relaxed(&home->events[EVENT_OOM]),
-           resident_bytes(), stat_sum(STAT_SLAB_BYTES), stat_sum(STAT_LARGE_BYTES));
-}
-
-void report_at_exit(void)
-{
-    if (CGM_DEBUG)
-        check_all_if_alone();
-    if (wants_stats)
-        report_stats();
 }

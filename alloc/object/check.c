@@ -3,14 +3,14 @@
 #include "accounting/ledger/check.h"
 #include "accounting/stock/check.h"
 #include "alloc/object/thread.h"
-#include "alloc/page/page_map.h"
+#include "alloc/page/span_pool.h"
 
 /* Follows at most `limit` links. Returns SIZE_MAX if one leads out of the slab. */
-static size_t chain_length(const struct slab *slab, const struct object *object, size_t limit)
+static size_t chain_length(const struct slab *slab, const void *object, size_t limit)
 {
     size_t length = 0;
 
-    for (; object != NULL && length < limit; object = object->next, length++) {
+    for (; object != NULL && length < limit; object = free_list_next(object), length++) {
         uintptr_t offset = (uintptr_t)object - (uintptr_t)slab->start;
 
         if (offset % slab->stride_bytes != 0 || offset / slab->stride_bytes >= slab->carved_count)
@@ -53,9 +53,10 @@ static const char *check_slabs(void)
 
     for (const struct page_map_leaf *leaf = page_map_first_leaf(); leaf != NULL;
          leaf = leaf->next) {
-        for (size_t i = 0; fault == NULL && i < SLABS_PER_LEAF; i++) {
-            if (load_relaxed(&leaf->slabs[i].heap) != NULL)
-                fault = check_slab(&leaf->slabs[i]);
+        for (size_t i = 0; fault == NULL && i < BLOCKS_PER_LEAF; i++) {
+            const struct slab *slab = (const void *)&leaf->blocks[i];
+
+            fault = load_relaxed(&slab->heap) != NULL ? check_slab(slab) : NULL;
         }
     }
     return fault;
@@ -103,16 +104,17 @@ static const char *check_heap(const struct heap *heap)
 
 const char *alloc_check(void)
 {
-    heaps_lock_all();
+    threads_lock_all();
     const char *fault = spans_check();
 
     if (fault == NULL)
         fault = check_slabs();
     if (fault == NULL)
         fault = check_heap(&orphanage);
-    for (const struct heap *heap = heaps_first(); fault == NULL && heap != NULL; heap = heap->next)
-        fault = check_heap(heap);
-    heaps_unlock_all();
+    for (const struct thread *thread = threads_first(); fault == NULL && thread != NULL;
+         thread = thread->next)
+        fault = check_heap(&thread->heap);
+    threads_unlock_all();
     return fault;
 }
 

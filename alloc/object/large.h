@@ -2,17 +2,14 @@
  * large.h: objects above KMALLOC_MAX_CACHE_SIZE, which take whole pages.
  *
  * The usable size, which is what the owner pays for, is the request rounded up to a page. The
- * span may be longer, so that it can be cached and can grow. Nothing here charges.
+ * span may be longer, so that it can be cached and can grow. Its tag is the owner.
+ * Nothing here charges.
  */
 #ifndef ALLOC_OBJECT_LARGE_H
 #define ALLOC_OBJECT_LARGE_H
 
-#include "alloc/page/page_map.h"
+#include "alloc/page/mapping.h"
 #include "alloc/slab/heap.h"
-#include "alloc/slab/misuse.h"
-
-/* From here an object has its own mapping, which grows by mremap and is unmapped when freed. */
-#define MAPPING_MIN_BYTES (16 * MIB)
 
 /* The live large object that starts at `pointer`, or NULL. */
 static inline struct span *large_find(const void *pointer)
@@ -37,7 +34,16 @@ FAST_PATH void large_set_usable(struct heap *heap, struct span *span, size_t usa
     int64_t delta = (int64_t)usable_bytes - (int64_t)span->usable_bytes;
 
     span->usable_bytes = usable_bytes;
-    stat_add(heap == NULL ? NULL : &heap->stocks.stat_deltas, STAT_LARGE_BYTES, delta);
+    stat_add(heap_stats(heap), STAT_LARGE_BYTES, delta);
+}
+
+FAST_PATH struct span *large_take_cached(struct heap *heap, size_t bytes)
+{
+    struct span *span = span_cache_take(&heap->span_cache, span_cache_bin(bytes));
+
+    if (CGM_DEBUG && span != NULL)
+        poison_check(span->start, span->bytes, span->tag);
+    return span;
 }
 
 /* `will_grow` leaves room to grow into. On failure, `*refusal` says why. */
@@ -55,7 +61,7 @@ FAST_PATH void large_release(struct heap *heap, struct span *span)
         return;
     }
     if (CGM_DEBUG)
-        misuse_poison(span->start, span->bytes);
+        poison_fill(span->start, span->bytes);
     span_cache_put(&heap->span_cache, span_cache_bin(span->bytes), span);
 }
 

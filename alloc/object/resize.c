@@ -1,105 +1,116 @@
 #include "alloc/object/resize.h"
 
-#include "accounting/ledger/reaper.h"
 #include "accounting/stock/home.h"
 #include "accounting/stock/task.h"
 #include "alloc/object/large.h"
+#include "base/resident.h"
 
-#include <errno.h>
 #include <string.h>
 
-/* Changes the memory and the recorded owner, and charges nobody. NULL leaves the object as is. */
-static void *reshape(struct heap *heap, struct found_object found, void *object,
-                     size_t usable_bytes, owner_id owner)
+struct resize {
+    struct request request;
+    struct found_object found;
+    void *object;
+};
+
+static void *move_to_reserved(const struct resize *resize)
 {
-    if (found.span != NULL && usable_bytes > KMALLOC_MAX_CACHE_SIZE &&
-        large_resize(heap, found.span, usable_bytes)) {
-        found.span->owner = owner;
-        return found.span->start;
-    }
+    const struct request *request = &resize->request;
 
-    const struct request request = {.usable_bytes = usable_bytes,
-                                    .will_grow = usable_bytes > found.usable_bytes};
-    void *moved = object_take(heap, &request, owner);
-
-    if (moved != NULL) {
-        memcpy(moved, object, min_u64(usable_bytes, found.usable_bytes));
-        object_release(heap, found, object);
-    }
-    return moved;
+    memcpy(request->object, resize->object,
+           min_u64(request->usable_bytes, resize->found.usable_bytes));
+    object_release(request->heap, resize->found, resize->object);
+    return request->object;
 }
 
-static void *shrink(struct heap *heap, struct found_object found, void *object, size_t usable_bytes)
+/* Resizes in place or moves, and charges nobody. On failure the object is as it was. */
+static cgm_refusal reshape(struct resize *resize, owner_id owner)
 {
-    const struct task before = this_task;
-    int saved_errno = errno;
-    void *shrunk = reshape(heap, found, object, usable_bytes, found.owner);
+    struct request *request = &resize->request;
+    struct span *span = resize->found.span;
 
-    if (shrunk != NULL) {
-        uncharge(&heap->stocks, found.owner, found.usable_bytes - usable_bytes);
-        return shrunk;
+    if (span != NULL && request->usable_bytes > KMALLOC_MAX_CACHE_SIZE &&
+        large_resize(request->heap, span, request->usable_bytes)) {
+        span->tag = owner;
+        request->object = span->start;
+        return CGM_REFUSED_NOTHING;
     }
-    /* With nowhere to move to, it stays as large as it was, and nothing was refused. */
-    this_task = before;
-    errno = saved_errno;
-    return object;
+
+    cgm_refusal refusal = memory_reserve(object_reserve, request, &(struct charge){.owner = owner});
+
+    if (refusal == CGM_REFUSED_NOTHING)
+        move_to_reserved(resize);
+    return refusal;
 }
 
-static void *grow(struct heap *heap, struct found_object found, void *object, size_t usable_bytes,
-                  owner_id owner, size_t extra_bytes)
+/* With nowhere to move to, the object stays as large as it was. That is not a refusal. */
+static void *shrink(struct thread *thread, struct resize *resize)
 {
-    size_t new_bytes = sub_or_zero(usable_bytes, found.span == NULL ? 0 : found.span->bytes);
+    if (reshape(resize, resize->found.owner) != CGM_REFUSED_NOTHING)
+        return resize->object;
+    uncharge(&thread->stocks, resize->found.owner,
+             resize->found.usable_bytes - resize->request.usable_bytes);
+    return resize->request.object;
+}
 
-    if (!object_is_feasible(owner, extra_bytes, new_bytes) ||
-        !charge_owner(&heap->stocks, owner, extra_bytes))
+static size_t missing_bytes(const struct resize *resize)
+{
+    return sub_or_zero(resize->request.usable_bytes, resize->found.span->bytes);
+}
+
+static bool reserve_pages(void *resize, owner_id owner, cgm_refusal *refusal)
+{
+    (void)owner;
+    return missing_bytes(resize) == 0 || pages_reserve(missing_bytes(resize), refusal);
+}
+
+static void unreserve_pages(void *resize)
+{
+    if (missing_bytes(resize) != 0)
+        resident_sub(missing_bytes(resize));
+}
+
+static void *grow(struct resize *resize, struct charge *charge)
+{
+    resize->request.will_grow = true;
+    if (resize->found.span == NULL)
+        return acquire(charge, object_reserve, object_unreserve, &resize->request)
+                   ? move_to_reserved(resize)
+                   : NULL;
+
+    /* Growing a span may move it for good, so that waits until the charge is certain. */
+    if (!acquire(charge, reserve_pages, unreserve_pages, resize))
         return NULL;
+    unreserve_pages(resize);
 
-    void *grown = reshape(heap, found, object, usable_bytes, owner);
+    cgm_refusal refusal = reshape(resize, charge->owner);
 
-    if (grown == NULL)
-        uncharge(&heap->stocks, owner, extra_bytes);
-    return grown;
+    if (refusal == CGM_REFUSED_NOTHING)
+        return resize->request.object;
+    charge_undo(charge);
+    task_refuse(refusal, 0);
+    return NULL;
 }
 
-/* Whether the parent of the fork has ended. That is worth finding out only if room is short. */
-static bool is_billed_to_us(const struct obj_cgroup *inherited, const struct obj_cgroup *heir,
-                            size_t cost)
+/* An object that came through fork becomes wholly ours once we grow it: it changes owner. */
+SLOW_PATH static void *grow_inherited(struct resize *resize)
 {
-    const struct ledger_row *row = ledger_row(inherited->row);
+    struct obj_cgroup *inherited = obj_cgroup_at(resize->found.owner);
+    struct obj_cgroup *ours;
 
-    /* As the charge would, which could change the answer after we have it. */
-    reap_if_due();
-    if (!row_is_billed(row_holder(row)) && charge_meets_pressure(heir, cost))
-        reap_all();
-    return row_is_billed(row_holder(row));
-}
-
-/* Once we grow what we inherited, all of it is ours. We pay what we did not pay already. */
-SLOW_PATH static void *grow_inherited(struct heap *heap, struct found_object found, void *object,
-                                      size_t usable_bytes)
-{
-    struct obj_cgroup *inherited = obj_cgroup_at(found.owner);
-    struct obj_cgroup *heir;
-
-    if (obj_cgroup_open_survivor(inherited, &heir) != 0) {
+    if (obj_cgroup_open_survivor(inherited, &ours) != 0) {
         task_refuse(CGM_REFUSED_BY_OS, 0);
         return NULL;
     }
-    obj_cgroup_get(inherited);
 
-    size_t old_cost = object_cost(found.usable_bytes);
-    size_t new_cost = object_cost(usable_bytes);
-    bool is_paid = is_billed_to_us(inherited, heir, new_cost);
-    void *grown =
-        grow(heap, found, object, usable_bytes, heir->id, new_cost - (is_paid ? old_cost : 0));
+    struct charge charge = {.owner = ours->id,
+                            .counter = {.bytes = object_cost(resize->request.usable_bytes),
+                                        .from_row = obj_cgroup_get(inherited)->row,
+                                        .from_bytes = object_cost(resize->found.usable_bytes)}};
+    void *grown = grow(resize, &charge);
 
-    /* A move within one group raises no counter, so it cannot be refused. */
-    if (grown != NULL && is_paid)
-        charge_exact(heir, heir->row, inherited->row, old_cost);
-    else if (grown != NULL)
-        uncharge(&heap->stocks, found.owner, old_cost);
     obj_cgroup_put(inherited);
-    obj_cgroup_put(heir);
+    obj_cgroup_put(ours);
     return grown;
 }
 
@@ -124,19 +135,23 @@ NOINLINE static void *resize_general(void *object, size_t size)
     if (fits && usable_bytes >= found.usable_bytes)
         return object;
 
-    struct heap_use use = thread_begin();
+    struct thread_use use = thread_begin();
+
+    if (unlikely(use.thread == NULL))
+        return fits ? object : NULL;
+
+    struct resize resize = {{&use.thread->heap, .usable_bytes = usable_bytes}, found, object};
     void *resized;
 
     home_ensure_joined();
-    if (unlikely(use.heap == NULL))
-        resized = fits ? object : NULL;
-    else if (fits)
-        resized = shrink(use.heap, found, object, usable_bytes);
+    if (fits)
+        resized = shrink(use.thread, &resize);
     else if (unlikely(load_relaxed(&obj_cgroup_at(found.owner)->is_inherited)))
-        resized = grow_inherited(use.heap, found, object, usable_bytes);
+        resized = grow_inherited(&resize);
     else
-        resized = grow(use.heap, found, object, usable_bytes, found.owner,
-                       usable_bytes - found.usable_bytes);
+        resized =
+            grow(&resize, &(struct charge){&use.thread->stocks, found.owner,
+                                           .counter.bytes = usable_bytes - found.usable_bytes});
     thread_end(use);
     return resized;
 }
@@ -144,22 +159,24 @@ NOINLINE static void *resize_general(void *object, size_t size)
 /* A short cut for growing within slabs, when the owner's stock covers the difference. */
 void *object_resize(void *object, size_t size)
 {
-    struct slab *slab = page_map_slab(object);
+    struct slab *slab = slab_at(object);
     size_t old_bytes = slab == NULL ? 0 : load_relaxed(&slab->object_bytes);
 
-    if (old_bytes == 0 || size - 1 >= KMALLOC_MAX_CACHE_SIZE || CGM_DEBUG)
+    if (old_bytes == 0 || size - 1 >= KMALLOC_MAX_CACHE_SIZE)
         return resize_general(object, size);
+    if (CGM_DEBUG)
+        misuse_check_live(slab, object);
     if (size <= old_bytes)
         return size_class_bytes[size_class_of(size)] >= old_bytes ? object
                                                                   : resize_general(object, size);
 
-    struct heap *heap = this_heap;
-    struct byte_stock *stock = stock_of_object(heap, slab, object);
+    struct thread *thread = this_thread;
+    struct byte_stock *stock = stock_of_object(thread, slab, object);
     void *moved;
 
-    if (stock == NULL || !object_try_alloc(heap, stock, size, object_cost(old_bytes), &moved))
+    if (stock == NULL || !object_try_alloc(thread, stock, size, object_cost(old_bytes), &moved))
         return resize_general(object, size);
     memcpy(moved, object, old_bytes);
-    object_release_to_slab(heap, slab, object);
+    object_release_to_slab(&thread->heap, slab, object);
     return moved;
 }

@@ -4,11 +4,7 @@
 
 #include "alloc/object/object.h"
 
+/* `object` is not NULL. */
 NOINLINE void *object_resize(void *object, size_t size);
-
-FAST_PATH void *object_realloc(void *object, size_t size)
-{
-    return object == NULL ? object_alloc(size) : object_resize(object, size);
-}
 
 #endif

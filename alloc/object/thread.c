@@ -3,7 +3,7 @@
 #include "accounting/stock/drain.h"
 #include "accounting/stock/home.h"
 #include "accounting/stock/task.h"
-#include "alloc/libc/startup.h"
+#include "alloc/page/span_pool.h"
 #include "base/meta.h"
 
 #include <errno.h>
@@ -15,139 +15,135 @@
 
 static struct byte_stock no_stock;
 
-struct heap no_heap = {
-    .current = {FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab),
-                FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab)},
+struct thread no_thread = {
+    .heap.current = {FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab),
+                     FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab)},
     .stocks = {.current = &no_stock, .table = &no_stock},
 };
 
-THREAD_LOCAL struct heap *this_heap = &no_heap;
+THREAD_LOCAL struct thread *this_thread = &no_thread;
 static THREAD_LOCAL cgm_group last_group; /* 0 until the thread has ended. */
 
 static struct {
     struct lock lock; /* Guards the lists. */
-    struct heap *first;
-    struct heap *first_idle;
+    struct thread *first;
+    struct thread *first_idle;
 } pool;
 
-/* Written at start-up. Without a key, ended threads keep their heaps. */
+/* Written at start-up. Without a key, ended threads keep their records. */
 static pthread_key_t exit_key;
 static bool has_exit_key;
 
-static struct heap *create_heap(void)
+static struct thread *create_record(void)
 {
-    struct heap *heap = meta_alloc(sizeof(*heap));
+    struct thread *thread = meta_alloc(sizeof(*thread));
 
-    if (heap == NULL)
+    if (thread == NULL)
         return NULL;
-    if (!thread_stock_init(&heap->stocks)) {
-        meta_free(heap, sizeof(*heap));
+    if (!thread_stock_init(&thread->stocks)) {
+        meta_free(thread, sizeof(*thread));
         return NULL;
     }
-    memcpy(heap->current, no_heap.current, sizeof(heap->current));
-    drain_register(&heap->stocks);
-    span_cache_register(&heap->span_cache);
-    heap->next = pool.first;
-    pool.first = heap;
-    return heap;
+    heap_init(&thread->heap);
+    drain_register(&thread->stocks);
+    thread->next = pool.first;
+    pool.first = thread;
+    return thread;
 }
 
-static struct heap *take_heap(struct obj_cgroup *objcg)
+static struct thread *take_record(struct obj_cgroup *objcg)
 {
     lock_take(&pool.lock, RANK_THREADS);
-    struct heap *heap = pool.first_idle;
+    struct thread *thread = pool.first_idle;
 
-    if (heap == NULL) {
-        heap = create_heap();
+    if (thread == NULL) {
+        thread = create_record();
     } else {
-        pool.first_idle = heap->next_idle;
-        heap_lock(heap);
-        store_relaxed(&heap->is_idle, false);
-        heap_unlock(heap);
+        pool.first_idle = thread->next_idle;
+        heap_resume(&thread->heap);
     }
     lock_release(&pool.lock, RANK_THREADS);
-    if (heap != NULL)
-        thread_stock_switch(&heap->stocks, objcg);
-    return heap;
+    if (thread != NULL)
+        thread_stock_switch(&thread->stocks, objcg);
+    return thread;
 }
 
-cgm_group thread_group_without_heap(void)
+cgm_group thread_default_group(void)
 {
-    ensure_started();
     return last_group != 0 && group_exists(last_group) ? last_group : home_group();
 }
 
-static struct heap *take_first_heap(void)
+static struct thread *take_first_record(void)
 {
     struct obj_cgroup *objcg;
 
-    ensure_started();
+    debug_assert(home_group() != 0);
     home_ensure_joined();
-    /* The second is for a group that is removed at this very moment. */
-    if (obj_cgroup_open(thread_group_without_heap(), &objcg) != 0 &&
+    /* Falls back on home if the group is removed at this very moment. */
+    if (obj_cgroup_open(thread_default_group(), &objcg) != 0 &&
         obj_cgroup_open(home_group(), &objcg) != 0)
         return NULL;
 
-    struct heap *heap = take_heap(objcg);
+    struct thread *thread = take_record(objcg);
 
     obj_cgroup_put(objcg);
-    return heap;
+    return thread;
 }
 
-static void add_to_idle(struct heap *heap)
+static void add_to_idle(struct thread *thread)
 {
     lock_take(&pool.lock, RANK_THREADS);
-    heap->next_idle = pool.first_idle;
-    pool.first_idle = heap;
+    thread->next_idle = pool.first_idle;
+    pool.first_idle = thread;
     lock_release(&pool.lock, RANK_THREADS);
 }
 
-void thread_return_heap(struct heap *heap)
+void thread_return(struct thread *thread)
 {
     home_ensure_joined();
-    thread_stock_empty(&heap->stocks);
-    heap_abandon(heap);
-    add_to_idle(heap);
+    thread_stock_empty(&thread->stocks);
+    heap_abandon(&thread->heap);
+    add_to_idle(thread);
 }
 
-static void bind(struct heap *heap)
+static void bind(struct thread *thread)
 {
-    this_heap = heap;
-    this_task.stocks = &heap->stocks;
+    this_thread = thread;
+    this_task.stocks = &thread->stocks;
 }
 
-void thread_release_heap(void)
+void thread_release(void)
 {
-    struct heap *heap = this_heap;
+    struct thread *thread = this_thread;
 
-    this_heap = &no_heap;
+    this_thread = &no_thread;
     this_task.stocks = NULL;
-    thread_return_heap(heap);
+    thread_return(thread);
 }
 
-/* pthread_setspecific may allocate, so the heap comes first, and no budget may refuse it. */
-static void arm_exit(struct heap *heap)
+/* pthread_setspecific may allocate, so the record comes first, and no budget may refuse it. */
+static void arm_exit(struct thread *thread)
 {
     int saved_errno = errno;
 
     this_task.nofail_depth++;
     if (has_exit_key)
-        pthread_setspecific(exit_key, heap);
+        pthread_setspecific(exit_key, thread);
     this_task.nofail_depth--;
     errno = saved_errno;
 }
 
-/* Waits through the rounds of destructors, so that the others run in the thread's own group. */
+/* Asks to be called again in the next round, so that other destructors keep the thread's group. */
 static void on_thread_exit(void *argument)
 {
-    struct heap *heap = argument;
+    struct thread *thread = argument;
 
-    if (heap->exit_rounds_left-- > 0) {
-        arm_exit(heap);
+    if (thread->exit_rounds_left-- > 0) {
+        arm_exit(thread);
         return;
     }
-    last_group = group_survivor(obj_cgroup_slot(thread_stock_objcg(&heap->stocks)));
-    thread_release_heap();
+    last_group = group_survivor(obj_cgroup_slot(thread_stock_objcg(&thread->stocks)));
+    thread_release();
 }
 
 void thread_watch_exits(void)
@@ -155,105 +151,102 @@ void thread_watch_exits(void)
     has_exit_key = pthread_key_create(&exit_key, on_thread_exit) == 0;
 }
 
-static void keep(struct heap *heap, unsigned exit_rounds)
+static void keep(struct thread *thread, unsigned exit_rounds)
 {
-    bind(heap);
-    heap->exit_rounds_left = exit_rounds;
-    arm_exit(heap);
+    bind(thread);
+    thread->exit_rounds_left = exit_rounds;
+    arm_exit(thread);
 }
 
-/* The very last round is left alone: sanitizers end the thread there. */
-void thread_adopt_heap(struct heap *heap)
+/* We let go before the last round of destructors, because sanitizers end the thread in it. */
+void thread_adopt(struct thread *thread)
 {
     /* A signal handler that allocates may have come first. */
-    if (this_heap != &no_heap)
-        thread_release_heap();
-    keep(heap, PTHREAD_DESTRUCTOR_ITERATIONS - 2);
+    if (this_thread != &no_thread)
+        thread_release();
+    keep(thread, PTHREAD_DESTRUCTOR_ITERATIONS - 2);
 }
 
-struct heap *thread_heap_if_possible(void)
+struct thread *thread_if_possible(void)
 {
-    if (likely(this_heap != &no_heap))
-        return this_heap;
+    if (likely(this_thread != &no_thread))
+        return this_thread;
     if (last_group != 0)
         return NULL;
 
-    struct heap *heap = take_first_heap();
+    struct thread *thread = take_first_record();
 
     /* We did not see this thread start, so it may be in its destructors already. */
-    if (heap != NULL)
-        keep(heap, 0);
-    return heap;
+    if (thread != NULL)
+        keep(thread, 0);
+    return thread;
 }
 
-struct heap_use thread_find_heap(void)
+struct thread_use thread_find(void)
 {
-    /* Start-up may allocate, and so give this thread a heap. */
-    ensure_started();
-
     bool borrows = last_group != 0;
-    struct heap *heap = borrows ? take_first_heap() : thread_heap_if_possible();
+    struct thread *thread = borrows ? take_first_record() : thread_if_possible();
 
-    if (heap == NULL)
+    if (thread == NULL)
         task_refuse(CGM_REFUSED_BY_OS, 0);
     else if (borrows)
-        bind(heap);
-    return (struct heap_use){heap, borrows && heap != NULL};
+        bind(thread);
+    return (struct thread_use){thread, borrows && thread != NULL};
 }
 
-struct heap *thread_keep_heap(void)
+struct thread *thread_keep(void)
 {
-    struct heap_use use = thread_begin();
+    struct thread_use use = thread_begin();
 
     if (use.is_borrowed)
-        keep(use.heap, 0);
-    return use.heap;
+        keep(use.thread, 0);
+    return use.thread;
 }
 
-struct heap *thread_prepare_heap(void)
+struct thread *thread_prepare(void)
 {
-    if (this_heap == &no_heap)
-        return take_first_heap();
+    if (this_thread == &no_thread)
+        return take_first_record();
     home_ensure_joined();
-    return take_heap(thread_stock_objcg(&this_heap->stocks));
+    return take_record(thread_stock_objcg(&this_thread->stocks));
 }
 
-void heaps_lock_all(void)
+void threads_lock_all(void)
 {
     lock_take(&pool.lock, RANK_THREADS);
-    for (struct heap *heap = pool.first; heap != NULL; heap = heap->next)
-        heap_lock(heap);
+    for (struct thread *thread = pool.first; thread != NULL; thread = thread->next)
+        heap_lock(&thread->heap);
     heap_lock(&orphanage);
     span_cache_lock_all();
     spans_lock();
 }
 
-void heaps_unlock_all(void)
+void threads_unlock_all(void)
 {
     spans_unlock();
     span_cache_unlock_all();
     heap_unlock(&orphanage);
-    for (struct heap *heap = pool.first; heap != NULL; heap = heap->next)
-        heap_unlock(heap);
+    for (struct thread *thread = pool.first; thread != NULL; thread = thread->next)
+        heap_unlock(&thread->heap);
     lock_release(&pool.lock, RANK_THREADS);
 }
 
 /* A vanished thread's outgoing frees may be half sent, so they are dropped. */
-void heaps_reset_after_fork(void)
+void threads_reset_after_fork(void)
 {
     pool.first_idle = NULL;
-    for (struct heap *heap = pool.first; heap != NULL; heap = heap->next) {
-        if (heap == this_heap)
+    for (struct thread *thread = pool.first; thread != NULL; thread = thread->next) {
+        if (thread == this_thread)
             continue;
-        if (!load_relaxed(&heap->is_idle)) {
-            memset(heap->outgoing, 0, sizeof(heap->outgoing));
-            heap_abandon(heap);
+        if (!load_relaxed(&thread->heap.is_idle)) {
+            memset(thread->heap.outgoing, 0, sizeof(thread->heap.outgoing));
+            heap_abandon(&thread->heap);
         }
-        add_to_idle(heap);
+        add_to_idle(thread);
     }
 }
 
-struct heap *heaps_first(void)
+struct thread *threads_first(void)
 {
     return pool.first;
 }

@@ -1,25 +1,30 @@
 /*
- * page_map.h: from an address to its slab or span, without reading the address.
+ * page_map.h: from an address to its span, or its block's record, without reading the address.
  *
- * A leaf holds the slab records themselves, so free reaches one with a single load.
+ * A leaf holds the records themselves, so free reaches one with a single load.
  */
 #ifndef ALLOC_PAGE_PAGE_MAP_H
 #define ALLOC_PAGE_PAGE_MAP_H
 
-#include "alloc/slab/slab.h"
+#include "alloc/page/span.h"
 #include "base/os.h"
 
 #define LEAF_SHIFT 30
 #define LEAF_COUNT ((size_t)1 << (ADDRESS_BITS - LEAF_SHIFT))
-#define SLABS_PER_LEAF ((size_t)1 << (LEAF_SHIFT - SLAB_SHIFT))
+#define BLOCKS_PER_LEAF ((size_t)1 << (LEAF_SHIFT - BLOCK_SHIFT))
 #define PAGES_PER_LEAF ((size_t)1 << (LEAF_SHIFT - PAGE_SHIFT))
 
 /* The map's resident size is about this share of the regions that it covers. */
 #define PAGE_MAP_SHARE 256
 
+/* For whoever holds the block to fill. Zero at first. */
+struct block_record {
+    _Alignas(CACHE_LINE_BYTES) char bytes[2 * CACHE_LINE_BYTES];
+};
+
 /* Sparse: 4 MiB of address space for each GiB, touched only where we have memory. */
 struct page_map_leaf {
-    struct slab slabs[SLABS_PER_LEAF];
+    struct block_record blocks[BLOCKS_PER_LEAF];
     struct span *_Atomic spans[PAGES_PER_LEAF];
     struct page_map_leaf *next;
 };
@@ -34,17 +39,9 @@ FAST_PATH struct page_map_leaf *page_map_leaf(const void *address)
     return likely(index < LEAF_COUNT) ? load_relaxed(&page_map_root[index]) : NULL;
 }
 
-FAST_PATH struct slab *leaf_slab(struct page_map_leaf *leaf, const void *address)
+FAST_PATH void *leaf_record(struct page_map_leaf *leaf, const void *address)
 {
-    return &leaf->slabs[((uintptr_t)address >> SLAB_SHIFT) % SLABS_PER_LEAF];
-}
-
-/* NULL, or a record whose object_bytes is 0 unless there is a slab. */
-static inline struct slab *page_map_slab(const void *address)
-{
-    struct page_map_leaf *leaf = page_map_leaf(address);
-
-    return leaf == NULL ? NULL : leaf_slab(leaf, address);
+    return &leaf->blocks[((uintptr_t)address >> BLOCK_SHIFT) % BLOCKS_PER_LEAF];
 }
 
 static inline struct span *_Atomic *leaf_span(struct page_map_leaf *leaf, const void *address)
@@ -52,7 +49,7 @@ static inline struct span *_Atomic *leaf_span(struct page_map_leaf *leaf, const 
     return &leaf->spans[((uintptr_t)address >> PAGE_SHIFT) % PAGES_PER_LEAF];
 }
 
-/* May be stale: check that the span starts or ends here. */
+/* The entry may be stale, so the caller must check that the span starts or ends here. */
 static inline struct span *page_map_span(const void *address)
 {
     struct page_map_leaf *leaf = page_map_leaf(address);

@@ -1,6 +1,5 @@
 #include "alloc/page/span_bins.h"
 
-#include "alloc/slab/size_class.h"
 #include "base/os.h"
 
 #define LOOKS_PER_BIN 4
@@ -20,8 +19,8 @@ void span_bins_add(struct span_bins *bins, struct span *span)
 {
     unsigned bin = bin_of(span->bytes);
 
-    /* Those that hold a slab go first, where a bounded search will find them. */
-    if (span->bytes < SLAB_BYTES || fits(span, SLAB_BYTES, SLAB_BYTES))
+    /* Those that hold an aligned block go first, where a bounded search will find them. */
+    if (span->bytes < BLOCK_BYTES || fits(span, BLOCK_BYTES, BLOCK_BYTES))
         list_prepend(&bins->bins[bin], &span->link);
     else
         list_append(&bins->bins[bin], &span->link);

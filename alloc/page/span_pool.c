@@ -2,6 +2,7 @@
 
 #include "alloc/page/page_map.h"
 #include "base/meta.h"
+#include "base/text.h"
 
 #define RECORDS_PER_CALL 4 /* A new region, two ends of a split, and a purge's split. */
 
@@ -40,6 +41,9 @@ bool pool_stock_records(void)
 
 struct span *pool_take_record(enum span_state state)
 {
+    lock_assert_held(RANK_SPANS);
+    debug_assert(spans.unused_record_count != 0);
+
     struct span *span = CONTAINER_OF(spans.unused_records.first, struct span, link);
 
     list_remove(&spans.unused_records, &span->link);

@@ -1,4 +1,4 @@
-/* span_pool.h: the books of free spans, for span.c and span_purge.c. All need the span lock. */
+/* span_pool.h: the lists of free spans. Calls whose names begin with pool_ need the span lock. */
 #ifndef ALLOC_PAGE_SPAN_POOL_H
 #define ALLOC_PAGE_SPAN_POOL_H
 
@@ -22,7 +22,17 @@ struct span_pool {
 
 INTERNAL struct span_pool spans;
 
-/* Stocking up first means that no operation fails half-way. */
+void spans_lock(void);
+void spans_unlock(void);
+
+/* Under the lock. Returns NULL, or the invariant that is broken. */
+const char *spans_check(void);
+
+/* A record for a SPAN_MAPPING. */
+struct span *span_record_create(void);
+void span_record_destroy(struct span *span);
+
+/* Sets aside enough records for one operation, so that it cannot fail half-way. */
 bool pool_stock_records(void);
 struct span *pool_take_record(enum span_state state);
 void pool_retire_record(struct span *span);

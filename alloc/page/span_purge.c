@@ -10,13 +10,13 @@
 #define DIRTY_HEAP_SHARE 8
 #define PURGE_BATCH_BYTES (2 * MIB)
 
-/* When the heap grows, dirty pages that did not fit may raise its peak by this much. */
+/* Dirty spans too small to serve a request may stay, while they raise the peak by this much. */
 #define PEAK_SLACK_BYTES (2 * MIB)
 #define PEAK_SLACK_SHARE 4
 
 /*
  * The kernel's pages, huge ones above all, can be larger than ours, so clean bytes beside a
- * dirty span may be resident too. They go with it, as far as it has merged with them.
+ * dirty span may be resident too. Purge those as well, within the clean span that it has joined.
  */
 static void purge_surroundings(const struct span *clean, struct range whole, struct range purged)
 {
@@ -54,7 +54,7 @@ static void purge_down_to(size_t dirty_bytes, size_t failures_max)
         uintptr_t end = (uintptr_t)span->start + span->bytes;
         size_t excess = min_u64(spans.dirty_bytes - dirty_bytes, span->bytes);
 
-        /* Of a large span, only the end that is needed, cut where it splits no huge page. */
+        /* Purge only as much of a large span as is needed, and cut it between huge pages. */
         size_t kept =
             sub_or_zero(align_down(end - excess, HUGE_PAGE_BYTES), (uintptr_t)span->start);
 
@@ -102,15 +102,6 @@ bool spans_make_resident(size_t bytes)
 
     spans_unlock();
     return made;
-}
-
-bool spans_would_fit(size_t bytes)
-{
-    spans_lock();
-    size_t held_bytes = sub_or_zero(resident_bytes(), spans.dirty_bytes);
-
-    spans_unlock();
-    return bytes <= sub_or_zero(resident_max(), held_bytes);
 }
 
 void spans_purge(void)

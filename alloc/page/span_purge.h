@@ -1,13 +1,20 @@
-/* span_purge.h: when dirty spans go back to the kernel. Both need the span lock. */
+/* span_purge.h: when dirty spans go back to the kernel. */
 #ifndef ALLOC_PAGE_SPAN_PURGE_H
 #define ALLOC_PAGE_SPAN_PURGE_H
 
 #include "base/compiler.h"
 
-/* After a span was given back. */
+/* Under the span lock, after a span was given back. */
 void purge_to_cap(void);
 
-/* Before clean pages are used. False if the resident ceiling has no room for them. */
+/*
+ * Counts `bytes` of clean pages as resident, and purges dirty spans if that is needed. False if
+ * the ceiling still has no room. The first form is for callers that hold the span lock.
+ */
 bool purge_to_make_resident(size_t bytes);
+bool spans_make_resident(size_t bytes);
+
+/* Purges every dirty span. */
+void spans_purge(void);
 
 #endif

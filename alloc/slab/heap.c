@@ -1,7 +1,5 @@
 #include "alloc/slab/heap.h"
 
-#include "accounting/stock/task.h"
-#include "alloc/slab/misuse.h"
 #include "base/resident.h"
 
 #include <string.h>
@@ -13,14 +11,14 @@
 #define RELIST_SHARE 8
 #define RELIST_MAX_OBJECTS 32
 
-/* A thread that frees much and allocates little must leave room for the threads that do. */
+/* A thread that mostly frees adopts only a few slabs, to leave some for those that allocate. */
 #define ADOPTIONS_MAX 8
 
 /* Huge pages only for a heap that has grown this much, in a process that holds this much. */
 #define DENSE_HEAP_BYTES (2 * MIB)
 #define LARGE_PROCESS_BYTES (4 * MIB)
 
-/* Before the heap grows, a cache of this size is merged in case that makes room. */
+/* Before the heap grows, a span cache this large is emptied, in case its spans merge and fit. */
 #define CACHE_WORTH_MERGING_BYTES (512 * KIB)
 
 struct slab empty_slab;
@@ -41,15 +39,24 @@ void heap_unlock(struct heap *heap)
     lock_release(&heap->lock, rank_of(heap));
 }
 
+void heap_init(struct heap *heap)
+{
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++)
+        heap->current[size_class] = &empty_slab;
+    span_cache_register(&heap->span_cache);
+    stat_register(&heap->stat_deltas);
+}
+
 /* ---- A slab's state. All of these need the heap's lock. ---- */
 
 static void list_slab(struct heap *heap, struct slab *slab)
 {
+    lock_assert_held(rank_of(heap));
     if (slab->is_listed)
         return;
     slab->is_listed = true;
 
-    /* Our own frees are still in our cache. Another thread may not have finished freeing. */
+    /* What this thread freed is still in the CPU's cache, so that slab goes first. */
     if (load_relaxed(&slab->local_heap) == heap)
         list_prepend(&heap->listed[slab->size_class], &slab->link);
     else
@@ -60,6 +67,7 @@ static void list_slab(struct heap *heap, struct slab *slab)
 
 static void unlist_slab(struct heap *heap, struct slab *slab)
 {
+    lock_assert_held(rank_of(heap));
     if (!slab->is_listed)
         return;
     slab->is_listed = false;
@@ -88,14 +96,14 @@ static struct slab *unlist_first(struct heap *heap, unsigned size_class, bool ma
     return NULL;
 }
 
-/* Moves the remote frees to the free list, and returns how many objects are still out. */
+/* Moves the remote frees to the free list, and returns how many objects are still in use. */
 static uint32_t collect(struct slab *slab, enum remote_mode mode)
 {
     struct chain chain = chain_unpack(
         atomic_exchange_explicit(&slab->remote, remote_empty(mode), memory_order_acq_rel));
 
     if (chain.count != 0) {
-        slab_object_at(slab, chain.last)->next = load_relaxed(&slab->free_list);
+        free_list_set_next(slab_object_at(slab, chain.last), load_relaxed(&slab->free_list));
         store_release(&slab->free_list, slab_object_at(slab, chain.first));
     }
     return load_acquire(&slab->countdown) + load_relaxed(&slab->uncounted) - chain.count -
@@ -151,19 +159,13 @@ static bool file_slab(struct heap *heap, struct slab *slab, uint32_t countdown)
 
 /* ---- Slabs in and out. No lock is held. ---- */
 
-static void count_slab_bytes(int64_t bytes)
-{
-    stat_add(this_task.stocks == NULL ? NULL : &this_task.stocks->stat_deltas, STAT_SLAB_BYTES,
-             bytes);
-}
-
-/* The span goes to the heap that used it, which is the likeliest to want another. */
-static void release_slab(struct heap *heap, struct slab *slab)
+/* The span goes to `heap`, which is the likeliest to want another. `ours` is the caller's heap. */
+static void release_slab(struct heap *ours, struct heap *heap, struct slab *slab)
 {
     struct span *span = slab_destroy(slab);
 
-    count_slab_bytes(-(int64_t)SLAB_BYTES);
-    /* A free span counts in full, which may pass the ceiling. The pool then purges it. */
+    stat_add(heap_stats(ours), STAT_SLAB_BYTES, -(int64_t)SLAB_BYTES);
+    /* A free span counts in full. If that passes the ceiling, giving it back purges it. */
     if (load_relaxed(&heap->is_idle) || resident_is_over_max())
         span_give_back(span);
     else
@@ -203,7 +205,7 @@ static struct slab *new_slab(struct heap *heap, unsigned size_class, owner_id ow
 
     struct slab *slab = slab_create(span, bytes, bytes, owner, is_as_left);
 
-    count_slab_bytes(SLAB_BYTES);
+    stat_add(heap_stats(heap), STAT_SLAB_BYTES, SLAB_BYTES);
     slab->size_class = (uint8_t)size_class;
     store_relaxed(&slab->countdown, 1);
     store_relaxed(&slab->remote, remote_empty(REMOTE_CURRENT));
@@ -277,12 +279,14 @@ void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refu
         return NULL;
 
     struct slab *slab = heap->current[size_class];
-    struct object *object = load_relaxed(&slab->free_list);
+    void *object = load_relaxed(&slab->free_list);
 
     if (!slab_admit(slab, owner, refusal))
         return NULL;
-    if (CGM_DEBUG)
+    if (CGM_DEBUG) {
         misuse_check_reuse(slab, object);
+        misuse_mark_live(object);
+    }
     slab_set_owner(slab, object, owner);
     slab_pop(slab, object);
     return object;
@@ -302,7 +306,7 @@ void heap_review_slab(struct heap *heap, struct slab *slab)
 
     heap_unlock(heap);
     if (is_empty)
-        release_slab(heap, slab);
+        release_slab(heap, heap, slab);
 }
 
 /* The caller's objects keep the slab in being, but it may move to another heap. */
@@ -323,8 +327,8 @@ static bool try_push(struct slab *slab, struct chain chain, uint64_t *seen)
 {
     struct chain present = chain_unpack(*seen);
 
-    slab_object_at(slab, chain.last)->next =
-        present.count == 0 ? NULL : slab_object_at(slab, present.first);
+    free_list_set_next(slab_object_at(slab, chain.last),
+                       present.count == 0 ? NULL : slab_object_at(slab, present.first));
     if (present.count != 0)
         chain.last = present.last;
     chain.count = (uint16_t)(chain.count + present.count);
@@ -342,7 +346,7 @@ static bool push_needs_lock(const struct slab *slab, struct chain chain, struct 
                 load_relaxed(&slab->countdown) + load_relaxed(&slab->uncounted));
 }
 
-static void push_remote(struct slab *slab, struct chain chain)
+static void push_remote(struct heap *ours, struct slab *slab, struct chain chain)
 {
     uint64_t seen = load_relaxed(&slab->remote);
 
@@ -358,7 +362,7 @@ static void push_remote(struct slab *slab, struct chain chain)
     while (!try_push(slab, chain, &seen))
         continue;
     if (chain_unpack(seen).mode != REMOTE_CURRENT) {
-        /* From now its own thread frees remotely too, so that the last free of all is seen. */
+        /* Make its own thread free remotely too, so that one thread sees the last free. */
         store_relaxed(&slab->local_heap, NULL);
 
         /* Read once. At 0, that thread is on its way to heap_review_slab, which will file it. */
@@ -368,19 +372,19 @@ static void push_remote(struct slab *slab, struct chain chain)
     }
     heap_unlock(heap);
     if (is_empty)
-        release_slab(heap, slab);
+        release_slab(ours, heap, slab);
 }
 
-static void send(struct outgoing *outgoing)
+static void send(struct heap *ours, struct outgoing *outgoing)
 {
     struct slab *slab = outgoing->slab;
 
     outgoing->slab = NULL;
     if (slab != NULL)
-        push_remote(slab, outgoing->chain);
+        push_remote(ours, slab, outgoing->chain);
 }
 
-/* A thread that inherits objects from one that has ended inherits their slabs as well. */
+/* A thread that frees an ended thread's objects takes over their slab, to free locally. */
 static bool try_adopt(struct heap *heap, struct slab *slab)
 {
     if (heap->adoption_counts[slab->size_class] == ADOPTIONS_MAX ||
@@ -405,12 +409,12 @@ static bool try_adopt(struct heap *heap, struct slab *slab)
     return is_abandoned;
 }
 
-static bool was_just_freed(const struct slab *slab, struct chain chain, const struct object *object)
+static bool was_just_freed(const struct slab *slab, struct chain chain, const void *object)
 {
     return chain.count != 0 && slab_object_at(slab, chain.first) == object;
 }
 
-void heap_free_remote(struct heap *heap, struct slab *slab, struct object *object)
+void heap_free_remote(struct heap *heap, struct slab *slab, void *object)
 {
     struct outgoing alone = {0};
     struct outgoing *outgoing = heap == NULL ? &alone : &heap->outgoing[slab->size_class];
@@ -427,9 +431,9 @@ void heap_free_remote(struct heap *heap, struct slab *slab, struct object *objec
         heap_count_free(heap, slab);
         return;
     }
-    send(outgoing);
+    send(heap, outgoing);
     *outgoing = (struct outgoing){slab, {.count = 1, .first = offset, .last = offset}};
-    send(&alone);
+    send(heap, &alone);
 }
 
 /* ---- Letting go ---- */
@@ -452,7 +456,7 @@ static void release_all(struct heap *heap, struct list *emptied)
 {
     for (struct link *next, *link = emptied->first; link != NULL; link = next) {
         next = link->next;
-        release_slab(heap, CONTAINER_OF(link, struct slab, link));
+        release_slab(heap, heap, CONTAINER_OF(link, struct slab, link));
     }
 }
 
@@ -461,7 +465,7 @@ static void retire_all_current(struct heap *heap)
     for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
         struct slab *slab = heap->current[size_class];
 
-        send(&heap->outgoing[size_class]);
+        send(heap, &heap->outgoing[size_class]);
         if (slab == &empty_slab)
             continue;
         heap_lock(heap);
@@ -470,7 +474,7 @@ static void retire_all_current(struct heap *heap)
 
         heap_unlock(heap);
         if (is_empty)
-            release_slab(heap, slab);
+            release_slab(heap, heap, slab);
     }
 }
 
@@ -507,4 +511,11 @@ void heap_abandon(struct heap *heap)
     span_cache_flush(&heap->span_cache);
     heap->grown_bytes = 0;
     memset(heap->adoption_counts, 0, sizeof(heap->adoption_counts));
+}
+
+void heap_resume(struct heap *heap)
+{
+    heap_lock(heap);
+    store_relaxed(&heap->is_idle, false);
+    heap_unlock(heap);
 }

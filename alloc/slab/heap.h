@@ -1,26 +1,26 @@
 /*
- * heap.h: the slabs that one thread allocates from.
+ * heap.h: a set of slabs, which one thread at a time allocates from.
  *
  * Each slab of a heap is in one of three states, which also decide what its countdown means:
  *
- *   current   the one in use for its class    objects out + 1, so it never reaches 0
- *   listed    has room, waits its turn        objects out, so 0 means empty
+ *   current   the one in use for its class    objects in use + 1, so it never reaches 0
+ *   listed    has room, waits its turn        objects in use, so 0 means empty
  *   full      on no list                      frees until it is worth listing
  *
  * The heap's thread frees into all three with plain stores. Other threads push on the slab's
  * remote word, and list or release the slab themselves, so a sleeping thread strands nothing.
  * States change only under the heap's lock.
  *
- * Plain stores are ordered so that, should a fork catch the thread between any two, the child
- * loses an object at worst.
+ * A fork can catch the thread between two plain stores. They are ordered so that the child never
+ * hands an object out twice. It may lose a batch of free objects, and never release their slab.
  */
 #ifndef ALLOC_SLAB_HEAP_H
 #define ALLOC_SLAB_HEAP_H
 
-#include "accounting/stock/thread_stock.h"
-#include "alloc/slab/remote.h"
+#include "alloc/slab/misuse.h"
+#include "alloc/slab/size_class.h"
 #include "alloc/slab/span_cache.h"
-#include "base/lean.h"
+#include "base/stat.h"
 
 #define OUTGOING_MAX_BYTES (16 * KIB)
 
@@ -31,12 +31,12 @@ struct outgoing {
 };
 
 struct heap {
-    /* The thread's alone. An unused class points at empty_slab. */
+    /* Used by the heap's thread alone. An unused class points at empty_slab. */
     struct slab *current[SIZE_CLASS_COUNT];
-    struct thread_stock stocks;
     struct outgoing outgoing[SIZE_CLASS_COUNT];
     uint8_t adoption_counts[SIZE_CLASS_COUNT]; /* Since the class last ran out of slabs. */
     size_t grown_bytes;
+    struct stat_deltas stat_deltas;
     struct span_cache span_cache;
 
     /* Any thread, under the lock. */
@@ -44,18 +44,6 @@ struct heap {
     _Atomic bool is_idle; /* It has no thread, so others may adopt its slabs. */
     _Atomic uint32_t listed_classes;
     struct list listed[SIZE_CLASS_COUNT];
-
-    /* Under the pool's lock. */
-    struct heap *next;
-    struct heap *next_idle;
-
-    /* Left by a thread's creator. */
-    union start_routine {
-        void *(*posix)(void *);
-        int (*c11)(void *);
-    } start_routine;
-    void *start_argument;
-    unsigned exit_rounds_left;
 };
 
 INTERNAL struct slab empty_slab;
@@ -66,20 +54,13 @@ INTERNAL struct heap orphanage;
 void heap_lock(struct heap *heap);
 void heap_unlock(struct heap *heap);
 
-FAST_PATH void slab_pop(struct slab *slab, const struct object *object)
-{
-    struct object *next = object->next;
+/* On zeroed memory. Callers take turns, and the heap must never be freed. */
+void heap_init(struct heap *heap);
 
-    count_up(&slab->countdown);
-    store_release(&slab->free_list, next);
-    /* It may have been freed long ago, and the next malloc has to read it. */
-    __builtin_prefetch(next, 1);
-}
-
-FAST_PATH void slab_push(struct slab *slab, struct object *object, struct object *first)
+/* The counters that a thread updates. `heap` is its heap, or NULL if it has none. */
+FAST_PATH struct stat_deltas *heap_stats(struct heap *heap)
 {
-    object->next = first;
-    store_release(&slab->free_list, object);
+    return heap == NULL ? NULL : &heap->stat_deltas;
 }
 
 NOINLINE void heap_review_slab(struct heap *heap, struct slab *slab);
@@ -94,12 +75,11 @@ FAST_PATH void heap_count_free(struct heap *heap, struct slab *slab)
 /* Gives the class a current slab with a free object. A new slab is `owner`'s. */
 bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal);
 
-/* Allocates for an owner that has paid already. On failure, `*refusal` says why. */
+/* Takes an object and records its owner. On failure, `*refusal` says why. */
 void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal);
 
 /* Adds to the batch that is waiting for this slab, if there is one and it has room. */
-FAST_PATH bool heap_try_add_outgoing(struct heap *heap, const struct slab *slab,
-                                     struct object *object)
+FAST_PATH bool heap_try_add_outgoing(struct heap *heap, const struct slab *slab, void *object)
 {
     struct outgoing *outgoing = &heap->outgoing[slab->size_class];
     uint16_t offset = slab_offset_of(object);
@@ -107,14 +87,14 @@ FAST_PATH bool heap_try_add_outgoing(struct heap *heap, const struct slab *slab,
     if (outgoing->slab != slab || outgoing->chain.first == offset ||
         outgoing->chain.count * slab->stride_bytes >= OUTGOING_MAX_BYTES)
         return false;
-    object->next = (struct object *)(void *)((char *)object - offset + outgoing->chain.first);
+    free_list_set_next(object, (char *)object - offset + outgoing->chain.first);
     outgoing->chain.first = offset;
     outgoing->chain.count++;
     return true;
 }
 
 /* Frees into a slab that is not local to `heap`, which is NULL if the thread has none. */
-void heap_free_remote(struct heap *heap, struct slab *slab, struct object *object);
+void heap_free_remote(struct heap *heap, struct slab *slab, void *object);
 
 /* Pages for a slab or a large object, when the heap's cache has none. */
 struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment,
@@ -123,7 +103,8 @@ struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment,
 /* Sends the outgoing frees and releases the empty slabs. */
 void heap_trim(struct heap *heap);
 
-/* Hands over all that the heap holds, and makes it idle. */
+/* Hands over all that the heap holds and makes it idle, until another thread resumes it. */
 void heap_abandon(struct heap *heap);
+void heap_resume(struct heap *heap);
 
 #endif

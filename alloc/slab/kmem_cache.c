@@ -1,13 +1,12 @@
 #include "alloc/slab/kmem_cache.h"
 
-#include "alloc/slab/misuse.h"
 #include "base/meta.h"
 #include "base/name.h"
 
 #include <errno.h>
 #include <string.h>
 
-/* Here a slab's countdown is simply its objects out, and it is listed unless it is full. */
+/* Here a slab's countdown is simply its objects in use, and it is listed unless it is full. */
 struct kmem_cache {
     struct lock lock; /* Guards the rest, and the cache's slabs. */
     cgm_cache handle; /* 0 once destroyed. The record itself is reused, never freed. */
@@ -47,15 +46,15 @@ static struct kmem_cache *lock_by_handle(cgm_cache handle)
 /* The link is the slot's last word, which lies past the object if there is a constructor. */
 static size_t link_offset(const struct slab *slab)
 {
-    return slab->stride_bytes - sizeof(struct object);
+    return slab->stride_bytes - LINK_BYTES;
 }
 
-static struct object *link_of(const struct slab *slab, void *object)
+static void *link_of(const struct slab *slab, void *object)
 {
-    return (struct object *)(void *)((char *)object + link_offset(slab));
+    return (char *)object + link_offset(slab);
 }
 
-/* Only where there is no constructed state to keep. */
+/* A free object is poisoned only if it has no constructed state to keep. */
 static bool poisons(const struct kmem_cache *cache)
 {
     return CGM_DEBUG && cache->kind.construct == NULL;
@@ -104,7 +103,7 @@ int kmem_cache_create(const char *name, size_t size, size_t alignment, cgm_const
                       void *argument, cgm_cache *handle)
 {
     struct kmem_cache_kind kind = {.construct = construct, .argument = argument};
-    size_t link_bytes = construct != NULL ? sizeof(struct object) : 0;
+    size_t link_bytes = construct != NULL ? LINK_BYTES : 0;
     size_t name_length = strnlen(name, CGM_NAME_MAX + 1);
     int error = name_check(name, name_length);
 
@@ -116,7 +115,7 @@ int kmem_cache_create(const char *name, size_t size, size_t alignment, cgm_const
         return EINVAL;
 
     memcpy(kind.name, name, name_length);
-    kind.stride_bytes = align_up(size + link_bytes, max_u64(alignment, sizeof(struct object)));
+    kind.stride_bytes = align_up(size + link_bytes, max_u64(alignment, LINK_BYTES));
     kind.object_bytes = kind.stride_bytes - link_bytes;
 
     lock_take(&list_lock, RANK_CACHE_LIST);
@@ -181,7 +180,7 @@ static struct slab *construct_slab(struct heap *heap, struct kmem_cache *cache, 
         if (kind->construct != NULL)
             kind->construct(object, kind->argument);
         if (poisons(cache))
-            misuse_poison(object, link_offset(slab));
+            poison_fill(object, link_offset(slab));
         slab_push(slab, link_of(slab, object), load_relaxed(&slab->free_list));
     }
     stat_fold(NULL, STAT_SLAB_BYTES, SLAB_BYTES);
@@ -225,12 +224,11 @@ size_t kmem_cache_take(struct heap *heap, struct kmem_cache *cache, owner_id own
             list_prepend(&cache->listed, &slab->link);
         }
 
-        struct object *link = load_relaxed(&slab->free_list);
+        void *link = load_relaxed(&slab->free_list);
 
         objects[taken] = (char *)link - link_offset(slab);
         if (poisons(cache))
-            misuse_check_poison(objects[taken], link_offset(slab),
-                                slab_owner_of(slab, objects[taken]));
+            poison_check(objects[taken], link_offset(slab), slab_owner_of(slab, objects[taken]));
         slab_set_owner(slab, objects[taken], owner);
         slab_pop(slab, link);
         if (load_relaxed(&slab->free_list) == NULL)
@@ -243,18 +241,18 @@ size_t kmem_cache_take(struct heap *heap, struct kmem_cache *cache, owner_id own
 void kmem_cache_free(struct slab *slab, void *object)
 {
     struct kmem_cache *cache = slab->cache;
-    struct object *link = link_of(slab, object);
+    void *link = link_of(slab, object);
 
     lock_cache(cache);
-    struct object *first = load_relaxed(&slab->free_list);
+    void *first = load_relaxed(&slab->free_list);
     uint32_t out = load_relaxed(&slab->countdown) - 1;
 
-    for (struct object *other = first; other != NULL; other = CGM_DEBUG ? other->next : NULL) {
+    for (void *other = first; other != NULL; other = CGM_DEBUG ? free_list_next(other) : NULL) {
         if (other == link)
             misuse_double_free(object);
     }
     if (poisons(cache))
-        misuse_poison(object, link_offset(slab));
+        poison_fill(object, link_offset(slab));
     slab_push(slab, link, first);
     store_relaxed(&slab->countdown, out);
     cache->counts.objects--;

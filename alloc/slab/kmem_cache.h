@@ -29,7 +29,7 @@ int kmem_cache_create(const char *name, size_t size, size_t alignment, cgm_const
                       void *argument, cgm_cache *handle);
 int kmem_cache_destroy(cgm_cache handle);
 
-/* Counts `count` objects as out, which keeps the cache in being. NULL for a stale handle. */
+/* Counts `count` objects as in use, so the cache cannot be destroyed. NULL for a stale handle. */
 struct kmem_cache *kmem_cache_reserve(cgm_cache handle, size_t count, size_t *object_bytes);
 void kmem_cache_unreserve(struct kmem_cache *cache, size_t count);
 

@@ -7,16 +7,16 @@
 #ifndef ALLOC_SLAB_MISUSE_H
 #define ALLOC_SLAB_MISUSE_H
 
+#include "alloc/slab/poison.h"
 #include "alloc/slab/slab.h"
 
 SLOW_PATH _Noreturn void misuse_foreign_pointer(const char *function, const void *pointer);
 SLOW_PATH _Noreturn void misuse_double_free(const void *object);
 
 /* For the debug build. */
-void misuse_poison(void *start, size_t bytes);
 void misuse_check_live(const struct slab *slab, const void *object);
-void misuse_check_free(const struct slab *slab, void *object);
-void misuse_check_reuse(const struct slab *slab, struct object *object);
-void misuse_check_poison(const void *start, size_t bytes, owner_id owner);
+void misuse_check_free(const struct slab *slab, void *object); /* And poisons it. */
+void misuse_check_reuse(const struct slab *slab, const void *object);
+void misuse_mark_live(void *object);
 
 #endif

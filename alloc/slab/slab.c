@@ -1,13 +1,12 @@
 #include "alloc/slab/slab.h"
 
-#include "alloc/page/page_map.h"
-#include "alloc/slab/misuse.h"
-#include "alloc/slab/remote.h"
+#include "alloc/page/span_purge.h"
+#include "alloc/slab/poison.h"
 #include "base/meta.h"
 #include "base/resident.h"
 #include "base/syscall.h"
 
-/* Smaller objects are carved afresh, to hand them out in address order. */
+/* A reused slab of smaller objects drops its old free list, to hand them out in address order. */
 #define KEEP_LIST_MIN_BYTES KIB
 
 static bool is_resident(const struct span *span)
@@ -15,7 +14,7 @@ static bool is_resident(const struct span *span)
     return !span->is_zeroed || span->has_huge_pages;
 }
 
-/* Not counted as resident, or each thread's nearly empty slabs would use up the ceiling. */
+/* These bytes do not count as resident, or threads' nearly empty slabs would use up the ceiling. */
 static size_t untouched_bytes(const struct slab *slab, size_t carved_count)
 {
     if (is_resident(slab->span))
@@ -26,12 +25,13 @@ static size_t untouched_bytes(const struct slab *slab, size_t carved_count)
 struct slab *slab_create(struct span *span, size_t object_bytes, size_t stride_bytes,
                          owner_id owner, bool is_as_left)
 {
-    struct slab *slab = page_map_slab(span->start);
+    struct slab *slab = slab_at(span->start);
 
     if (!is_as_left || slab->stride_bytes != stride_bytes || stride_bytes < KEEP_LIST_MIN_BYTES) {
         store_relaxed(&slab->free_list, NULL);
         slab->carved_count = 0;
     }
+    debug_assert(load_relaxed(&slab->object_bytes) == 0 && span->bytes == SLAB_BYTES);
     slab->span = span;
     slab->start = span->start;
     slab->stride_bytes = (uint32_t)stride_bytes;
@@ -63,7 +63,7 @@ struct span *slab_destroy(struct slab *slab)
         resident_add(untouched_bytes(slab, slab->carved_count));
     if (load_relaxed(&slab->owners) != NULL)
         free_vector(slab, load_relaxed(&slab->owners), slab->owners_span);
-    /* The free list lacks the remote frees. */
+    /* The free list cannot serve again, because it lacks the remote frees. */
     if (chain_unpack(load_relaxed(&slab->remote)).count != 0) {
         store_relaxed(&slab->free_list, NULL);
         slab->carved_count = 0;
@@ -95,16 +95,12 @@ bool slab_carve(struct slab *slab)
         return false;
 
     char *first = slab->start + slab->carved_count * stride;
-    char *last = first + (count - 1) * stride;
 
     if (CGM_DEBUG)
-        misuse_poison(first, count * stride);
-    for (char *at = first; at < last; at += stride)
-        ((struct object *)(void *)at)->next = (void *)(at + stride);
-    ((struct object *)(void *)last)->next = NULL;
-
+        poison_fill(first, count * stride);
+    free_list_link_run(first, count, stride);
     slab->carved_count = (uint16_t)(slab->carved_count + count);
-    store_release(&slab->free_list, (struct object *)(void *)first);
+    store_release(&slab->free_list, first);
     return true;
 }
 

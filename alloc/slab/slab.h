@@ -1,26 +1,26 @@
 /*
  * slab.h: 64 KiB cut into equal objects, and who owns each of them.
  *
- * A slab stores one owner until a second tenant allocates there, and only then a vector with
- * one for each object. A free reads the owner before it lets go of the object. heap.h says how
- * slabs move between threads.
+ * A slab stores a single owner until a second one allocates there. From then on it is shared, and
+ * has a vector with an owner for each object. A free reads the owner before it lets go of the
+ * object. heap.h says how slabs move between threads.
  */
 #ifndef ALLOC_SLAB_SLAB_H
 #define ALLOC_SLAB_SLAB_H
 
-#include "alloc/page/span.h"
+#include "alloc/page/page_heap.h"
+#include "alloc/page/page_map.h"
+#include "alloc/slab/free_list.h"
+#include "base/lean.h"
+#include "base/owner.h"
 
+#define SLAB_BYTES BLOCK_BYTES
 #define OWNER_MIXED UINT32_MAX
-
-/* A free object's first word. */
-struct object {
-    struct object *next;
-};
 
 /* Lives in the page map, apart from its objects. All zero where there is no slab. */
 struct slab {
-    /* Written by the heap's thread without a lock. Others only peek. */
-    _Alignas(CACHE_LINE_BYTES) struct object *_Atomic free_list;
+    /* Written by the heap's thread without a lock. Other threads read them only as hints. */
+    _Alignas(CACHE_LINE_BYTES) void *_Atomic free_list;
     _Atomic uint32_t countdown; /* The free that takes this to 0 calls heap_review_slab. */
 
     /* Release publishes `owners` along with OWNER_MIXED; readers acquire. */
@@ -38,16 +38,16 @@ struct slab {
     uint16_t capacity;
     uint8_t size_class;
 
-    /* Any thread pushes: see remote.h. Kept off the line that the heap's thread writes. */
+    /* Any thread pushes: see free_list.h. Kept off the line that the heap's thread writes. */
     _Alignas(CACHE_LINE_BYTES) _Atomic uint64_t remote;
 
     /* Written under the heap's lock. */
     struct heap *_Atomic heap;
     struct link link;
-    _Atomic uint32_t uncounted; /* Objects that are out, beyond the countdown. */
+    _Atomic uint32_t uncounted; /* Objects in use that the countdown leaves out. */
     bool is_listed;
 
-    uint16_t carved_count;    /* The heap's thread's. The rest of the slab is untouched. */
+    uint16_t carved_count;    /* Written by the heap's thread. Later objects are untouched. */
     struct span *owners_span; /* Where a large vector lives. Written by whoever published it. */
 
     /* Read-only, like the sizes. */
@@ -55,9 +55,44 @@ struct slab {
     char *start;
 };
 
-_Static_assert(sizeof(struct slab) == (size_t)2 * CACHE_LINE_BYTES, "found by a shift");
+_Static_assert(sizeof(struct slab) == sizeof(struct block_record), "it is its block's record");
 
-/* Exact, because offset and stride are both below 2^16. */
+/* NULL, or a record whose object_bytes is 0 unless there is a slab. */
+static inline struct slab *slab_at(const void *address)
+{
+    struct page_map_leaf *leaf = page_map_leaf(address);
+
+    return leaf == NULL ? NULL : leaf_record(leaf, address);
+}
+
+static inline void *slab_object_at(const struct slab *slab, uint16_t offset)
+{
+    return slab->start + offset;
+}
+
+static inline uint16_t slab_offset_of(const void *object)
+{
+    return (uint16_t)((uintptr_t)object % SLAB_BYTES);
+}
+
+/* `object` is the first on the free list. */
+FAST_PATH void slab_pop(struct slab *slab, const void *object)
+{
+    void *next = free_list_next(object);
+
+    count_up(&slab->countdown);
+    store_release(&slab->free_list, next);
+    /* It may have been freed long ago, and the next malloc has to read it. */
+    __builtin_prefetch(next, 1);
+}
+
+FAST_PATH void slab_push(struct slab *slab, void *object, void *first)
+{
+    free_list_set_next(object, first);
+    store_release(&slab->free_list, object);
+}
+
+/* Divides by multiplying, which is exact because offset and stride are both below 2^16. */
 FAST_PATH uint32_t slab_index(const struct slab *slab, const void *object)
 {
     return (uint32_t)((uintptr_t)object % SLAB_BYTES * slab->stride_reciprocal >> 32);
@@ -90,7 +125,8 @@ static inline bool slab_can_carve(const struct slab *slab)
 /* Puts more of the untouched objects on the empty free list. False if the ceiling forbids. */
 bool slab_carve(struct slab *slab);
 
-/* Any thread that holds the object may call. On failure, `*refusal` says why. */
+/* Gives the slab a vector. Any thread that holds one of its objects may call. On failure,
+ * `*refusal` says why. */
 bool slab_share(struct slab *slab, cgm_refusal *refusal);
 
 /* The slab must be shared, or be `owner`'s already. */
@@ -100,6 +136,7 @@ FAST_PATH void slab_set_owner(struct slab *slab, const void *object, owner_id ow
         *slab_owner_entry(slab, object) = owner;
 }
 
+/* Makes the slab able to hold an object of `owner`. */
 static inline bool slab_admit(struct slab *slab, owner_id owner, cgm_refusal *refusal)
 {
     owner_id present = load_acquire(&slab->owner);

@@ -1,6 +1,5 @@
 #include "alloc/slab/slabinfo.h"
 
-#include "alloc/page/page_map.h"
 #include "alloc/slab/kmem_cache.h"
 
 static void add_row(struct text *text, const char *name, size_t stride_bytes,
@@ -48,8 +47,8 @@ void slabinfo_add(struct text *text)
 
     for (const struct page_map_leaf *leaf = page_map_first_leaf(); leaf != NULL;
          leaf = leaf->next) {
-        for (size_t i = 0; i < SLABS_PER_LEAF; i++)
-            count_slab(&leaf->slabs[i], by_class);
+        for (size_t i = 0; i < BLOCKS_PER_LEAF; i++)
+            count_slab((const void *)&leaf->blocks[i], by_class);
     }
     for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
         struct text name = text_in(kind.name, sizeof(kind.name));

@@ -1,6 +1,6 @@
 #include "alloc/slab/span_cache.h"
 
-#include "alloc/slab/misuse.h"
+#include "alloc/slab/poison.h"
 
 #define TOTAL_ALLOWANCE_BYTES (16 * MIB)
 #define ALLOWANCE_STEP_BYTES (256 * KIB)
@@ -65,7 +65,7 @@ void span_cache_flush(struct span_cache *cache)
 
             cache->bins[bin] = span->link.next;
             if (CGM_DEBUG && bin != SLAB_BIN)
-                misuse_check_poison(span->start, span->bytes, span->owner);
+                poison_check(span->start, span->bytes, span->tag);
             span_give_back(span);
         }
     }

@@ -1,21 +1,20 @@
 /*
  * span_cache.h: a heap's recently freed spans, kept whole for reuse.
  *
- * All caches share one allowance. A busy cache takes it from the others, so threads that have
- * gone to sleep do not hoard. Any thread may call.
+ * Together the caches may hold a fixed number of bytes. A busy cache empties the others to get
+ * their share, so threads that have gone to sleep do not hoard memory. Any thread may call.
  */
 #ifndef ALLOC_SLAB_SPAN_CACHE_H
 #define ALLOC_SLAB_SPAN_CACHE_H
 
-#include "alloc/page/span.h"
-#include "alloc/slab/size_class.h"
+#include "alloc/page/page_heap.h"
 #include "base/lock.h"
 #include "base/os.h"
 
 /* The debug build caches spans of every size, because that is where it checks them. */
 #define CACHED_SPAN_MAX_BYTES (CGM_DEBUG ? 16 * MIB : MIB)
 
-/* Follows the steps up to that size. Its spans are aligned for slabs. */
+/* The bin after that of the largest size. Its spans are aligned for slabs. */
 #define SLAB_BIN (CGM_DEBUG ? 44 : 28)
 
 struct span_cache {

@@ -115,6 +115,44 @@ static void what_the_ceiling_refuses_is_never_charged(void **state)
     assert_passes_in_a_child(ask_past_the_ceiling, NULL);
 }
 
+static void ask_a_cache_past_the_ceiling(void *arg)
+{
+    static void *objects[2048];
+    cgm_group group = test_group(cgm_home(), CGM_UNLIMITED);
+    cgm_cache cache = cgm_cache_create("pages", 4 * KIB, 0, NULL, NULL, 0);
+
+    (void)arg;
+    cgm_enter(group);
+    leave_room_under_the_ceiling(MIB);
+    test_require(cgm_cache_alloc_bulk(cache, ARRAY_COUNT(objects), objects) == -1);
+    test_require(cgm_last_refusal(NULL) == CGM_REFUSED_BY_RESIDENT);
+    test_require(test_get(group, CGM_PEAK) == 0 && cgm_cache_destroy(cache) == 0);
+}
+
+static void a_batch_that_the_ceiling_refuses_is_never_charged(void **state)
+{
+    (void)state;
+    assert_passes_in_a_child(ask_a_cache_past_the_ceiling, NULL);
+}
+
+static void ask_a_full_cache_for_more_than_the_ceiling(void *arg)
+{
+    struct cache cache;
+
+    (void)arg;
+    cache_open(&cache, test_group(cgm_home(), 64 * MIB), MIB, CGM_SHRINK_DIRECT);
+    cache_fill(&cache, 16 * MIB);
+    leave_room_under_the_ceiling(MIB);
+    test_require(cgm_malloc(cache.group, 60 * MIB) == NULL);
+    test_require(test_live(cache.group) == 16 * MIB);
+}
+
+static void no_cache_is_emptied_for_an_object_larger_than_the_ceiling(void **state)
+{
+    (void)state;
+    assert_passes_in_a_child(ask_a_full_cache_for_more_than_the_ceiling, NULL);
+}
+
 static void ask_past_the_data_limit(void *arg)
 {
     (void)arg;
@@ -230,6 +268,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_ceiling_set_by_a_call_bounds_a_fragmented_heap),
         cmocka_unit_test(so_does_one_from_the_environment),
         cmocka_unit_test(what_the_ceiling_refuses_is_never_charged),
+        cmocka_unit_test(a_batch_that_the_ceiling_refuses_is_never_charged),
+        cmocka_unit_test(no_cache_is_emptied_for_an_object_larger_than_the_ceiling),
         cmocka_unit_test(a_large_block_that_the_kernel_refuses_is_never_charged),
         cmocka_unit_test(direct_shrinkers_make_room_under_the_ceiling_too),
         cmocka_unit_test(the_untouched_part_of_sleeping_threads_slabs_does_not_count),

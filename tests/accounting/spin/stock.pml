@@ -1,5 +1,5 @@
 /*
- * stock.pml: taking back byte stocks, as accounting/ does it. Inlines bear the C functions' names.
+ * stock.pml: taking back byte stocks, as accounting/stock does it. Inlines bear the C functions' names.
  *
  * Two threads allocate and free for two tenants under one parent. Each thread has one slot, so a
  * change of tenant evicts. Spin tries every order of their steps, and checks that:
@@ -126,7 +126,7 @@ inline page_counter_try_charge(amount)
     :: else ->
         if
         :: usage[PARENT] + amount > MAX_OF(PARENT) -> refuser = PARENT
-        :: else -> add_to_levels(usage, tenant, amount); refuser = NOBODY
+        :: else -> add_to_levels(usage, tenant, (is_trial -> 0 : amount)); refuser = NOBODY
         fi
     fi
 }
@@ -288,35 +288,43 @@ inline shed_surplus_and_publish_bounds()
 
 inline byte_stock_refill()
 {
+    prepare();
     if
-#ifndef WITHOUT_HONOURING_PAID_CHARGE
-    :: d_step { mine.status == CLOSED && balance == bytes -> spend(bytes); ok = true }
-#endif
-    :: else ->
-        prepare();
-        if
-        :: ok ->
-            d_step {
-                if
-                :: balance < bytes ->
-                    amount_wanted = bytes - balance + WINDOW / 2;
-                    page_stock_take();
-                    mine.granted = mine.granted + (ok -> amount_wanted : 0);
-                    amount_wanted = 0
-                :: else
-                fi;
-                if
-                :: ok -> spend(bytes); shed_surplus_and_publish_bounds()
-                :: else
-                fi
-            };
+    :: ok ->
+        d_step {
             if
-            :: !ok -> byte_stock_close(me)
+            :: balance < bytes ->
+                amount_wanted = bytes - balance + WINDOW / 2;
+                page_stock_take();
+                mine.granted = mine.granted + (ok -> amount_wanted : 0);
+                amount_wanted = 0
+            :: else
+            fi;
+            if
+            :: ok -> spend(bytes); shed_surplus_and_publish_bounds()
             :: else
             fi
+        };
+        if
+        :: !ok -> byte_stock_close(me)
         :: else
         fi
+    :: else
     fi
+}
+
+inline claim_from_drain()
+{
+    lock_own_stock();
+    d_step {
+        if
+#ifndef WITHOUT_HONOURING_PAID_CHARGE
+        :: mine.status == CLOSED && balance == bytes -> spend(bytes); ok = true
+#endif
+        :: else
+        fi;
+        mine.locked = false
+    }
 }
 
 inline byte_stock_trim()
@@ -461,21 +469,30 @@ inline malloc()
     :: else
     fi;
 
-    /* Once in object_try_alloc, and once more in charge_current. */
+    /* Once in object_try_alloc, and once more in charge_begin. */
     byte_stock_try_charge();
     if
     :: !ok -> byte_stock_try_charge()
     :: else
     fi;
     if
-    :: !ok -> lock_own_stock(); byte_stock_refill(); mine.locked = false
+    :: !ok && mine.used_max == -POISON -> claim_from_drain()
     :: else
     fi;
-    if
-    :: !ok -> drain_and_charge()
-    :: else
-    fi;
-    d_step { observe_malloc() }
+
+    /* charge_begin_slow makes a trial. If that passes, charge_commit_slow charges. */
+    is_trial = !ok;
+    do
+    :: ok -> break
+    :: else ->
+        drain_and_charge();
+        if
+        :: d_step { ok && is_trial -> is_trial = false };
+            lock_own_stock(); byte_stock_refill(); mine.locked = false
+        :: else -> is_trial = false; break
+        fi
+    od;
+    atomic { skip; d_step { observe_malloc() } }
 }
 
 inline free()
@@ -507,7 +524,7 @@ proctype worker(byte me; byte calls; bool is_mixed)
 {
     byte tenant, refuser = NOBODY, drained = NOBODY;
     short bytes, amount_wanted, batch;
-    bool ok;
+    bool ok, is_trial;
 
     do
     :: atomic {

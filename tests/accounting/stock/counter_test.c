@@ -47,7 +47,7 @@ static void usage_carries_across_32_bits_in_both_directions(void **state)
     assert_int_equal(try_charge(tenant, UINT32_MAX), 0);
     assert_int_equal(try_charge(tenant, 2), 0);
     assert_int_equal(usage_of(tenant), (uint64_t)UINT32_MAX + 2);
-    assert_true(page_counter_uncharge(tenant->row, 3));
+    assert_true(page_counter_try_uncharge(tenant->row, 3));
     assert_int_equal(usage_of(tenant), UINT32_MAX - 1);
 }
 
@@ -70,8 +70,39 @@ static void uncharging_more_than_a_row_holds_changes_nothing(void **state)
     assert_int_equal(try_charge(new_tenant(parent, CGM_UNLIMITED), 100), 0);
     assert_int_equal(try_charge(parent, 10), 0);
 
-    assert_false(page_counter_uncharge(parent->row, 11));
+    assert_false(page_counter_try_uncharge(parent->row, 11));
     assert_int_equal(usage_of(parent), 110);
+}
+
+static void a_move_that_grows_raises_the_common_levels_by_the_difference(void **state)
+{
+    (void)state;
+    struct obj_cgroup *parent = new_tenant(root, 100);
+    struct obj_cgroup *from = new_tenant(parent, CGM_UNLIMITED);
+    struct obj_cgroup *to = new_tenant(parent, CGM_UNLIMITED);
+    struct counter_charge move = {to->row, 51, from->row, .from_bytes = 40};
+    assert_int_equal(try_charge(from, 90), 0);
+
+    assert_int_equal(page_counter_try_charge(&move), obj_cgroup_slot(parent));
+    assert_int_equal(move.refused_bytes, 11);
+    move.bytes = 50;
+    assert_int_equal(page_counter_try_charge(&move), 0);
+
+    assert_int_equal(usage_of(from), 50);
+    assert_int_equal(usage_of(to), 50);
+    assert_int_equal(usage_of(parent), 100);
+}
+
+static void a_trial_changes_no_counter(void **state)
+{
+    (void)state;
+    struct obj_cgroup *tenant = new_tenant(root, 100);
+    struct counter_charge trial = {tenant->row, 100, .is_trial = true};
+
+    assert_int_equal(page_counter_try_charge(&trial), 0);
+
+    assert_int_equal(usage_of(tenant), 0);
+    assert_int_equal(load_relaxed(&record_of(tenant)->peak), 0);
 }
 
 static void a_move_between_siblings_needs_no_room_in_their_parent(void **state)
@@ -80,7 +111,8 @@ static void a_move_between_siblings_needs_no_room_in_their_parent(void **state)
     struct obj_cgroup *parent = new_tenant(root, 100);
     struct obj_cgroup *from = new_tenant(parent, CGM_UNLIMITED);
     struct obj_cgroup *to = new_tenant(parent, 70);
-    struct counter_charge move = {.row = to->row, .from_row = from->row, .bytes = 40};
+    struct counter_charge move = {
+        .row = to->row, .from_row = from->row, .bytes = 40, .from_bytes = 40};
     assert_int_equal(try_charge(from, 100), 0);
 
     assert_int_equal(page_counter_try_charge(&move), 0);
@@ -128,6 +160,8 @@ int main(void)
         checked_test(a_charge_that_would_overflow_is_refused_without_a_limit),
         checked_test(uncharging_more_than_a_row_holds_changes_nothing),
         checked_test(a_move_between_siblings_needs_no_room_in_their_parent),
+        checked_test(a_move_that_grows_raises_the_common_levels_by_the_difference),
+        checked_test(a_trial_changes_no_counter),
         checked_test(a_doomed_request_never_crowds_out_one_that_fits),
     };
     return cmocka_run_group_tests(tests, start_accounting, NULL);

@@ -7,6 +7,14 @@
 #define OBJECT_BYTES 64
 
 /* A thread that moved would find another CPU's page stock. */
+/* Returns the owner that paid, or OWNER_NONE. */
+static owner_id charge_now(struct thread_stock *stocks, owner_id owner, size_t bytes)
+{
+    struct charge charge = {.stocks = stocks, .owner = owner, .counter.bytes = bytes};
+
+    return charge_begin(&charge) && charge_commit(&charge) ? charge.owner : OWNER_NONE;
+}
+
 static int stay_on_one_cpu_and_start(void **state)
 {
     cpu_set_t cpus;
@@ -19,7 +27,7 @@ static int stay_on_one_cpu_and_start(void **state)
 static void charge_objects(struct thread_stock *stocks, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        assert_int_not_equal(charge_current(stocks, OBJECT_BYTES), OWNER_NONE);
+        assert_int_not_equal(charge_now(stocks, OWNER_NONE, OBJECT_BYTES), OWNER_NONE);
 }
 
 static uint64_t page_stocked_for(const struct obj_cgroup *tenant)
@@ -53,7 +61,7 @@ static void serve_in_turn(struct thread_stock *stocks, struct obj_cgroup **tenan
 {
     for (size_t turn = 0; turn < 20 * count; turn++) {
         thread_stock_switch(stocks, tenants[turn % count]);
-        uncharge(stocks, charge_current(stocks, OBJECT_BYTES), OBJECT_BYTES);
+        uncharge(stocks, charge_now(stocks, OWNER_NONE, OBJECT_BYTES), OBJECT_BYTES);
     }
 }
 
@@ -88,7 +96,7 @@ static void freeing_another_tenants_bytes_does_not_reach_the_counters(void **sta
 
     for (int i = 0; i < 1000; i++) {
         uncharge(stocks, sender->id, OBJECT_BYTES);
-        uncharge(stocks, charge_current(stocks, OBJECT_BYTES), OBJECT_BYTES);
+        uncharge(stocks, charge_now(stocks, OWNER_NONE, OBJECT_BYTES), OBJECT_BYTES);
     }
 
     assert_int_equal(page_counter_update_count(), updates);
@@ -104,7 +112,7 @@ static void full_stocks_trim_to_half_and_the_byte_stock_spills_into_the_page_sto
     const struct byte_stock *stock = stocks->current;
     unsigned spill_count = 0;
     unsigned page_trim_count = 0;
-    assert_true(charge_exact(tenant, tenant->row, 0, 2 * MIB));
+    assert_true(charge_now(NULL, tenant->id, 2 * MIB));
 
     for (size_t freed = 0; freed < 2 * MIB; freed += OBJECT_BYTES) {
         uint64_t balance = byte_stock_balance(stock);
@@ -142,8 +150,8 @@ static void grants_shrink_near_an_ancestors_limit_and_end_at_the_exact_byte(void
     }
 
     assert_int_equal(grant_limit(tenant), 0);
-    assert_int_equal(charge_current(stocks, 2), OWNER_NONE);
-    assert_int_equal(charge_current(stocks, 1), tenant->id);
+    assert_int_equal(charge_now(stocks, OWNER_NONE, 2), OWNER_NONE);
+    assert_int_equal(charge_now(stocks, OWNER_NONE, 1), tenant->id);
     assert_int_equal(usage_of(parent), max_bytes);
 }
 
@@ -154,12 +162,12 @@ static void refusals_at_a_limit_disturb_nobody(void **state)
     struct thread_stock *stocks = new_stocks(tenant);
     charge_objects(new_stocks(new_tenant(root, CGM_UNLIMITED)), 1);
     charge_objects(stocks, 1024);
-    assert_int_equal(charge_current(stocks, OBJECT_BYTES), OWNER_NONE);
+    assert_int_equal(charge_now(stocks, OWNER_NONE, OBJECT_BYTES), OWNER_NONE);
     uint64_t history = grant_history(ROOT_GROUP);
     uint64_t updates = page_counter_update_count();
 
     for (int i = 0; i < 100; i++)
-        assert_fails(charge_current(stocks, OBJECT_BYTES), OWNER_NONE, ENOMEM);
+        assert_fails(charge_now(stocks, OWNER_NONE, OBJECT_BYTES), OWNER_NONE, ENOMEM);
 
     assert_int_equal(grants_in(tenant), 0);
     assert_int_equal(grant_history(ROOT_GROUP), history);

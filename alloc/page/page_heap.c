@@ -1,9 +1,10 @@
-#include "alloc/page/span.h"
+#include "alloc/page/page_heap.h"
 
 #include "alloc/page/page_map.h"
 #include "alloc/page/span_pool.h"
 #include "alloc/page/span_purge.h"
 #include "base/resident.h"
+#include "base/text.h"
 
 /* Regions grow with the heap, to keep mappings few without reserving much. */
 #define REGION_MIN_BYTES (2 * MIB)
@@ -40,9 +41,9 @@ static struct span *grow(size_t bytes, size_t alignment, bool huge_pages)
     size_t step = min_u64(max_u64(spans.region_bytes / 4, REGION_MIN_BYTES), REGION_MAX_BYTES);
     struct span *span =
         map_region(align_up(max_u64(bytes, step), HUGE_PAGE_BYTES),
-                   max_u64(alignment, huge_pages ? HUGE_PAGE_BYTES : SLAB_BYTES), huge_pages);
+                   max_u64(alignment, huge_pages ? HUGE_PAGE_BYTES : BLOCK_BYTES), huge_pages);
 
-    return span != NULL ? span : map_region(align_up(bytes, SLAB_BYTES), alignment, false);
+    return span != NULL ? span : map_region(align_up(bytes, BLOCK_BYTES), alignment, false);
 }
 
 static void unmap_if_whole(struct span *span)
@@ -100,7 +101,7 @@ struct span *span_reuse(size_t bytes, size_t alignment)
     return span;
 }
 
-/* A sparse user stays off huge pages, unless the kernel has no other memory for it. */
+/* A caller that does not want huge pages gets them only if the kernel has no other memory. */
 static struct span *find_clean(size_t bytes, size_t alignment, bool huge_pages)
 {
     struct span *span = span_bins_find(&spans.clean[huge_pages], bytes, alignment);
@@ -134,6 +135,7 @@ struct span *span_take(size_t bytes, size_t alignment, bool huge_pages, cgm_refu
 
 static void give_back(struct span *span)
 {
+    debug_assert(span->state == SPAN_TAKEN && span->usable_bytes == 0);
     spans.taken_bytes -= span->bytes;
     pool_merge_and_enlist(span, SPAN_DIRTY);
     purge_to_cap();

@@ -1,0 +1,83 @@
+#include "accounting/pressure/abort.h"
+
+#include "accounting/ledger/group.h"
+
+/* Past the first lines, the report lists only groups that hold a large share. */
+#define REPORT_FIRST_LINES 32
+#define REPORT_LINES_MAX 64
+#define REPORT_LARGE_SHARE 32
+#define REPORT_PATH_BYTES 320
+
+static uint64_t usage_of(cgm_group group)
+{
+    return txn_read_wide(&ledger_group(handle_slot(group))->usage);
+}
+
+static void report_group(cgm_group group)
+{
+    const struct ledger_group *record = ledger_group(handle_slot(group));
+    char path[REPORT_PATH_BYTES];
+    char limit[24];
+    struct text path_text = text_in(path, sizeof(path));
+    struct text limit_text = text_in(limit, sizeof(limit));
+
+    group_add_path(group, &path_text);
+    text_add_limit(&limit_text, group_setting(record, SETTING_MAX));
+    report("%14" PRIu64 " %14" PRIu64 " %14s  %s", usage_of(group), load_relaxed(&record->peak),
+           limit, path);
+}
+
+static void report_ancestors(uint32_t slot)
+{
+    uint32_t levels[CGM_DEPTH_MAX + 1];
+    size_t count = 0;
+
+    FOR_EACH_LEVEL (level, group_parent(slot))
+        levels[count++] = level;
+    while (count > 0)
+        report_group(group_handle(levels[--count]));
+}
+
+/* Parents come before their children. 0 after the last. */
+static cgm_group next_in_subtree(cgm_group top, cgm_group group)
+{
+    cgm_group previous = 0;
+    cgm_group next;
+
+    for (unsigned climbs = 0; group_next_child(group, previous, &next) != 0; climbs++) {
+        previous = group;
+        if (group == top || climbs > CGM_DEPTH_MAX || group_get_parent(previous, &group) != 0)
+            return 0;
+    }
+    return next;
+}
+
+static void report_subtree(cgm_group top)
+{
+    uint64_t large_bytes = usage_of(top) / REPORT_LARGE_SHARE;
+    uint32_t listed = 0;
+    uint32_t seen = 0;
+
+    for (cgm_group group = top; group != 0 && seen < ledger_group_count();
+         group = next_in_subtree(top, group), seen++) {
+        if (listed < (usage_of(group) > large_bytes ? REPORT_LINES_MAX : REPORT_FIRST_LINES)) {
+            report_group(group);
+            listed++;
+        }
+    }
+    if (seen > listed)
+        report("%u more groups are not listed", seen - listed);
+}
+
+void abort_at_max(uint32_t slot, uint64_t bytes)
+{
+    char path[REPORT_PATH_BYTES];
+    struct text text = text_in(path, sizeof(path));
+
+    group_add_path(group_handle(slot), &text);
+    report("%14s %14s %14s  %s", "current", "peak", "max", "group");
+    report_ancestors(slot);
+    report_subtree(group_handle(slot));
+    report_and_abort("%s has no room for %" PRIu64 " bytes, and its memory.at_max is abort", path,
+                     bytes);
+}

@@ -1,0 +1,18 @@
+/* mapping.h: spans so large that each has its own mapping, which can grow without a copy. */
+#ifndef ALLOC_PAGE_MAPPING_H
+#define ALLOC_PAGE_MAPPING_H
+
+#include "alloc/page/page_heap.h"
+
+#define MAPPING_MIN_BYTES (16 * MIB)
+
+/* Counts `bytes` as resident, if the ceiling and the kernel allow them. resident_sub undoes it. */
+bool pages_reserve(size_t bytes, cgm_refusal *refusal);
+
+struct span *mapping_take(size_t bytes, size_t alignment, cgm_refusal *refusal);
+void mapping_release(struct span *span);
+
+/* May change the span's start. On failure nothing has changed. */
+bool mapping_resize(struct span *span, size_t bytes);
+
+#endif

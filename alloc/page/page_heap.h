@@ -1,0 +1,29 @@
+/*
+ * page_heap.h: cuts spans from large regions, and merges them again when they are given back.
+ *
+ * Any thread may call. Where a call fails and has a `refusal`, that says why.
+ */
+#ifndef ALLOC_PAGE_PAGE_HEAP_H
+#define ALLOC_PAGE_PAGE_HEAP_H
+
+#include "alloc/page/span.h"
+
+#include <cgmalloc.h>
+
+/* Takes only from dirty spans, so it costs no memory. NULL if none fits. */
+struct span *span_reuse(size_t bytes, size_t alignment);
+
+struct span *span_take(size_t bytes, size_t alignment, bool huge_pages, cgm_refusal *refusal);
+void span_give_back(struct span *span);
+
+/* Moves a taken span's end. False, changing nothing, if the pages that follow are not free. */
+bool span_resize(struct span *span, size_t bytes);
+
+/* Unmaps the large clean spans, for when address space runs out. */
+void spans_unmap_free(void);
+
+/* Whether new memory may use huge pages. A resident ceiling rules them out. */
+bool spans_may_use_huge_pages(void);
+void spans_forbid_huge_pages(void);
+
+#endif

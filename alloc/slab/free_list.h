@@ -1,0 +1,70 @@
+/*
+ * free_list.h: the links between free objects. No other file reads or writes one.
+ *
+ * A link is one word of the free object. A slab has two lists: one for its heap's thread, and a
+ * chain on which other threads put what they free. Those pushes release and the heap's thread
+ * acquires, so it sees every link and every owner entry.
+ */
+#ifndef ALLOC_SLAB_FREE_LIST_H
+#define ALLOC_SLAB_FREE_LIST_H
+
+#include "base/compiler.h"
+
+#define LINK_BYTES sizeof(void *)
+
+FAST_PATH void *free_list_next(const void *object)
+{
+    return *(void *const *)object;
+}
+
+FAST_PATH void free_list_set_next(void *object, void *next)
+{
+    *(void **)object = next;
+}
+
+/* Links `count` neighbouring objects in address order. */
+static inline void free_list_link_run(char *first, size_t count, size_t stride_bytes)
+{
+    char *last = first + (count - 1) * stride_bytes;
+
+    for (char *at = first; at < last; at += stride_bytes)
+        free_list_set_next(at, at + stride_bytes);
+    free_list_set_next(last, NULL);
+}
+
+/* What a thread must do to push on another heap's slab. */
+enum remote_mode {
+    REMOTE_PLAIN,   /* Push without the lock, unless the push would empty the slab. */
+    REMOTE_CURRENT, /* The heap is allocating from it. Push without the lock. */
+    REMOTE_FIRST    /* Take the lock, because the slab may have to go on a list. */
+};
+
+/* Linked objects of one slab, as offsets from its start, so that all fits in an atomic word. */
+struct chain {
+    uint16_t count;
+    uint16_t first;
+    uint16_t last;
+    uint16_t mode; /* In a slab's word only. */
+};
+
+union remote_word {
+    uint64_t word;
+    struct chain chain;
+};
+
+static inline struct chain chain_unpack(uint64_t word)
+{
+    return (union remote_word){.word = word}.chain;
+}
+
+static inline uint64_t chain_pack(struct chain chain)
+{
+    return (union remote_word){.chain = chain}.word;
+}
+
+static inline uint64_t remote_empty(enum remote_mode mode)
+{
+    return chain_pack((struct chain){.mode = (uint16_t)mode});
+}
+
+#endif
