@@ -85,9 +85,9 @@ FAST_PATH bool object_try_alloc(struct thread *thread, struct byte_stock *stock,
     if (!byte_stock_try_charge(stock,
                                object_cost(load_stable(size_t, &slab->object_bytes)) - paid_bytes))
         return false;
+    slab_pop(slab, object);
     if (CGM_DEBUG)
         misuse_mark_live(object);
-    slab_pop(slab, object);
     *allocated = object;
     return true;
 }

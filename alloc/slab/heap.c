@@ -283,12 +283,12 @@ void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refu
 
     if (!slab_admit(slab, owner, refusal))
         return NULL;
-    if (CGM_DEBUG) {
+    if (CGM_DEBUG)
         misuse_check_reuse(slab, object);
-        misuse_mark_live(object);
-    }
     slab_set_owner(slab, object, owner);
     slab_pop(slab, object);
+    if (CGM_DEBUG)
+        misuse_mark_live(object);
     return object;
 }
 

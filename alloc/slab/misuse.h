@@ -17,6 +17,6 @@ SLOW_PATH _Noreturn void misuse_double_free(const void *object);
 void misuse_check_live(const struct slab *slab, const void *object);
 void misuse_check_free(const struct slab *slab, void *object); /* And poisons it. */
 void misuse_check_reuse(const struct slab *slab, const void *object);
-void misuse_mark_live(void *object);
+void misuse_mark_live(void *object); /* Once it is off the list, in case of a fork. */
 
 #endif
