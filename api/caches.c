@@ -1,5 +1,4 @@
 /* caches.c: object caches, charged like any object. */
-#include "accounting/stock/task.h"
 #include "alloc/object/object.h"
 #include "alloc/slab/kmem_cache.h"
 #include "alloc/slab/slabinfo.h"

@@ -2,7 +2,6 @@
 #include "accounting/ledger/reaper.h"
 #include "accounting/pressure/callback.h"
 #include "accounting/stock/drain.h"
-#include "accounting/stock/task.h"
 #include "api/api.h"
 #include "base/resident.h"
 #include "base/size.h"
@@ -136,7 +135,7 @@ static int read_stat(cgm_group group, cgm_key key, struct text *text)
     const struct ledger_group *record = ledger_group(handle_slot(group));
     uint64_t live = live_bytes(handle_slot(group));
 
-    /* Other threads may move the figures between two reads. The lines still add up. */
+    /* Other threads may change the figures between reads. Clamp them so that the lines add up. */
     uint64_t current = max_u64(txn_read_wide(&record->usage), live);
     uint64_t explicit_bytes = min_u64(txn_read_wide(&record->explicit_bytes), live);
     uint64_t unmanaged = txn_read_wide(&record->unmanaged_bytes);

@@ -1,5 +1,4 @@
 /* objects.c: allocating for a named group, owners, transfers and explicit charges. */
-#include "accounting/stock/task.h"
 #include "alloc/object/resize.h"
 #include "api/api.h"
 

@@ -53,7 +53,7 @@ int cgm_reclaim(cgm_group group, uint64_t bytes)
     if (error != 0)
         return api_status(error);
 
-    /* Or the bytes of the dead would count towards shares and protections. */
+    /* Otherwise dead processes' bytes would count towards shares and protections. */
     reap_all();
     if (bytes != 0 && reclaim(obj_cgroup_slot(objcg), ALL_SHRINKERS, bytes, 0) < bytes)
         error = EAGAIN;

@@ -1,7 +1,6 @@
 /* process.c: what holds for the whole process. */
 #include "accounting/ledger/file.h"
 #include "accounting/stock/drain.h"
-#include "accounting/stock/task.h"
 #include "alloc/object/object.h"
 #include "api/api.h"
 #include "base/resident.h"
@@ -45,7 +44,7 @@ static int set_membarrier(uint64_t value)
 {
     if (value > 1 || (value == 1 && !os_barrier_works()))
         return EINVAL;
-    /* Larger stocks than the fallback allows go back while they still can. */
+    /* Without membarrier stocks must be small, so take back the large ones while we can. */
     if (value == 0) {
         drain_all_stock(ROOT_GROUP);
         os_barrier_disable();

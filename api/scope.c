@@ -4,7 +4,6 @@
  * A scope is the owner to return to. It is counted in the thread's own stock for that owner,
  * so entering and leaving write nothing shared.
  */
-#include "accounting/stock/task.h"
 #include "alloc/object/thread.h"
 #include "api/api.h"
 
@@ -16,7 +15,7 @@ FAST_PATH cgm_scope open_scope(const struct thread_stock *stocks)
     return stocks->current->owner;
 }
 
-/* `scope`, unless NULL, gets the way back. */
+/* `scope`, unless NULL, gets the scope that returns to the present group. */
 NOINLINE static int switch_slow(cgm_group group, cgm_scope *scope)
 {
     struct obj_cgroup *objcg;
@@ -100,7 +99,7 @@ NOINLINE static void leave_slow(cgm_scope scope)
     errno = saved_errno;
 }
 
-/* A dying group is returned to as it is: its stock is closed, so the next malloc moves on. */
+/* The outer group may have been removed. Its stock is then closed, so the next malloc moves on. */
 void cgm_leave(cgm_scope scope)
 {
     struct thread_stock *stocks = &this_thread->stocks;

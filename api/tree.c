@@ -3,7 +3,6 @@
 #include "accounting/pressure/callback.h"
 #include "accounting/pressure/events.h"
 #include "accounting/stock/drain.h"
-#include "accounting/stock/task.h"
 #include "alloc/object/acquire.h"
 #include "api/api.h"
 #include "base/name.h"
@@ -33,7 +32,7 @@ static int create(cgm_group parent, const char *name, bool persist, cgm_group *g
         return error;
     *group = group_handle(cell_read(&ledger_row(row)->group));
 
-    /* On a shared ledger the group lasts as long as someone uses it, and its creator does. */
+    /* On a shared ledger the group lasts only while it has a user, so its creator becomes one. */
     if (ledger_is_shared() && !persist) {
         error = obj_cgroup_open(*group, &objcg);
         if (error == 0)

@@ -15,6 +15,8 @@
 #define cpu_relax() __asm__ volatile("yield")
 #endif
 
+struct global_lock global_locks[RANK_META + 1];
+
 /* Counted, because a thread may hold every lock of one rank. Only the debug build has them. */
 static THREAD_LOCAL uint32_t held_counts[CGM_DEBUG ? RANK_META + 1 : 1];
 

@@ -4,24 +4,27 @@
 
 #include "base/host.h"
 
-/* Outermost first. The debug build checks it. No user code runs under any of them. */
+/*
+ * Outermost first, which the debug build checks. No code of the program's runs under any of them.
+ * A rank is one lock for the whole process, unless its comment says "each".
+ */
 enum lock_rank {
     RANK_START,
-    RANK_CALLBACKS,
-    RANK_WATCHES,
-    RANK_CACHE_LIST,
-    RANK_CACHE,
-    RANK_THREADS,
-    RANK_HEAP,
-    RANK_ORPHANAGE,
-    RANK_SPAN_CACHE,
-    RANK_SPANS,
-    RANK_DRAIN,
-    RANK_THREAD_STOCK,
-    RANK_PAGE_STOCK,
-    RANK_OBJ_CGROUPS,
-    RANK_REAPER,
-    RANK_LEDGER,
+    RANK_CALLBACKS,    /* Shrinkers and hooks, their map, and the groups that are over high. */
+    RANK_WATCHES,      /* The lists of watches. Also keeps their descriptors open. */
+    RANK_CACHE_LIST,   /* The table of object caches, and their serial numbers. */
+    RANK_CACHE,        /* Each object cache. */
+    RANK_THREADS,      /* The lists of thread records. */
+    RANK_HEAP,         /* Each heap's lists of slabs. */
+    RANK_ORPHANAGE,    /* The same, for the heap that holds ended threads' slabs. */
+    RANK_SPAN_CACHE,   /* Each heap's cache of spans. */
+    RANK_SPANS,        /* The free spans. */
+    RANK_DRAIN,        /* The list of threads' stocks. Allows one drain at a time. */
+    RANK_THREAD_STOCK, /* Each thread's byte stocks. */
+    RANK_PAGE_STOCK,   /* Each page stock. */
+    RANK_OBJ_CGROUPS,  /* The table of owners. */
+    RANK_REAPER,       /* Reaping, so that no thread has the ledger's file open at a fork. */
+    RANK_LEDGER,       /* This process's transaction log. */
     RANK_STATS,
     RANK_META
 };
@@ -72,6 +75,14 @@ static inline void lock_release(struct lock *lock, enum lock_rank rank)
     else if (atomic_exchange_explicit(&lock->state, LOCK_FREE, memory_order_release) != LOCK_HELD)
         lock_wake(lock);
 }
+
+/* Each on a cache line of its own. */
+INTERNAL struct global_lock {
+    _Alignas(CACHE_LINE_BYTES) struct lock lock;
+} global_locks[RANK_META + 1];
+
+#define global_lock(rank) lock_take(&global_locks[rank].lock, rank)
+#define global_unlock(rank) lock_release(&global_locks[rank].lock, rank)
 
 /* Waits a little, and longer as `*round` grows, for a thread that is a few instructions away. */
 void back_off(unsigned *round);

@@ -13,8 +13,7 @@ struct free_block {
     struct free_block *next;
 };
 
-static struct {
-    struct lock lock; /* Guards the rest. */
+static struct { /* Written under RANK_META. */
     struct free_block *free_blocks[MAPPED_SHIFT];
     char *unused;
     size_t unused_bytes;
@@ -53,7 +52,7 @@ void *meta_alloc(size_t bytes)
         return mapping;
     }
 
-    meta_lock();
+    global_lock(RANK_META);
     struct free_block *block = meta.free_blocks[shift];
 
     if (block != NULL) {
@@ -62,7 +61,7 @@ void *meta_alloc(size_t bytes)
     } else {
         block = carve((size_t)1 << shift);
     }
-    meta_unlock();
+    global_unlock(RANK_META);
     return block;
 }
 
@@ -78,18 +77,8 @@ void meta_free(void *block, size_t bytes)
 
     struct free_block *freed = block;
 
-    meta_lock();
+    global_lock(RANK_META);
     freed->next = meta.free_blocks[shift];
     meta.free_blocks[shift] = freed;
-    meta_unlock();
-}
-
-void meta_lock(void)
-{
-    lock_take(&meta.lock, RANK_META);
-}
-
-void meta_unlock(void)
-{
-    lock_release(&meta.lock, RANK_META);
+    global_unlock(RANK_META);
 }

@@ -12,7 +12,4 @@
 void *meta_alloc(size_t bytes);
 void meta_free(void *block, size_t bytes);
 
-void meta_lock(void);
-void meta_unlock(void);
-
 #endif

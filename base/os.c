@@ -60,7 +60,7 @@ void *os_map(size_t bytes, size_t alignment, bool huge_pages)
 
     os_unmap(mapping, head_bytes);
     os_unmap(start + bytes, slack_bytes - head_bytes);
-    os_set_huge_pages(start, bytes, huge_pages);
+    SYSCALL(madvise, start, bytes, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
     return start;
 }
 
@@ -110,11 +110,6 @@ static bool purged_and_zeroed(volatile char *start, size_t bytes)
 bool os_purge(void *start, size_t bytes)
 {
     return bytes == 0 || purged_and_zeroed(start, bytes);
-}
-
-void os_set_huge_pages(void *start, size_t bytes, bool huge_pages)
-{
-    SYSCALL(madvise, start, bytes, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
 bool os_can_commit(size_t bytes)

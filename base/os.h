@@ -31,8 +31,6 @@ void *os_move_anywhere(void *from, size_t from_bytes, size_t to_bytes);
 /* Gives back whole kernel pages. True only if they are known to read as zero now. */
 bool os_purge(void *start, size_t bytes);
 
-void os_set_huge_pages(void *start, size_t bytes, bool huge_pages);
-
 /* Whether the kernel's overcommit policy would allow this much; MAP_NORESERVE never asks. */
 bool os_can_commit(size_t bytes);
 

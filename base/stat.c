@@ -2,30 +2,18 @@
 
 #include "base/lock.h"
 
-static struct {
-    /* Makes a fold one step in the eyes of stat_sum, and guards the list. */
-    _Alignas(CACHE_LINE_BYTES) struct lock lock;
-    _Atomic int64_t totals[STAT_COUNT];
+static struct { /* RANK_STATS guards the list, and makes a fold one step for stat_sum. */
+    _Alignas(CACHE_LINE_BYTES) _Atomic int64_t totals[STAT_COUNT];
     _Atomic uint64_t fold_count;
     struct stat_deltas *first;
 } stats;
 
-void stat_lock(void)
-{
-    lock_take(&stats.lock, RANK_STATS);
-}
-
-void stat_unlock(void)
-{
-    lock_release(&stats.lock, RANK_STATS);
-}
-
 void stat_register(struct stat_deltas *deltas)
 {
-    stat_lock();
+    global_lock(RANK_STATS);
     deltas->next = stats.first;
     stats.first = deltas;
-    stat_unlock();
+    global_unlock(RANK_STATS);
 }
 
 void stat_fold(struct stat_deltas *deltas, enum stat_kind kind, int64_t bytes)
@@ -33,12 +21,12 @@ void stat_fold(struct stat_deltas *deltas, enum stat_kind kind, int64_t bytes)
     bool has_delta = deltas != NULL && load_relaxed(&deltas->bytes[kind]) != 0;
 
     if (has_delta)
-        stat_lock();
+        global_lock(RANK_STATS);
     add_relaxed(&stats.totals[kind], bytes);
     add_relaxed(&stats.fold_count, 1);
     if (has_delta) {
         store_relaxed(&deltas->bytes[kind], 0);
-        stat_unlock();
+        global_unlock(RANK_STATS);
     }
 }
 
@@ -54,12 +42,12 @@ uint64_t stat_read(enum stat_kind kind)
 
 uint64_t stat_sum(enum stat_kind kind)
 {
-    stat_lock();
+    global_lock(RANK_STATS);
     int64_t sum = load_relaxed(&stats.totals[kind]);
 
     for (const struct stat_deltas *deltas = stats.first; deltas != NULL; deltas = deltas->next)
         sum += load_relaxed(&deltas->bytes[kind]);
-    stat_unlock();
+    global_unlock(RANK_STATS);
     return at_least_zero(sum);
 }
 

@@ -50,7 +50,4 @@ uint64_t stat_read(enum stat_kind kind);
 uint64_t stat_sum(enum stat_kind kind);
 uint64_t stat_fold_count(void);
 
-void stat_lock(void);
-void stat_unlock(void);
-
 #endif

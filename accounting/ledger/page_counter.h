@@ -49,7 +49,7 @@ bool page_counter_report(uint32_t row, uint64_t bytes);
 void page_counter_empty_row(struct txn *txn, struct ledger_row *row);
 void page_counter_bill_row(struct txn *txn, struct ledger_row *row);
 
-/* Under txn_lock: bills us for one of our rows whose payer has died. */
+/* Under RANK_LEDGER: bills us for one of our rows whose payer has died. */
 void page_counter_take_over(uint32_t row);
 
 /* The highest usage that a charge may reach now: max, less the reserve unless it is open. */

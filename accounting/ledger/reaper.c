@@ -16,8 +16,6 @@
 /* Exec drops the lock before the new program joins; its group has to last until then. */
 #define LINGER_MS 5000
 
-static struct lock reaping;
-
 /* The word includes the cell's count of writes, so it differs for a later member at that index. */
 struct target {
     uint32_t index;
@@ -208,7 +206,7 @@ static bool reap(uint32_t first, uint32_t probes_max)
     struct prober prober = {0};
     bool found_dead = false;
 
-    reaper_lock();
+    global_lock(RANK_REAPER);
     for (uint32_t i = 0; i < count && probes_max > 0; i++) {
         uint32_t index = (first + i) % count;
 
@@ -219,7 +217,7 @@ static bool reap(uint32_t first, uint32_t probes_max)
         release_member(&prober, index, true);
     }
     close_prober(&prober);
-    reaper_unlock();
+    global_unlock(RANK_REAPER);
     return found_dead;
 }
 
@@ -249,14 +247,4 @@ void reap_if_due(void)
     if (ledger_is_shared() &&
         os_coarse_ms() - load_relaxed(&ledger.header->reaped_ms) >= REAP_INTERVAL_MS)
         reap_some();
-}
-
-void reaper_lock(void)
-{
-    lock_take(&reaping, RANK_REAPER);
-}
-
-void reaper_unlock(void)
-{
-    lock_release(&reaping, RANK_REAPER);
 }

@@ -23,8 +23,4 @@ bool reap_to_retry(int error);
 /* Frees a member whose lock the caller has taken. */
 void reap_locked_member(uint32_t member);
 
-/* Keeps this process's threads from opening the file, for fork. */
-void reaper_lock(void);
-void reaper_unlock(void);
-
 #endif

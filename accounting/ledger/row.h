@@ -51,7 +51,7 @@ int row_create_group(cgm_group parent, const char *name, bool persist, uint32_t 
 
 /*
  * Copies one of our rows for the child of a fork, which is not billed for its bytes. The caller
- * holds txn_lock until the fork, so that no thread can add to a row that was already copied.
+ * holds RANK_LEDGER until the fork, so that no thread can add to a row that was already copied.
  * Returns EAGAIN if the row's payer has died: call page_counter_take_over and try again.
  */
 int row_inherit(uint32_t row, uint32_t child_member, uint32_t *copy);

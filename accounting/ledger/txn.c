@@ -2,8 +2,6 @@
 
 #include "base/lock.h"
 
-static _Alignas(CACHE_LINE_BYTES) struct lock log_lock;
-
 static bool swap_word(_Atomic uint64_t *word, uint64_t before, uint64_t after)
 {
     return atomic_compare_exchange_strong_explicit(word, &before, after, memory_order_acq_rel,
@@ -69,15 +67,15 @@ void txn_begin_read(struct txn *txn)
         if (ledger_is_shared()) {
             apply_shared_log(txn->version);
         } else {
-            txn_lock();
-            txn_unlock();
+            global_lock(RANK_LEDGER);
+            global_unlock(RANK_LEDGER);
         }
     }
 }
 
 void txn_begin(struct txn *txn)
 {
-    txn_lock();
+    global_lock(RANK_LEDGER);
     txn_begin_read(txn);
 }
 
@@ -116,7 +114,7 @@ bool txn_end(struct txn *txn, int error)
 {
     bool done = txn_end_locked(txn, error);
 
-    txn_unlock();
+    global_unlock(RANK_LEDGER);
     return done;
 }
 
@@ -136,19 +134,9 @@ void txn_fence(void)
 {
     struct txn txn;
 
-    txn_lock();
+    global_lock(RANK_LEDGER);
     do {
         txn_begin_read(&txn);
     } while (!commit(&txn));
-    txn_unlock();
-}
-
-void txn_lock(void)
-{
-    lock_take(&log_lock, RANK_LEDGER);
-}
-
-void txn_unlock(void)
-{
-    lock_release(&log_lock, RANK_LEDGER);
+    global_unlock(RANK_LEDGER);
 }

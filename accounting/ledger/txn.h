@@ -16,6 +16,7 @@
 #define ACCOUNTING_LEDGER_TXN_H
 
 #include "accounting/ledger/ledger.h"
+#include "base/lock.h"
 #include "base/text.h"
 
 /* The member whose log is committed but perhaps not applied, or 0. */
@@ -31,7 +32,8 @@ struct txn {
 
 /*
  * Begins a read, to be repeated until txn_is_current. If a commit is still being applied, this
- * finishes it on a shared ledger, which writes the file, and waits for txn_lock on a private one.
+ * finishes it on a shared ledger, which writes the file, and waits for RANK_LEDGER on a private
+ * one.
  */
 void txn_begin_read(struct txn *txn);
 
@@ -53,7 +55,7 @@ bool txn_upgrade(struct txn *txn);
 /* Commits, unless `error`. False if another process got in first: run it again. */
 bool txn_end(struct txn *txn, int error);
 
-/* For a caller that holds txn_lock: begin with txn_begin_read, and end with this. */
+/* For a caller that holds RANK_LEDGER: begin with txn_begin_read, and end with this. */
 bool txn_end_locked(const struct txn *txn, int error);
 
 static inline void txn_add(struct txn *txn, struct cell *cell, int32_t delta)
@@ -73,9 +75,5 @@ uint64_t txn_read_wide(const struct wide_cell *cell);
 
 /* Transactions that commit after this returns have seen the caller's earlier stores. */
 void txn_fence(void);
-
-/* Keeps this process's threads from writing, for fork. */
-void txn_lock(void);
-void txn_unlock(void);
 
 #endif

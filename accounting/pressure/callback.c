@@ -102,9 +102,9 @@ static void sweep_locked(uint32_t removals_to_ignore)
 
 void callbacks_sweep(void)
 {
-    callbacks_lock();
+    global_lock(RANK_CALLBACKS);
     sweep_locked(0);
-    callbacks_unlock();
+    global_unlock(RANK_CALLBACKS);
 }
 
 static int add_locked(struct obj_cgroup *objcg, struct callback_key key, unsigned sets)
@@ -137,13 +137,13 @@ int callback_add(struct obj_cgroup *objcg, struct callback_key key, bool is_dire
 {
     unsigned sets = key.hook != NULL ? 1U << MAX_HOOKS : 1U << ALL_SHRINKERS;
 
-    callbacks_lock();
+    global_lock(RANK_CALLBACKS);
     /* A sweep visits every slot, so it waits for a number of removals in proportion to them. */
     sweep_locked(callback_map_end() / 4);
 
     int error = add_locked(objcg, key, is_direct ? sets | 1U << DIRECT_SHRINKERS : sets);
 
-    callbacks_unlock();
+    global_unlock(RANK_CALLBACKS);
     return error;
 }
 
@@ -178,9 +178,9 @@ static void remove_and_wait(struct callback *callback)
     if (has_blocked_run)
         callback_put(callback);
     while (load_relaxed(&callback->state) == CALLBACK_AWAITED) {
-        callbacks_unlock();
+        global_unlock(RANK_CALLBACKS);
         SYSCALL(futex, &callback->state, FUTEX_WAIT_PRIVATE, CALLBACK_AWAITED);
-        callbacks_lock();
+        global_lock(RANK_CALLBACKS);
     }
     if (has_blocked_run)
         urcu_ref_init(&callback->references);
@@ -193,7 +193,7 @@ static bool remove_matches(cgm_group group, const struct callback_key *key)
 {
     bool found = false;
 
-    callbacks_lock();
+    global_lock(RANK_CALLBACKS);
     for (struct callback *callback;
          (key == NULL || !found) && (callback = find(group, key, false)) != NULL; found = true)
         remove_and_wait(callback);
@@ -203,11 +203,11 @@ static bool remove_matches(cgm_group group, const struct callback_key *key)
      * Inside a callback we do not wait for it, because waits_for_us could not see a deadlock.
      */
     for (unsigned round = 0; running_callback == NULL && find(group, key, true) != NULL;) {
-        callbacks_unlock();
+        global_unlock(RANK_CALLBACKS);
         back_off(&round);
-        callbacks_lock();
+        global_lock(RANK_CALLBACKS);
     }
-    callbacks_unlock();
+    global_unlock(RANK_CALLBACKS);
     return found;
 }
 
@@ -227,7 +227,7 @@ void callbacks_remove_all(cgm_group group)
 
 void callbacks_before_fork(void)
 {
-    callbacks_lock();
+    global_lock(RANK_CALLBACKS);
 }
 
 /*
@@ -259,5 +259,5 @@ void callbacks_after_fork(bool in_child)
             forget_other_threads(callback_at(link));
         }
     }
-    callbacks_unlock();
+    global_unlock(RANK_CALLBACKS);
 }

@@ -10,17 +10,6 @@
 /* Release pairs with the acquire in callback_node. */
 static struct callback_node *_Atomic chunks[PRIVATE_GROUPS_MAX / CHUNK_NODES];
 static uint32_t end_slot;
-static struct lock lock;
-
-void callbacks_lock(void)
-{
-    lock_take(&lock, RANK_CALLBACKS);
-}
-
-void callbacks_unlock(void)
-{
-    lock_release(&lock, RANK_CALLBACKS);
-}
 
 struct callback_node *callback_node(uint32_t slot)
 {

@@ -39,10 +39,6 @@ struct callback_node {
     _Atomic int64_t owed_bytes;   /* Negative if the group gave more than its share. */
 };
 
-/* The callbacks lock guards the map, the callbacks in it, and the list of overdue groups. */
-void callbacks_lock(void);
-void callbacks_unlock(void);
-
 /* Never NULL. Where no callback has ever been, an empty node that all such slots share. */
 struct callback_node *callback_node(uint32_t slot);
 

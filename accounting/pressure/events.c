@@ -24,10 +24,7 @@ struct watch {
     bool is_inherited; /* The descriptor is still the parent's, so we do not wake it. */
 };
 
-static struct {
-    struct lock lock; /* Guards the lists, and keeps their descriptors open. */
-    struct list buckets[BUCKET_COUNT];
-} watches;
+static struct list watches[BUCKET_COUNT]; /* Under RANK_WATCHES. */
 
 static struct watch *watch_at(struct link *link)
 {
@@ -36,7 +33,7 @@ static struct watch *watch_at(struct link *link)
 
 static struct list *bucket_of(cgm_group group)
 {
-    return &watches.buckets[handle_slot(group) % BUCKET_COUNT];
+    return &watches[handle_slot(group) % BUCKET_COUNT];
 }
 
 /*
@@ -68,14 +65,14 @@ static void wake(uint32_t slot)
         SYSCALL(utimensat, AT_FDCWD, ledger_file_path());
         return;
     }
-    lock_take(&watches.lock, RANK_WATCHES);
+    global_lock(RANK_WATCHES);
     for (struct link *link = bucket_of(group)->first; link != NULL; link = link->next) {
         const struct watch *watch = watch_at(link);
 
         if (watch->group == group && !watch->is_inherited)
             SYSCALL(write, watch->descriptor, &one, sizeof(one));
     }
-    lock_release(&watches.lock, RANK_WATCHES);
+    global_unlock(RANK_WATCHES);
 }
 
 void events_wake(uint32_t slot)
@@ -137,10 +134,10 @@ static int add_watch(cgm_group group, int *descriptor)
     watch->group = group;
     watch->descriptor = *descriptor;
     watch->creator = (pid_t)SYSCALL(getpid, 0);
-    lock_take(&watches.lock, RANK_WATCHES);
+    global_lock(RANK_WATCHES);
     list_append(bucket_of(group), &watch->link);
     count_watch(handle_slot(group), 1);
-    lock_release(&watches.lock, RANK_WATCHES);
+    global_unlock(RANK_WATCHES);
     return 0;
 }
 
@@ -159,7 +156,7 @@ int events_watch(cgm_group group, int *descriptor)
 static struct watch *find_watch(int descriptor)
 {
     for (size_t i = 0; i < BUCKET_COUNT; i++) {
-        for (struct link *link = watches.buckets[i].first; link != NULL; link = link->next) {
+        for (struct link *link = watches[i].first; link != NULL; link = link->next) {
             if (watch_at(link)->descriptor == descriptor)
                 return watch_at(link);
         }
@@ -171,12 +168,12 @@ int events_unwatch(int descriptor)
 {
     struct obj_cgroup *objcg;
 
-    lock_take(&watches.lock, RANK_WATCHES);
+    global_lock(RANK_WATCHES);
     struct watch *watch = find_watch(descriptor);
 
     if (watch != NULL)
         list_remove(bucket_of(watch->group), &watch->link);
-    lock_release(&watches.lock, RANK_WATCHES);
+    global_unlock(RANK_WATCHES);
     if (watch == NULL)
         return EBADF;
 
@@ -194,7 +191,7 @@ int events_unwatch(int descriptor)
 
 void events_before_fork(void)
 {
-    lock_take(&watches.lock, RANK_WATCHES);
+    global_lock(RANK_WATCHES);
 }
 
 /*
@@ -217,8 +214,8 @@ static bool renew(const struct watch *watch)
 void events_after_fork(bool in_child)
 {
     for (size_t i = 0; in_child && i < BUCKET_COUNT; i++) {
-        for (struct link *link = watches.buckets[i].first; link != NULL; link = link->next)
+        for (struct link *link = watches[i].first; link != NULL; link = link->next)
             watch_at(link)->is_inherited = !renew(watch_at(link));
     }
-    lock_release(&watches.lock, RANK_WATCHES);
+    global_unlock(RANK_WATCHES);
 }

@@ -59,7 +59,7 @@ static void mark_overdue(uint32_t slot)
     if (groups_with_callbacks(slot, ALL_SHRINKERS) == 0 ||
         load_relaxed(&callback_node(slot)->is_overdue))
         return;
-    callbacks_lock();
+    global_lock(RANK_CALLBACKS);
     struct callback_node *node = callback_node(slot);
 
     if (!load_relaxed(&node->is_overdue)) {
@@ -67,20 +67,20 @@ static void mark_overdue(uint32_t slot)
         node->next_overdue = first_overdue;
         first_overdue = slot;
     }
-    callbacks_unlock();
+    global_unlock(RANK_CALLBACKS);
 }
 
 /* Returns 0 when none is left. */
 static uint32_t take_overdue(void)
 {
-    callbacks_lock();
+    global_lock(RANK_CALLBACKS);
     uint32_t slot = first_overdue;
 
     if (slot != 0) {
         first_overdue = callback_node(slot)->next_overdue;
         store_relaxed(&callback_node(slot)->is_overdue, false);
     }
-    callbacks_unlock();
+    global_unlock(RANK_CALLBACKS);
     return slot;
 }
 

@@ -43,17 +43,18 @@ static struct callback *find_next(const struct callback_walk *walk)
 
 void callback_walk_advance(struct callback_walk *walk)
 {
-    callbacks_lock();
+    global_lock(RANK_CALLBACKS);
     callbacks_drop_if_removed(walk->slot);
 
     struct callback *next = find_next(walk);
 
+    /* Not urcu_ref_get, which is longer than the inline code that the LGPL leaves unrestricted. */
     if (next != NULL)
-        urcu_ref_get(&next->references);
+        uatomic_inc(&next->references.refcount);
     if (walk->pinned != NULL)
         callback_put(walk->pinned);
     walk->pinned = next;
-    callbacks_unlock();
+    global_unlock(RANK_CALLBACKS);
 }
 
 struct callback_walk callback_walk_begin(uint32_t slot, enum callback_set set)
@@ -69,9 +70,9 @@ void callback_walk_end(struct callback_walk *walk)
 {
     if (walk->pinned == NULL)
         return;
-    callbacks_lock();
+    global_lock(RANK_CALLBACKS);
     callback_put(walk->pinned);
-    callbacks_unlock();
+    global_unlock(RANK_CALLBACKS);
     walk->pinned = NULL;
 }
 

@@ -106,7 +106,7 @@ static void publish_bounds(struct byte_stock *stock)
     store_relaxed(&stock->used_min, stock->granted - stock->window_bytes);
 }
 
-/* Leaves half a window, so that the next miss is as far off in either direction. */
+/* Leaves half a window, so that as much can be freed as allocated before the next miss. */
 static void shed_surplus(struct byte_stock *stock, struct obj_cgroup *objcg, uint64_t limit)
 {
     uint64_t balance = byte_stock_balance(stock);

@@ -4,24 +4,23 @@
 #include "accounting/stock/task.h"
 #include "base/os.h"
 
-static struct lock drain_lock; /* Allows one suspension at a time, and guards the list. */
 static struct thread_stock *all_stocks;
 
 struct subtree {
     uint32_t slot;
-    owner_id only_owner; /* If not OWNER_NONE, no other can have a grant: skip the search. */
+    owner_id only_owner; /* Unless OWNER_NONE, the only owner that can have a grant there. */
 };
 
 void drain_register(struct thread_stock *stocks)
 {
-    lock_take(&drain_lock, RANK_DRAIN);
+    global_lock(RANK_DRAIN);
     stocks->next = all_stocks;
     all_stocks = stocks;
     page_stock_add_thread();
-    lock_release(&drain_lock, RANK_DRAIN);
+    global_unlock(RANK_DRAIN);
 }
 
-/* Call it once no new grant can open, so that a child made later does not matter. */
+/* Call it once no new grant can open. Then a child group that is made later does not matter. */
 static struct subtree subtree_at(uint32_t slot)
 {
     const struct ledger_group *group = ledger_group(slot);
@@ -66,7 +65,7 @@ static bool visit_grants(struct thread_stock *stocks, struct subtree subtree,
     return found;
 }
 
-/* Nothing reopens under a suspension, so what is left after the barrier was poisoned before. */
+/* No grant opens under a suspension, so every one that the second pass finds is poisoned. */
 static void suspend_and_drain(uint32_t slot)
 {
     bool poisoned = false;
@@ -93,12 +92,12 @@ static void suspend_and_drain(uint32_t slot)
 static void resume(void)
 {
     grant_suspend(0);
-    lock_release(&drain_lock, RANK_DRAIN);
+    global_unlock(RANK_DRAIN);
 }
 
 void drain_all_stock(uint32_t slot)
 {
-    lock_take(&drain_lock, RANK_DRAIN);
+    global_lock(RANK_DRAIN);
     suspend_and_drain(slot);
     resume();
 }
@@ -110,7 +109,7 @@ uint32_t drain_and_charge(struct counter_charge *charge)
     if (refuser == 0)
         return 0;
 
-    /* A group at its limit has no grants, so it is refused without a lock or a barrier. */
+    /* A group at its limit has no grants, so there is nothing to drain and no lock to take. */
     uint32_t drained = refuser;
     uint64_t history = grant_history(drained);
 
@@ -120,7 +119,7 @@ uint32_t drain_and_charge(struct counter_charge *charge)
             return refuser;
     }
 
-    lock_take(&drain_lock, RANK_DRAIN);
+    global_lock(RANK_DRAIN);
     do {
         drained = refuser;
         suspend_and_drain(drained);
@@ -132,7 +131,7 @@ uint32_t drain_and_charge(struct counter_charge *charge)
 
 void stocks_lock_all(void)
 {
-    lock_take(&drain_lock, RANK_DRAIN);
+    global_lock(RANK_DRAIN);
     for (struct thread_stock *stocks = all_stocks; stocks != NULL; stocks = stocks->next)
         thread_stock_lock(stocks);
 }
@@ -141,7 +140,7 @@ void stocks_unlock_all(void)
 {
     for (struct thread_stock *stocks = all_stocks; stocks != NULL; stocks = stocks->next)
         thread_stock_unlock(stocks);
-    lock_release(&drain_lock, RANK_DRAIN);
+    global_unlock(RANK_DRAIN);
 }
 
 struct thread_stock *stocks_first(void)

@@ -20,10 +20,10 @@ void drain_all_stock(uint32_t slot);
  */
 uint32_t drain_and_charge(struct counter_charge *charge);
 
-/* Usage less this process's stocks. Disturbs no stock, but takes every thread's lock. */
+/* Usage less this process's stocks. Leaves them in place, but takes every thread's lock. */
 uint64_t live_bytes(uint32_t slot);
 
-/* Stops every stock's slow path, and with them the page stocks. */
+/* Locks every thread's stocks. That stops all use of the page stocks too. */
 void stocks_lock_all(void);
 void stocks_unlock_all(void);
 struct thread_stock *stocks_first(void); /* While they are locked. */

@@ -16,10 +16,10 @@ static uint64_t room_in(const struct ledger_group *group)
     uint64_t usage = wide_read(&group->usage);
     uint64_t high = group_setting(group, SETTING_HIGH);
 
-    /* An open reserve closes at an exact usage. */
+    /* An open reserve closes at an exact usage, which stocks would blur. */
     if (cell_read(&group->reserve_is_open))
         return 0;
-    /* Small grants keep stocks from crossing high. Past it, they only batch the penalty. */
+    /* Below high, no stock may cross it. Above high, stocks only spread out the delays. */
     return min_u64(sub_or_zero(page_counter_limit(group), usage),
                    usage <= high ? high - usage : high);
 }

@@ -1,5 +1,5 @@
 /*
- * grant.h: who may hold prepaid bytes, and how many.
+ * grant.h: a grant is a stock's permission to hold prepaid bytes.
  *
  * A stock opens its grant before it charges the counters, and closes it after it has given
  * everything back. So while a subtree has no open grant, its usage is exact.
@@ -9,13 +9,14 @@
 
 #include "accounting/stock/obj_cgroup.h"
 
-/* The most that one stock may hold now. 0 near a limit, during a drain, or if dying. */
+/* The most that one stock may hold now. 0 near a limit, in a drain, or for a dying owner. */
 uint64_t grant_limit(const struct obj_cgroup *objcg);
 
 /* Fails only if a drain has just begun. */
 bool grant_try_open(const struct obj_cgroup *objcg);
 
-/* For a caller that has one open already, which any drain will wait for. */
+/* For a caller that has a grant open already. Any drain must wait for that one, so this cannot
+ * fail. */
 void grant_open_another(const struct obj_cgroup *objcg);
 void grant_close(const struct obj_cgroup *objcg);
 

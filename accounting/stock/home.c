@@ -85,8 +85,8 @@ cgm_group home_group(void)
 
 static void unlock_all(void)
 {
-    reaper_unlock();
-    obj_cgroup_unlock();
+    global_unlock(RANK_REAPER);
+    global_unlock(RANK_OBJ_CGROUPS);
     stocks_unlock_all();
 }
 
@@ -95,23 +95,23 @@ void home_before_fork(void)
     home_ensure_joined();
     reap_if_due();
     stocks_lock_all();
-    obj_cgroup_lock();
-    reaper_lock();
+    global_lock(RANK_OBJ_CGROUPS);
+    global_lock(RANK_REAPER);
     if (ledger_is_shared())
         child_claim = member_claim();
-    txn_lock();
+    global_lock(RANK_LEDGER);
     /* The parent copies the rows, because it may exit before the child has run at all. */
     if (ledger_is_shared() && child_claim.error == 0)
         child_claim.error = row_inherit(home_row, child_claim.member, &child_home_row);
     if (ledger_is_shared() && child_claim.error == 0)
         child_claim.error = obj_cgroup_copy_rows(child_claim.member);
-    stat_lock();
+    global_lock(RANK_STATS);
 }
 
 void home_after_fork_in_parent(void)
 {
-    stat_unlock();
-    txn_unlock();
+    global_unlock(RANK_STATS);
+    global_unlock(RANK_LEDGER);
     if (ledger_is_shared())
         member_leave_to_child(child_claim);
     unlock_all();
@@ -120,8 +120,8 @@ void home_after_fork_in_parent(void)
 /* A child that could not join can still exec or exit, and tries again if it allocates. */
 void home_after_fork_in_child(void)
 {
-    stat_unlock();
-    txn_unlock();
+    global_unlock(RANK_STATS);
+    global_unlock(RANK_LEDGER);
     unlock_all();
     if (ledger_is_shared()) {
         if (child_claim.error != 0) {

@@ -10,23 +10,12 @@
 struct obj_cgroup *_Atomic obj_cgroup_chunks[OWNERS_MAX >> LOCAL_CHUNK_SHIFT];
 struct mem_cgroup *_Atomic mem_cgroup_chunks[PRIVATE_GROUPS_MAX >> LOCAL_CHUNK_SHIFT];
 
-static struct {
-    _Alignas(CACHE_LINE_BYTES) struct lock lock; /* Guards writes to the rest. */
-    owner_id last_id;
+static struct { /* Written under RANK_OBJ_CGROUPS. */
+    _Alignas(CACHE_LINE_BYTES) owner_id last_id;
     owner_id first_free;
     uint32_t removals_swept;
     _Atomic uint32_t kill_count;
 } table;
-
-void obj_cgroup_lock(void)
-{
-    lock_take(&table.lock, RANK_OBJ_CGROUPS);
-}
-
-void obj_cgroup_unlock(void)
-{
-    lock_release(&table.lock, RANK_OBJ_CGROUPS);
-}
 
 static bool is_in_use(const struct obj_cgroup *objcg)
 {
@@ -103,11 +92,11 @@ void obj_cgroup_put(struct obj_cgroup *objcg)
                                                   memory_order_release, memory_order_relaxed))
             return;
     }
-    obj_cgroup_lock();
+    global_lock(RANK_OBJ_CGROUPS);
     if (must_kill)
         kill_locked(objcg);
     put_locked(objcg);
-    obj_cgroup_unlock();
+    global_unlock(RANK_OBJ_CGROUPS);
 }
 
 static void sweep_locked(uint32_t removals_to_ignore)
@@ -125,9 +114,9 @@ static void sweep_locked(uint32_t removals_to_ignore)
 
 void obj_cgroup_sweep(void)
 {
-    obj_cgroup_lock();
+    global_lock(RANK_OBJ_CGROUPS);
     sweep_locked(0);
-    obj_cgroup_unlock();
+    global_unlock(RANK_OBJ_CGROUPS);
 }
 
 static bool map_mem_cgroups(uint32_t slot)
@@ -213,7 +202,7 @@ static int create_locked(cgm_group group, struct obj_cgroup **created)
 
 int obj_cgroup_open(cgm_group group, struct obj_cgroup **objcg)
 {
-    obj_cgroup_lock();
+    global_lock(RANK_OBJ_CGROUPS);
     /* A sweep visits every id, so it waits for a number of removals in proportion to them. */
     sweep_locked(table.last_id / 4);
     *objcg = find_locked(group);
@@ -222,7 +211,7 @@ int obj_cgroup_open(cgm_group group, struct obj_cgroup **objcg)
 
     if (error == 0)
         obj_cgroup_get(*objcg);
-    obj_cgroup_unlock();
+    global_unlock(RANK_OBJ_CGROUPS);
     return error;
 }
 
@@ -238,23 +227,23 @@ int obj_cgroup_open_survivor(const struct obj_cgroup *dying, struct obj_cgroup *
 
 struct obj_cgroup *obj_cgroup_find(cgm_group group)
 {
-    obj_cgroup_lock();
+    global_lock(RANK_OBJ_CGROUPS);
     struct obj_cgroup *objcg = find_locked(group);
 
     if (objcg != NULL)
         obj_cgroup_get(objcg);
-    obj_cgroup_unlock();
+    global_unlock(RANK_OBJ_CGROUPS);
     return objcg;
 }
 
 struct obj_cgroup *obj_cgroup_find_id(owner_id id)
 {
-    obj_cgroup_lock();
+    global_lock(RANK_OBJ_CGROUPS);
     struct obj_cgroup *objcg = id <= table.last_id && is_in_use(obj_cgroup_at(id))
                                    ? obj_cgroup_get(obj_cgroup_at(id))
                                    : NULL;
 
-    obj_cgroup_unlock();
+    global_unlock(RANK_OBJ_CGROUPS);
     return objcg;
 }
 
@@ -263,12 +252,12 @@ int obj_cgroup_extra_row(struct obj_cgroup *objcg, enum row_kind kind, uint32_t 
     _Atomic uint32_t *field = kind == ROW_EXPLICIT ? &objcg->explicit_row : &objcg->unmanaged_row;
     int error = 0;
 
-    obj_cgroup_lock();
+    global_lock(RANK_OBJ_CGROUPS);
     *row = load_relaxed(field);
     if (*row == 0)
         error = obj_cgroup_open_row(objcg->group, kind, row);
     store_release(field, *row);
-    obj_cgroup_unlock();
+    global_unlock(RANK_OBJ_CGROUPS);
     return error;
 }
 

@@ -101,9 +101,6 @@ void obj_cgroup_sweep(void);
 /* How many obj_cgroups have been killed, which happens once a dying one is noticed. */
 uint32_t obj_cgroup_kill_count(void);
 
-void obj_cgroup_lock(void);
-void obj_cgroup_unlock(void);
-
 /*
  * Across fork, the parent copies its rows under the lock, or a child that joins late opens
  * unbilled ones. The child then switches to the new rows with obj_cgroup_inherit_all.

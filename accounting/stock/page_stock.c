@@ -94,7 +94,7 @@ void page_stock_put(struct obj_cgroup *objcg, uint64_t bytes, uint64_t limit)
     struct page_grant *grant = grant_for(stock, objcg);
     uint64_t full_bytes = min_u64(CHARGE_BATCH_BYTES, limit);
 
-    /* Trimmed to half: emptied, it would miss on the very next charge. */
+    /* A full stock is trimmed to half. If it were emptied, the very next charge would miss. */
     grant->bytes += bytes;
     if (grant->bytes > full_bytes) {
         page_counter_uncharge(objcg->row, grant->bytes - full_bytes / 2);

@@ -16,7 +16,7 @@ bool thread_stock_init(struct thread_stock *stocks)
     return stocks->table != NULL;
 }
 
-/* Stocks that were apart stay apart under a wider mask. Without memory, we keep evicting. */
+/* No two stocks can collide under a wider mask. With no memory, the old table goes on serving. */
 static void grow(struct thread_stock *stocks)
 {
     uint32_t mask = stocks->mask * 2 + 1;
@@ -52,7 +52,7 @@ static void sweep_locked(struct thread_stock *stocks)
         detach_if_dying(stocks, &stocks->table[i]);
 }
 
-/* Sweeps and growth cost a pass over the table, so each waits until misses have paid for it. */
+/* Sweeping and growing visit the whole table, so each waits for a like number of misses. */
 static struct byte_stock *place_for(struct thread_stock *stocks, owner_id owner)
 {
     if (thread_stock_place(stocks, owner)->owner == owner)

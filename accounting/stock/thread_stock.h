@@ -26,7 +26,7 @@ struct thread_stock {
     struct thread_stock *next; /* Under the drain lock. */
 };
 
-/* The stock that `owner` would use; it may be another's. */
+/* The place of `owner` in the table. Another owner's stock may be there. */
 FAST_PATH struct byte_stock *thread_stock_place(const struct thread_stock *stocks, owner_id owner)
 {
     return &stocks->table[owner & stocks->mask];
@@ -70,7 +70,7 @@ void thread_stock_switch(struct thread_stock *stocks, struct obj_cgroup *objcg);
 /* Under the lock. Evicts another tenant if need be; NULL if that would be the current one. */
 struct byte_stock *thread_stock_attach(struct thread_stock *stocks, struct obj_cgroup *objcg);
 
-/* If the current obj_cgroup is dying, moves to its survivor. Returns 0 or an error number. */
+/* If the current obj_cgroup is dying, moves to a live ancestor. Returns 0 or an error number. */
 int thread_stock_leave_dying(struct thread_stock *stocks);
 
 /* Lets go of one dying obj_cgroup, or of all. */

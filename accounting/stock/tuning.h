@@ -38,7 +38,8 @@
 #define WINDOW_OBJECTS 512
 #define WINDOW_MAX_BYTES (2 * MIB)
 
-/* Where a sleeping thread's stock cannot be taken back, it bounds early refusal. */
+/* Without membarrier a sleeping thread keeps its stock, so this bounds how early a refusal comes.
+ */
 #define WINDOW_NO_BARRIER_BYTES (16 * KIB)
 
 /*

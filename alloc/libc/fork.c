@@ -26,12 +26,12 @@ static void before_fork(void)
     kmem_caches_lock_all();
     threads_lock_all();
     home_before_fork();
-    meta_lock();
+    global_lock(RANK_META);
 }
 
 static void after_fork_in_parent(void)
 {
-    meta_unlock();
+    global_unlock(RANK_META);
     home_after_fork_in_parent();
     threads_unlock_all();
     kmem_caches_unlock_all();
@@ -42,7 +42,7 @@ static void after_fork_in_parent(void)
 
 static void after_fork_in_child(void)
 {
-    meta_unlock();
+    global_unlock(RANK_META);
     home_after_fork_in_child();
     threads_unlock_all();
     kmem_caches_unlock_all();

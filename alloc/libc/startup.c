@@ -49,10 +49,9 @@ static void apply_environment(void)
 
 void start_up(void)
 {
-    static struct lock lock;
     int saved_errno = errno;
 
-    lock_take(&lock, RANK_START);
+    global_lock(RANK_START);
     bool is_first = !load_relaxed(&is_started);
 
     if (is_first) {
@@ -63,7 +62,7 @@ void start_up(void)
         thread_watch_exits();
         store_release(&is_started, true);
     }
-    lock_release(&lock, RANK_START);
+    global_unlock(RANK_START);
 
     if (is_first)
         fork_register_handlers();

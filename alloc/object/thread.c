@@ -24,8 +24,7 @@ struct thread no_thread = {
 THREAD_LOCAL struct thread *this_thread = &no_thread;
 static THREAD_LOCAL cgm_group last_group; /* 0 until the thread has ended. */
 
-static struct {
-    struct lock lock; /* Guards the lists. */
+static struct { /* Written under RANK_THREADS. */
     struct thread *first;
     struct thread *first_idle;
 } pool;
@@ -53,7 +52,7 @@ static struct thread *create_record(void)
 
 static struct thread *take_record(struct obj_cgroup *objcg)
 {
-    lock_take(&pool.lock, RANK_THREADS);
+    global_lock(RANK_THREADS);
     struct thread *thread = pool.first_idle;
 
     if (thread == NULL) {
@@ -62,7 +61,7 @@ static struct thread *take_record(struct obj_cgroup *objcg)
         pool.first_idle = thread->next_idle;
         heap_resume(&thread->heap);
     }
-    lock_release(&pool.lock, RANK_THREADS);
+    global_unlock(RANK_THREADS);
     if (thread != NULL)
         thread_stock_switch(&thread->stocks, objcg);
     return thread;
@@ -92,10 +91,10 @@ static struct thread *take_first_record(void)
 
 static void add_to_idle(struct thread *thread)
 {
-    lock_take(&pool.lock, RANK_THREADS);
+    global_lock(RANK_THREADS);
     thread->next_idle = pool.first_idle;
     pool.first_idle = thread;
-    lock_release(&pool.lock, RANK_THREADS);
+    global_unlock(RANK_THREADS);
 }
 
 void thread_return(struct thread *thread)
@@ -213,22 +212,22 @@ struct thread *thread_prepare(void)
 
 void threads_lock_all(void)
 {
-    lock_take(&pool.lock, RANK_THREADS);
+    global_lock(RANK_THREADS);
     for (struct thread *thread = pool.first; thread != NULL; thread = thread->next)
         heap_lock(&thread->heap);
     heap_lock(&orphanage);
     span_cache_lock_all();
-    spans_lock();
+    global_lock(RANK_SPANS);
 }
 
 void threads_unlock_all(void)
 {
-    spans_unlock();
+    global_unlock(RANK_SPANS);
     span_cache_unlock_all();
     heap_unlock(&orphanage);
     for (struct thread *thread = pool.first; thread != NULL; thread = thread->next)
         heap_unlock(&thread->heap);
-    lock_release(&pool.lock, RANK_THREADS);
+    global_unlock(RANK_THREADS);
 }
 
 /* A vanished thread's outgoing frees may be half sent, so they are dropped. */

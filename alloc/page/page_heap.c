@@ -61,7 +61,7 @@ static void unmap_if_whole(struct span *span)
 
 void spans_unmap_free(void)
 {
-    spans_lock();
+    global_lock(RANK_SPANS);
     for (struct span_bins *bins = spans.clean; bins < spans.clean + 2; bins++) {
         for (unsigned bin = 0; bin < SPAN_BIN_COUNT; bin++) {
             for (struct link *next, *link = bins->bins[bin].first; link != NULL; link = next) {
@@ -70,7 +70,7 @@ void spans_unmap_free(void)
             }
         }
     }
-    spans_unlock();
+    global_unlock(RANK_SPANS);
 }
 
 bool spans_may_use_huge_pages(void)
@@ -94,10 +94,10 @@ static struct span *reuse(size_t bytes, size_t alignment)
 
 struct span *span_reuse(size_t bytes, size_t alignment)
 {
-    spans_lock();
+    global_lock(RANK_SPANS);
     struct span *span = reuse(bytes, alignment);
 
-    spans_unlock();
+    global_unlock(RANK_SPANS);
     return span;
 }
 
@@ -117,7 +117,7 @@ static struct span *find_clean(size_t bytes, size_t alignment, bool huge_pages)
 
 struct span *span_take(size_t bytes, size_t alignment, bool huge_pages, cgm_refusal *refusal)
 {
-    spans_lock();
+    global_lock(RANK_SPANS);
     struct span *span = reuse(bytes, alignment);
 
     *refusal = CGM_REFUSED_BY_RESIDENT;
@@ -129,7 +129,7 @@ struct span *span_take(size_t bytes, size_t alignment, bool huge_pages, cgm_refu
         else
             resident_sub(bytes);
     }
-    spans_unlock();
+    global_unlock(RANK_SPANS);
     return span;
 }
 
@@ -143,9 +143,9 @@ static void give_back(struct span *span)
 
 void span_give_back(struct span *span)
 {
-    spans_lock();
+    global_lock(RANK_SPANS);
     give_back(span);
-    spans_unlock();
+    global_unlock(RANK_SPANS);
 }
 
 /* Takes in the free spans that follow: a dirty one is often followed by a clean one. */
@@ -177,7 +177,7 @@ static bool extend(struct span *span, size_t bytes)
 
 bool span_resize(struct span *span, size_t bytes)
 {
-    spans_lock();
+    global_lock(RANK_SPANS);
     bool resized = pool_stock_records();
 
     if (resized && bytes > span->bytes) {
@@ -188,6 +188,6 @@ bool span_resize(struct span *span, size_t bytes)
         pool_mark_ends(span);
         give_back(tail);
     }
-    spans_unlock();
+    global_unlock(RANK_SPANS);
     return resized;
 }

@@ -8,16 +8,6 @@
 
 struct span_pool spans;
 
-void spans_lock(void)
-{
-    lock_take(&spans.lock, RANK_SPANS);
-}
-
-void spans_unlock(void)
-{
-    lock_release(&spans.lock, RANK_SPANS);
-}
-
 /* ---- Records ---- */
 
 void pool_retire_record(struct span *span)
@@ -54,18 +44,18 @@ struct span *pool_take_record(enum span_state state)
 
 struct span *span_record_create(void)
 {
-    spans_lock();
+    global_lock(RANK_SPANS);
     struct span *span = pool_stock_records() ? pool_take_record(SPAN_MAPPING) : NULL;
 
-    spans_unlock();
+    global_unlock(RANK_SPANS);
     return span;
 }
 
 void span_record_destroy(struct span *span)
 {
-    spans_lock();
+    global_lock(RANK_SPANS);
     pool_retire_record(span);
-    spans_unlock();
+    global_unlock(RANK_SPANS);
 }
 
 /* ---- Free spans ---- */

@@ -7,9 +7,8 @@
 #include "base/os.h"
 #include "base/syscall.h"
 
-struct span_pool {
-    _Alignas(CACHE_LINE_BYTES) struct lock lock; /* Guards the rest. */
-    size_t taken_bytes;
+struct span_pool { /* Written under RANK_SPANS. */
+    _Alignas(CACHE_LINE_BYTES) size_t taken_bytes;
     size_t peak_taken_bytes;
     size_t dirty_bytes;
     size_t region_bytes;
@@ -21,9 +20,6 @@ struct span_pool {
 };
 
 INTERNAL struct span_pool spans;
-
-void spans_lock(void);
-void spans_unlock(void);
 
 /* Under the lock. Returns NULL, or the invariant that is broken. */
 const char *spans_check(void);

@@ -97,10 +97,10 @@ bool purge_to_make_resident(size_t bytes)
 
 bool spans_make_resident(size_t bytes)
 {
-    spans_lock();
+    global_lock(RANK_SPANS);
     bool made = purge_to_make_resident(bytes);
 
-    spans_unlock();
+    global_unlock(RANK_SPANS);
     return made;
 }
 
@@ -108,9 +108,9 @@ void spans_purge(void)
 {
     size_t span_count = 0;
 
-    spans_lock();
+    global_lock(RANK_SPANS);
     for (const struct link *link = spans.dirty_by_age.first; link != NULL; link = link->next)
         span_count++;
     purge_down_to(0, span_count);
-    spans_unlock();
+    global_unlock(RANK_SPANS);
 }

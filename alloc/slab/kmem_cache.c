@@ -16,7 +16,6 @@ struct kmem_cache {
     struct kmem_cache_kind kind;
 };
 
-static struct lock list_lock; /* Guards the serial and writes to the table. */
 static uint64_t last_serial;
 static struct kmem_cache *_Atomic caches[KMEM_CACHES_MAX];
 
@@ -118,9 +117,9 @@ int kmem_cache_create(const char *name, size_t size, size_t alignment, cgm_const
     kind.stride_bytes = align_up(size + link_bytes, max_u64(alignment, LINK_BYTES));
     kind.object_bytes = kind.stride_bytes - link_bytes;
 
-    lock_take(&list_lock, RANK_CACHE_LIST);
+    global_lock(RANK_CACHE_LIST);
     error = install(&kind, handle);
-    lock_release(&list_lock, RANK_CACHE_LIST);
+    global_unlock(RANK_CACHE_LIST);
     return error;
 }
 
@@ -304,12 +303,12 @@ bool kmem_cache_describe(size_t index, struct kmem_cache_kind *kind,
 
 void kmem_caches_lock_all(void)
 {
-    lock_take(&list_lock, RANK_CACHE_LIST);
+    global_lock(RANK_CACHE_LIST);
     for_each_cache(lock_cache);
 }
 
 void kmem_caches_unlock_all(void)
 {
     for_each_cache(unlock_cache);
-    lock_release(&list_lock, RANK_CACHE_LIST);
+    global_unlock(RANK_CACHE_LIST);
 }
