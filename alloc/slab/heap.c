@@ -452,50 +452,31 @@ static void unlist_empty(struct heap *heap, struct list *emptied)
     }
 }
 
-static void release_all(struct heap *heap, struct list *emptied)
+void heap_trim(struct heap *heap)
 {
-    for (struct link *next, *link = emptied->first; link != NULL; link = next) {
+    struct list emptied = {0};
+
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++)
+        send(heap, &heap->outgoing[size_class]);
+    heap_lock(heap);
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
+        struct slab *slab = heap->current[size_class];
+
+        if (retire_current(heap, size_class))
+            list_append(&emptied, &slab->link);
+    }
+    unlist_empty(heap, &emptied);
+    heap_unlock(heap);
+    for (struct link *next, *link = emptied.first; link != NULL; link = next) {
         next = link->next;
         release_slab(heap, heap, CONTAINER_OF(link, struct slab, link));
     }
 }
 
-static void retire_all_current(struct heap *heap)
-{
-    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
-        struct slab *slab = heap->current[size_class];
-
-        send(heap, &heap->outgoing[size_class]);
-        if (slab == &empty_slab)
-            continue;
-        heap_lock(heap);
-
-        bool is_empty = retire_current(heap, size_class);
-
-        heap_unlock(heap);
-        if (is_empty)
-            release_slab(heap, heap, slab);
-    }
-}
-
-void heap_trim(struct heap *heap)
-{
-    struct list emptied = {0};
-
-    retire_all_current(heap);
-    heap_lock(heap);
-    unlist_empty(heap, &emptied);
-    heap_unlock(heap);
-    release_all(heap, &emptied);
-}
-
 void heap_abandon(struct heap *heap)
 {
-    struct list emptied = {0};
-
-    retire_all_current(heap);
+    heap_trim(heap);
     heap_lock(heap);
-    unlist_empty(heap, &emptied);
     heap_lock(&orphanage);
     for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
         for (struct slab *slab; (slab = unlist_first(heap, size_class, true)) != NULL;) {
@@ -507,7 +488,6 @@ void heap_abandon(struct heap *heap)
     heap_unlock(&orphanage);
     store_relaxed(&heap->is_idle, true);
     heap_unlock(heap);
-    release_all(heap, &emptied);
     span_cache_flush(&heap->span_cache);
     heap->grown_bytes = 0;
     memset(heap->adoption_counts, 0, sizeof(heap->adoption_counts));
