@@ -28,9 +28,35 @@ install(TARGETS cgmalloc_cli)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC RENAME copyright)
 
-foreach(section 1 3)
-    file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/man/*.${section})
-    install(FILES ${pages} DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section})
+# ---- Manual pages ----
+
+# man looks a page up by its file name, so each other name in the page's NAME section gets a
+# file that redirects to it.
+function(cgm_install_man_page page)
+    cmake_path(GET page FILENAME file_name)
+    string(REGEX MATCH "[0-9]$" section ${file_name})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+
+    file(READ ${page} text)
+    if(NOT text MATCHES "\n\\.SH NAME\n([a-z0-9_, \n]+)\\\\- ")
+        message(FATAL_ERROR "${page}: expected a NAME section such as 'one, two \\- summary'")
+    endif()
+    string(REGEX MATCHALL "[a-z0-9_]+" names "${CMAKE_MATCH_1}")
+
+    set(files ${page})
+    foreach(name IN LISTS names)
+        if(NOT "${name}.${section}" STREQUAL file_name)
+            set(redirect ${PROJECT_BINARY_DIR}/man/${name}.${section})
+            file(WRITE ${redirect} ".so man${section}/${file_name}\n")
+            list(APPEND files ${redirect})
+        endif()
+    endforeach()
+    install(FILES ${files} DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section})
+endfunction()
+
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/man/*.[1-9])
+foreach(page IN LISTS pages)
+    cgm_install_man_page(${page})
 endforeach()
 
 # ---- pkg-config ----
@@ -54,6 +80,10 @@ install(FILES ${CMAKE_CURRENT_LIST_DIR}/cgmalloc-config.cmake DESTINATION ${conf
 if(PROJECT_IS_TOP_LEVEL)
     set(CPACK_GENERATOR DEB)
     set(CPACK_PACKAGE_CONTACT "The cgmalloc authors" CACHE STRING "The package's maintainer")
+    # Debian requires an address. The project has none, and the domain .invalid says so.
+    if(NOT CPACK_PACKAGE_CONTACT MATCHES "@")
+        string(APPEND CPACK_PACKAGE_CONTACT " <nobody@cgmalloc.invalid>")
+    endif()
     set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "malloc replacement with memory budgets")
     set(CPACK_PACKAGE_DESCRIPTION "Holds a process tree, a program or one tenant inside a program
 to a memory budget, in the manner of memory cgroups and without privileges.")
@@ -64,6 +94,9 @@ to a memory budget, in the manner of memory cgroups and without privileges.")
     set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
     set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
     set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+    file(WRITE ${PROJECT_BINARY_DIR}/triggers "activate-noawait ldconfig\n")
+    set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/triggers)
+    set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/DebianDocs.cmake)
     set(CPACK_SOURCE_GENERATOR TGZ)
     set(CPACK_SOURCE_IGNORE_FILES "/\\\\.git/" "^${PROJECT_SOURCE_DIR}/build")
     include(CPack)

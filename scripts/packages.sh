@@ -8,8 +8,8 @@
 BUILD_PACKAGES=(gcc libc6-dev make cmake pkg-config liburcu-dev)
 DEMO_PACKAGES=("${BUILD_PACKAGES[@]}" python3)
 TEST_PACKAGES=("${DEMO_PACKAGES[@]}" g++ libcmocka-dev liblua5.4-dev spin
-    binutils dpkg-dev file git musl-tools perl redis-tools sqlite3)
-SLOW_TEST_PACKAGES=(default-jdk-headless nodejs stress-ng)
+    binutils dpkg-dev file git man-db musl-tools perl redis-tools sqlite3)
+SLOW_TEST_PACKAGES=(default-jdk-headless lintian nodejs stress-ng)
 LINT_PACKAGES=(clang clang-format clang-tidy flake8 mandoc mypy shellcheck)
 FUZZ_PACKAGES=(clang libclang-rt-dev)
 AARCH64_PACKAGES=(gcc-aarch64-linux-gnu g++-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)

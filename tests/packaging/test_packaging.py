@@ -63,6 +63,22 @@ class OutsideTest(unittest.TestCase):
         self.assertIn(str(library.resolve()), maps)
         self.assertNotIn(str(BUILD), maps)
 
+    def public_functions(self, prefix):
+        symbols = self.output("nm", "-D", "--defined-only", prefix / LIBDIR / "libcgmalloc.so")
+        functions = set(re.findall(r" T (cgm_\w+)", symbols))
+        self.assertIn("cgm_create", functions)
+        return functions
+
+    def assert_man_finds_every_function(self, prefix):
+        man = ["man", "--manpath", prefix / "share" / "man"]
+        pages = {}
+        for function in self.public_functions(prefix):
+            pages.setdefault(self.output(*man, "--where", "3", function), []).append(function)
+        for functions in pages.values():
+            text = self.output(*man, "3", functions[-1])
+            for function in functions:
+                self.assertIn(f"{function}(", text)
+
     def assert_consumer_project_works(self, option):
         self.output(CMAKE, "-S", ".", "-B", "build", option)
         self.output(CMAKE, "--build", "build", "--parallel", JOBS)
@@ -86,6 +102,7 @@ class Install(OutsideTest):
             f"{LIBDIR}/pkgconfig/cgmalloc.pc",
             *(f"{LIBDIR}/libcgmalloc.{suffix}" for suffix in libraries),
             *(f"share/man/man{page.suffix[1]}/{page.name}" for page in SOURCE.glob("man/*.[13]")),
+            *(f"share/man/man3/{function}.3" for function in self.public_functions(prefix)),
         }
         files = [path for path in prefix.rglob("*") if path.is_file() and path.suffix != ".cmake"]
         self.assertEqual({str(path.relative_to(prefix)) for path in files}, expected)
@@ -97,6 +114,9 @@ class Install(OutsideTest):
         for path in descriptions:
             self.assertNotIn(str(SOURCE), path.read_text())
             self.assertNotIn(str(BUILD), path.read_text())
+
+    def test_man_finds_every_function(self):
+        self.assert_man_finds_every_function(self.install())
 
     def test_the_command_and_the_preload_work(self):
         self.assert_command_and_preload_work(self.install())
@@ -160,6 +180,7 @@ class FetchContent(OutsideTest):
         shutil.copytree(SOURCE, origin, ignore=lambda folder, names: [
             name for name in names
             if name == ".git" or Path(folder, name, "CMakeCache.txt").exists()
+            or (Path(folder) == SOURCE and name.startswith("build"))
         ])
         git = ["git", "-C", origin, "-c", "user.name=Test", "-c", "user.email=test@example.com"]
         self.output(*git, "init", "--initial-branch=main")
@@ -172,10 +193,20 @@ class FetchContent(OutsideTest):
 
 
 class DebianPackage(OutsideTest):
-    def test_it_names_its_dependencies_and_works_when_unpacked(self):
+    def package(self):
         self.output(CPACK, "--config", BUILD / "CPackConfig.cmake", "-B", self.folder)
         (package,) = self.folder.glob("cgmalloc_*.deb")
+        return package
 
+    def test_lintian_finds_no_error(self):
+        self.output("lintian", "--fail-on", "error", self.package())
+
+    def test_man_finds_every_function(self):
+        self.output("dpkg", "-x", self.package(), "unpacked")
+        self.assert_man_finds_every_function(self.folder / "unpacked" / "usr")
+
+    def test_it_names_its_dependencies_and_works_when_unpacked(self):
+        package = self.package()
         depends = self.output("dpkg-deb", "--field", package, "Depends").strip()
         self.assertRegex(depends, r"^libc6 \(>= [\d.]+\)$")
         self.output("dpkg-deb", "--control", package, "control")
