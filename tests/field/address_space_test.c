@@ -153,7 +153,8 @@ static void alignments_up_to_a_gibibyte_keep_no_padding_mapped(void)
 {
     for (size_t alignment = 128 * MIB; alignment <= 1024 * MIB; alignment *= 2) {
         size_t before_kib = status_number("VmSize:");
-        char *object = aligned_alloc(alignment, 5000);
+        /* Volatile, or _FORTIFY_SOURCE=3 would stop the write below at the size asked for. */
+        char *volatile object = aligned_alloc(alignment, 5000);
 
         assert_non_null(object);
         assert_int_equal((uintptr_t)object % alignment, 0);
