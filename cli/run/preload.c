@@ -82,4 +82,9 @@ void preload_library(void)
     if (strcspn(preloads, ": ") != strlen(library) ||
         strncmp(preloads, library, strlen(library)) != 0)
         set_list("LD_PRELOAD", library, preloads);
+
+    /* An empty variable counts as unset, as it does for the library. */
+    if (setenv("CGMALLOC_RUN", "1", 1) != 0 ||
+        setenv("CGMALLOC_CHECKS", "1", *get_list("CGMALLOC_CHECKS") == '\0') != 0)
+        fail("out of memory");
 }

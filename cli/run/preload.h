@@ -2,7 +2,10 @@
 #ifndef CLI_RUN_PRELOAD_H
 #define CLI_RUN_PRELOAD_H
 
-/* Puts the library first in LD_PRELOAD and keeps the rest. Exits on failure. */
+/*
+ * Puts the library first in LD_PRELOAD and keeps the rest. Tells the library that a supervisor is
+ * sampling, and turns its checks on unless the user has chosen. Exits on failure.
+ */
 void preload_library(void);
 
 #endif
