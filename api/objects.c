@@ -87,7 +87,7 @@ static bool reserve_owner_entry(void *slab, owner_id owner, cgm_refusal *refusal
 
 static bool transfer(struct found_object found, const void *object, struct obj_cgroup *to)
 {
-    if (CGM_DEBUG && found.slab != NULL)
+    if (heap_checks && found.slab != NULL)
         misuse_check_live(found.slab, object);
 
     struct obj_cgroup *from = obj_cgroup_get(obj_cgroup_at(found.owner));

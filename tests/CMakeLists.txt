@@ -30,7 +30,7 @@ function(cgm_add_test name)
     endif()
 
     # An empty value means unset, so the caller's own budget and ledger never reach a test.
-    set(environment MAX HIGH RESERVE RESIDENT_MAX LEDGER GROUP STATS)
+    set(environment MAX HIGH RESERVE RESIDENT_MAX LEDGER GROUP STATS CHECKS)
     list(TRANSFORM environment REPLACE "^(.+)$" "CGMALLOC_\\1=")
     list(APPEND environment ${arg_ENVIRONMENT})
 
@@ -38,6 +38,14 @@ function(cgm_add_test name)
     add_test(NAME ${name} COMMAND ${name})
     set_tests_properties(${name} PROPERTIES
         LABELS "${arg_LABELS}" ENVIRONMENT "${environment}" TIMEOUT ${arg_TIMEOUT})
+endfunction()
+
+# Runs a test again with CGMALLOC_CHECKS=1: a correct program must pass every check.
+function(cgm_add_checked_run name)
+    get_test_property(${name} ENVIRONMENT environment)
+    add_test(NAME ${name}_checked COMMAND ${name})
+    set_tests_properties(${name}_checked PROPERTIES TIMEOUT 300
+        ENVIRONMENT "${environment};CGMALLOC_CHECKS=1")
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}"

@@ -64,6 +64,7 @@ struct environment environment_read(void)
         .reserve_bytes = size_of("CGMALLOC_RESERVE", 0),
         .resident_max_bytes = size_of("CGMALLOC_RESIDENT_MAX", CGM_UNLIMITED),
         .stats = switch_of("CGMALLOC_STATS", false),
+        .checks = switch_of("CGMALLOC_CHECKS", false),
         .membarrier = switch_of("CGMALLOC_MEMBARRIER", true),
         .huge_pages = switch_of("CGMALLOC_HUGE_PAGES", true),
     };

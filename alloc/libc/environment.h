@@ -11,6 +11,7 @@ struct environment {
     uint64_t reserve_bytes;
     uint64_t resident_max_bytes;
     bool stats;
+    bool checks;
     bool membarrier;
     bool huge_pages;
 };

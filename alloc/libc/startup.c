@@ -2,7 +2,7 @@
 
 #include "alloc/libc/environment.h"
 #include "alloc/libc/fork.h"
-#include "alloc/object/thread.h"
+#include "alloc/object/object.h"
 #include "base/resident.h"
 
 #include <errno.h>
@@ -37,6 +37,7 @@ static void apply_environment(void)
     const struct environment environment = environment_read();
 
     wants_stats = environment.stats;
+    objects_start(environment.checks);
     resident_set_max(environment.resident_max_bytes);
     if (environment.membarrier)
         os_barrier_enable();

@@ -10,7 +10,8 @@ static size_t chain_length(const struct slab *slab, const void *object, size_t l
 {
     size_t length = 0;
 
-    for (; object != NULL && length < limit; object = free_list_next(object), length++) {
+    for (; object != NULL && length < limit;
+         object = free_list_next(object, heap_checks), length++) {
         uintptr_t offset = (uintptr_t)object - (uintptr_t)slab->start;
 
         if (offset % slab->stride_bytes != 0 || offset / slab->stride_bytes >= slab->carved_count)

@@ -41,8 +41,8 @@ FAST_PATH struct span *large_take_cached(struct heap *heap, size_t bytes)
 {
     struct span *span = span_cache_take(&heap->span_cache, span_cache_bin(bytes));
 
-    if (CGM_DEBUG && span != NULL)
-        poison_check(span->start, span->bytes, span->tag);
+    if (heap_checks && span != NULL)
+        poison_check(span->start, poisoned_bytes(span->bytes), span->tag);
     return span;
 }
 
@@ -60,8 +60,8 @@ FAST_PATH void large_release(struct heap *heap, struct span *span)
         large_release_uncached(span);
         return;
     }
-    if (CGM_DEBUG)
-        poison_fill(span->start, span->bytes);
+    if (heap_checks)
+        poison_fill(span->start, poisoned_bytes(span->bytes));
     span_cache_put(&heap->span_cache, span_cache_bin(span->bytes), span);
 }
 

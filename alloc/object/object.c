@@ -6,7 +6,19 @@
 
 #include <string.h>
 
-/* Slots are multiples of 8. Only the debug build checks for the exact start of one. */
+size_t fast_size_end;
+size_t fast_leaf_end;
+
+void objects_start(bool wants_checks)
+{
+    heap_checks = wants_checks || CGM_DEBUG;
+    if (!wants_checks) {
+        fast_size_end = KMALLOC_MAX_CACHE_SIZE + 1;
+        fast_leaf_end = LEAF_COUNT;
+    }
+}
+
+/* Objects are multiples of 8 bytes. Only the checks ask for the exact start of one. */
 FAST_PATH bool may_be_object(const struct slab *slab, const void *pointer)
 {
     return slab_index(slab, pointer) < slab->capacity && (uintptr_t)pointer % LINK_BYTES == 0;
@@ -71,6 +83,13 @@ void object_unreserve(void *argument)
 
 void *object_alloc_for(size_t size, size_t alignment, bool zeroed, owner_id owner)
 {
+    void *object;
+
+    /* With checks on, calloc's common case comes here. */
+    if (heap_checks && size <= KMALLOC_MAX_CACHE_SIZE && alignment == 0 && owner == OWNER_NONE &&
+        try_alloc_small(this_thread, this_thread->stocks.current, size, 0, &object, true))
+        return zeroed ? memset(object, 0, size_class_bytes[size_class_of(size)]) : object;
+
     size_t bytes = object_usable_bytes(size, alignment);
     struct thread_use use = bytes == 0 ? (struct thread_use){0} : thread_begin();
 
@@ -113,7 +132,7 @@ NOINLINE static void *refill_and_alloc(struct thread *thread, size_t size)
 
     if (byte_stock_seems_open(stock) &&
         heap_refill(&thread->heap, size_class_of(size), stock->owner, &refusal) &&
-        object_try_alloc(thread, stock, size, 0, &object))
+        try_alloc_small(thread, stock, size, 0, &object, heap_checks))
         return object;
     return object_alloc_for(size, 0, false, OWNER_NONE);
 }
@@ -124,17 +143,27 @@ void *object_alloc_slow(size_t size)
     struct thread *thread = this_thread;
     void *object = NULL;
 
-    if (size <= KMALLOC_MAX_CACHE_SIZE)
+    if (size <= KMALLOC_MAX_CACHE_SIZE) {
+        if (heap_checks && try_alloc_small(thread, thread->stocks.current, size, 0, &object, true))
+            return object;
         return refill_and_alloc(thread, size);
+    }
     if (size <= CACHED_SPAN_MAX_BYTES)
         object = try_alloc_cached_span(thread, size);
     return likely(object != NULL) ? object : object_alloc_for(size, 0, false, OWNER_NONE);
 }
 
+static void check_and_poison(const struct slab *slab, void *object)
+{
+    misuse_check_live(slab, object);
+    if (slab->cache == NULL)
+        poison_object(object, slab->stride_bytes);
+}
+
 void object_release_to_slab(struct heap *heap, struct slab *slab, void *object)
 {
-    if (CGM_DEBUG)
-        misuse_check_free(slab, object);
+    if (heap_checks)
+        check_and_poison(slab, object);
     if (slab->cache != NULL) {
         kmem_cache_free(slab, object);
     } else if (heap == NULL || load_relaxed(&slab->local_heap) != heap) {
@@ -143,8 +172,8 @@ void object_release_to_slab(struct heap *heap, struct slab *slab, void *object)
         void *first = load_relaxed(&slab->free_list);
 
         if (first == object)
-            misuse_double_free(object);
-        slab_push(slab, object, first);
+            misuse_not_live(slab, object);
+        slab_push(slab, object, first, heap_checks);
         heap_count_free(heap, slab);
     }
 }
@@ -176,6 +205,17 @@ void object_free_slow(void *pointer)
         uncharge_slow(NULL, found.owner, object_cost(found.usable_bytes));
 }
 
+/* Without checks, this gets only NULL and foreign pointers. */
+void object_free_checked(void *pointer)
+{
+    struct page_map_leaf *leaf = page_map_leaf(pointer);
+
+    if (leaf != NULL && heap_checks)
+        free_in_leaf(leaf, pointer, true);
+    else if (pointer != NULL)
+        object_free_slow(pointer);
+}
+
 NOINLINE static void free_large(struct thread *thread, struct span *span)
 {
     size_t cost = object_cost(span->usable_bytes);
@@ -190,8 +230,8 @@ NOINLINE static void free_remote(struct thread *thread, struct slab *slab, void 
     size_t cost = object_cost(load_relaxed(&slab->object_bytes));
     owner_id owner = slab_owner_of(slab, object);
 
-    if (CGM_DEBUG)
-        misuse_check_free(slab, object);
+    if (heap_checks)
+        check_and_poison(slab, object);
     if (!heap_try_add_outgoing(&thread->heap, slab, object))
         heap_free_remote(&thread->heap, slab, object);
     uncharge(&thread->stocks, owner, cost);

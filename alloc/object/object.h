@@ -2,13 +2,23 @@
  * object.h: allocating and freeing, where memory meets accounting.
  *
  * The fast paths are here. Each ends in a jump to its slow path, so it needs no stack frame.
- * The debug build runs them too, with checks added.
+ * Each is compiled twice, with and without the checks of misuse.h. The debug build has them in
+ * both.
  */
 #ifndef ALLOC_OBJECT_OBJECT_H
 #define ALLOC_OBJECT_OBJECT_H
 
 #include "alloc/object/acquire.h"
 #include "alloc/object/thread.h"
+
+/*
+ * The first thing that malloc and free compare with. Both are 0 while checks are on, which turns
+ * every call away to the checked copy, at no cost while they are off. Set at start-up.
+ */
+INTERNAL size_t fast_size_end;
+INTERNAL size_t fast_leaf_end;
+
+void objects_start(bool wants_checks);
 
 /* A live object, as the page map knows it: in a slab, or a span. */
 struct found_object {
@@ -54,25 +64,23 @@ void object_release_to_slab(struct heap *heap, struct slab *slab, void *object);
 NOINLINE void *object_alloc_for(size_t size, size_t alignment, bool zeroed, owner_id owner);
 
 NOINLINE void *object_alloc_slow(size_t size); /* For a thread that has its record. */
+NOINLINE void object_free_checked(void *pointer);
 NOINLINE void object_free_slow(void *pointer);
 NOINLINE void object_free_nonlocal(void *pointer, struct slab *slab);
 NOINLINE void object_free_and_trim(struct thread *thread, struct slab *slab,
                                    struct byte_stock *stock);
 
 /* Charges the object's cost less `paid_bytes`. On a miss, nothing has changed. */
-FAST_PATH bool object_try_alloc(struct thread *thread, struct byte_stock *stock, size_t size,
-                                size_t paid_bytes, void **allocated)
+FAST_PATH bool try_alloc_small(struct thread *thread, struct byte_stock *stock, size_t size,
+                               size_t paid_bytes, void **allocated, bool checked)
 {
-    if (unlikely(size > KMALLOC_MAX_CACHE_SIZE))
-        return false;
-
     struct slab *slab = thread->heap.current[size_class_of(size)];
     void *object = load_relaxed(&slab->free_list);
 
     keep_for_return(object);
     if (unlikely(object == NULL))
         return false;
-    if (CGM_DEBUG)
+    if (checked)
         misuse_check_reuse(slab, object);
 
     owner_id slab_owner = load_acquire(&slab->owner);
@@ -85,11 +93,19 @@ FAST_PATH bool object_try_alloc(struct thread *thread, struct byte_stock *stock,
     if (!byte_stock_try_charge(stock,
                                object_cost(load_stable(size_t, &slab->object_bytes)) - paid_bytes))
         return false;
-    slab_pop(slab, object);
-    if (CGM_DEBUG)
+    slab_pop(slab, object, checked);
+    if (checked)
         misuse_mark_live(object);
     *allocated = object;
     return true;
+}
+
+FAST_PATH bool object_try_alloc(struct thread *thread, struct byte_stock *stock, size_t size,
+                                size_t paid_bytes, void **allocated)
+{
+    if (unlikely(size >= fast_size_end))
+        return false;
+    return try_alloc_small(thread, stock, size, paid_bytes, allocated, CGM_DEBUG);
 }
 
 /* The stock that an object's owner has in this thread, or NULL. */
@@ -111,15 +127,8 @@ FAST_PATH struct byte_stock *stock_of_object(struct thread *thread, const struct
     return likely(stock->owner == owner) ? stock : NULL;
 }
 
-FAST_PATH void object_free(void *pointer)
+FAST_PATH void free_in_leaf(struct page_map_leaf *leaf, void *pointer, bool checked)
 {
-    struct page_map_leaf *leaf = page_map_leaf(pointer);
-
-    if (unlikely(leaf == NULL)) {
-        object_free_slow(pointer);
-        return;
-    }
-
     struct slab *slab = leaf_record(leaf, pointer);
     struct thread *thread = this_thread;
 
@@ -128,8 +137,8 @@ FAST_PATH void object_free(void *pointer)
         object_free_nonlocal(pointer, slab);
         return;
     }
-    if (CGM_DEBUG)
-        misuse_check_live(slab, pointer);
+    if (checked)
+        misuse_check_heap_live(slab, pointer);
 
     struct byte_stock *stock = stock_of_object(thread, slab, pointer);
     void *first = load_relaxed(&slab->free_list);
@@ -138,13 +147,24 @@ FAST_PATH void object_free(void *pointer)
         object_free_slow(pointer);
         return;
     }
-    if (CGM_DEBUG)
-        misuse_check_free(slab, pointer);
-    slab_push(slab, pointer, first);
+    if (checked)
+        poison_object(pointer, slab->stride_bytes);
+    slab_push(slab, pointer, first, checked);
     if (byte_stock_credit(stock, object_cost(load_stable(size_t, &slab->object_bytes))))
         heap_count_free(&thread->heap, slab);
     else
         object_free_and_trim(thread, slab, stock);
+}
+
+FAST_PATH void object_free(void *pointer)
+{
+    size_t index = (uintptr_t)pointer >> LEAF_SHIFT;
+    struct page_map_leaf *leaf;
+
+    if (likely(index < fast_leaf_end && (leaf = load_relaxed(&page_map_root[index])) != NULL))
+        free_in_leaf(leaf, pointer, CGM_DEBUG);
+    else
+        object_free_checked(pointer);
 }
 
 #endif

@@ -120,7 +120,7 @@ NOINLINE static void *resize_general(void *object, size_t size)
 
     if (unlikely(found.usable_bytes == 0))
         misuse_foreign_pointer("realloc", object);
-    if (CGM_DEBUG && found.slab != NULL)
+    if (heap_checks && found.slab != NULL)
         misuse_check_live(found.slab, object);
     if (unlikely(size == 0)) {
         object_free_slow(object);
@@ -164,7 +164,7 @@ void *object_resize(void *object, size_t size)
 
     if (old_bytes == 0 || size - 1 >= KMALLOC_MAX_CACHE_SIZE)
         return resize_general(object, size);
-    if (CGM_DEBUG)
+    if (heap_checks)
         misuse_check_live(slab, object);
     if (size <= old_bytes)
         return size_class_bytes[size_class_of(size)] >= old_bytes ? object
@@ -174,7 +174,8 @@ void *object_resize(void *object, size_t size)
     struct byte_stock *stock = stock_of_object(thread, slab, object);
     void *moved;
 
-    if (stock == NULL || !object_try_alloc(thread, stock, size, object_cost(old_bytes), &moved))
+    if (stock == NULL ||
+        !try_alloc_small(thread, stock, size, object_cost(old_bytes), &moved, heap_checks))
         return resize_general(object, size);
     memcpy(moved, object, old_bytes);
     object_release_to_slab(&thread->heap, slab, object);

@@ -19,8 +19,7 @@ bool pages_reserve(size_t bytes, cgm_refusal *refusal)
 
 static char *map_covered(size_t bytes, size_t alignment)
 {
-    bool huge_pages = spans_may_use_huge_pages() && bytes >= MAPPING_MIN_BYTES;
-    char *start = os_map(bytes, max_u64(alignment, huge_pages ? HUGE_PAGE_BYTES : 0), huge_pages);
+    char *start = os_map(bytes, alignment, false);
 
     if (start != NULL && !page_map_cover(start, PAGE_BYTES)) {
         os_unmap(start, bytes);

@@ -12,24 +12,43 @@
 
 #define LINK_BYTES sizeof(void *)
 
-FAST_PATH void *free_list_next(const void *object)
+/* CGMALLOC_CHECKS. Set at start-up, before there is any free object. See misuse.h. */
+INTERNAL bool heap_checks;
+
+/*
+ * With checks on, a link is stored mixed with its own address. So nothing that a program is likely
+ * to write there, not even NULL or another link, reads back as a pointer into the same slab.
+ * `checked` is heap_checks, passed in so that a fast path can make it a constant.
+ */
+FAST_PATH uintptr_t link_mask(const void *object, bool checked)
 {
-    return *(void *const *)object;
+    return checked ? (uintptr_t)object << 16 ^ 0xA5C3F1E7B3D9C7E5U : 0;
 }
 
-FAST_PATH void free_list_set_next(void *object, void *next)
+FAST_PATH void *free_list_next(const void *object, bool checked)
 {
-    *(void **)object = next;
+    return (void *)(*(const uintptr_t *)object ^ link_mask(object, checked));
+}
+
+FAST_PATH void free_list_set_next(void *object, void *next, bool checked)
+{
+    *(uintptr_t *)object = (uintptr_t)next ^ link_mask(object, checked);
+}
+
+/* With checks on, an object that is handed out must not go on looking free. */
+FAST_PATH void free_list_erase_link(void *object)
+{
+    *(uintptr_t *)object = 0;
 }
 
 /* Links `count` neighbouring objects in address order. */
-static inline void free_list_link_run(char *first, size_t count, size_t stride_bytes)
+FAST_PATH void free_list_link_run(char *first, size_t count, size_t stride_bytes, bool checked)
 {
     char *last = first + (count - 1) * stride_bytes;
 
     for (char *at = first; at < last; at += stride_bytes)
-        free_list_set_next(at, at + stride_bytes);
-    free_list_set_next(last, NULL);
+        free_list_set_next(at, at + stride_bytes, checked);
+    free_list_set_next(last, NULL, checked);
 }
 
 /* What a thread must do to push on another heap's slab. */

@@ -14,7 +14,7 @@
 /* A thread that mostly frees adopts only a few slabs, to leave some for those that allocate. */
 #define ADOPTIONS_MAX 8
 
-/* Huge pages only for a heap that has grown this much, in a process that holds this much. */
+/* Huge pages only for a heap that has taken this much in slabs, in a process with this much. */
 #define DENSE_HEAP_BYTES (2 * MIB)
 #define LARGE_PROCESS_BYTES (4 * MIB)
 
@@ -103,7 +103,8 @@ static uint32_t collect(struct slab *slab, enum remote_mode mode)
         atomic_exchange_explicit(&slab->remote, remote_empty(mode), memory_order_acq_rel));
 
     if (chain.count != 0) {
-        free_list_set_next(slab_object_at(slab, chain.last), load_relaxed(&slab->free_list));
+        free_list_set_next(slab_object_at(slab, chain.last), load_relaxed(&slab->free_list),
+                           heap_checks);
         store_release(&slab->free_list, slab_object_at(slab, chain.first));
     }
     return load_acquire(&slab->countdown) + load_relaxed(&slab->uncounted) - chain.count -
@@ -172,23 +173,33 @@ static void release_slab(struct heap *ours, struct heap *heap, struct slab *slab
         span_cache_put(&heap->span_cache, SLAB_BIN, span);
 }
 
-static bool wants_huge_pages(const struct heap *heap)
-{
-    return heap->grown_bytes >= DENSE_HEAP_BYTES && spans_may_use_huge_pages() &&
-           stat_read(STAT_SLAB_BYTES) + stat_read(STAT_LARGE_BYTES) >= LARGE_PROCESS_BYTES;
-}
-
-struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment, cgm_refusal *refusal)
+static struct span *take_span(struct heap *heap, size_t bytes, size_t alignment, bool huge_pages,
+                              cgm_refusal *refusal)
 {
     struct span *span = NULL;
 
-    heap->grown_bytes += bytes;
     if (load_relaxed(&heap->span_cache.bytes) >= CACHE_WORTH_MERGING_BYTES) {
         span = span_reuse(bytes, alignment);
         if (span == NULL)
             span_cache_flush(&heap->span_cache);
     }
-    return span != NULL ? span : span_take(bytes, alignment, wants_huge_pages(heap), refusal);
+    return span != NULL ? span : span_take(bytes, alignment, huge_pages, refusal);
+}
+
+/* Only slabs get huge pages. We know that they fill up, but a large object may stay untouched. */
+struct span *heap_take_slab_span(struct heap *heap, cgm_refusal *refusal)
+{
+    heap->grown_bytes += SLAB_BYTES;
+
+    bool is_dense = heap->grown_bytes >= DENSE_HEAP_BYTES && spans_may_use_huge_pages() &&
+                    stat_read(STAT_SLAB_BYTES) >= LARGE_PROCESS_BYTES;
+
+    return take_span(heap, SLAB_BYTES, SLAB_BYTES, is_dense, refusal);
+}
+
+struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment, cgm_refusal *refusal)
+{
+    return take_span(heap, bytes, alignment, false, refusal);
 }
 
 static struct slab *new_slab(struct heap *heap, unsigned size_class, owner_id owner,
@@ -199,7 +210,7 @@ static struct slab *new_slab(struct heap *heap, unsigned size_class, owner_id ow
     bool is_as_left = span != NULL;
 
     if (span == NULL)
-        span = heap_take_span(heap, SLAB_BYTES, SLAB_BYTES, refusal);
+        span = heap_take_slab_span(heap, refusal);
     if (span == NULL)
         return NULL;
 
@@ -283,11 +294,11 @@ void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refu
 
     if (!slab_admit(slab, owner, refusal))
         return NULL;
-    if (CGM_DEBUG)
+    if (heap_checks)
         misuse_check_reuse(slab, object);
     slab_set_owner(slab, object, owner);
-    slab_pop(slab, object);
-    if (CGM_DEBUG)
+    slab_pop(slab, object, heap_checks);
+    if (heap_checks)
         misuse_mark_live(object);
     return object;
 }
@@ -328,7 +339,8 @@ static bool try_push(struct slab *slab, struct chain chain, uint64_t *seen)
     struct chain present = chain_unpack(*seen);
 
     free_list_set_next(slab_object_at(slab, chain.last),
-                       present.count == 0 ? NULL : slab_object_at(slab, present.first));
+                       present.count == 0 ? NULL : slab_object_at(slab, present.first),
+                       heap_checks);
     if (present.count != 0)
         chain.last = present.last;
     chain.count = (uint16_t)(chain.count + present.count);
@@ -425,9 +437,9 @@ void heap_free_remote(struct heap *heap, struct slab *slab, void *object)
     if ((heap != NULL && outgoing->slab == slab && was_just_freed(slab, outgoing->chain, object)) ||
         was_just_freed(slab, chain_unpack(load_relaxed(&slab->remote)), object) ||
         load_relaxed(&slab->free_list) == object)
-        misuse_double_free(object);
+        misuse_not_live(slab, object);
     if (heap != NULL && try_adopt(heap, slab)) {
-        slab_push(slab, object, load_relaxed(&slab->free_list));
+        slab_push(slab, object, load_relaxed(&slab->free_list), heap_checks);
         heap_count_free(heap, slab);
         return;
     }

@@ -87,7 +87,7 @@ FAST_PATH bool heap_try_add_outgoing(struct heap *heap, const struct slab *slab,
     if (outgoing->slab != slab || outgoing->chain.first == offset ||
         outgoing->chain.count * slab->stride_bytes >= OUTGOING_MAX_BYTES)
         return false;
-    free_list_set_next(object, (char *)object - offset + outgoing->chain.first);
+    free_list_set_next(object, (char *)object - offset + outgoing->chain.first, heap_checks);
     outgoing->chain.first = offset;
     outgoing->chain.count++;
     return true;
@@ -97,6 +97,7 @@ FAST_PATH bool heap_try_add_outgoing(struct heap *heap, const struct slab *slab,
 void heap_free_remote(struct heap *heap, struct slab *slab, void *object);
 
 /* Pages for a slab or a large object, when the heap's cache has none. */
+struct span *heap_take_slab_span(struct heap *heap, cgm_refusal *refusal);
 struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment,
                             cgm_refusal *refusal);
 

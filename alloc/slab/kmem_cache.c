@@ -42,15 +42,9 @@ static struct kmem_cache *lock_by_handle(cgm_cache handle)
     return NULL;
 }
 
-/* The link is the slot's last word, which lies past the object if there is a constructor. */
-static size_t link_offset(const struct slab *slab)
-{
-    return slab->stride_bytes - LINK_BYTES;
-}
-
 static void *link_of(const struct slab *slab, void *object)
 {
-    return (char *)object + link_offset(slab);
+    return (char *)object + slab_link_offset(slab);
 }
 
 /* A free object is poisoned only if it has no constructed state to keep. */
@@ -164,7 +158,7 @@ static struct slab *construct_slab(struct heap *heap, struct kmem_cache *cache, 
                                    cgm_refusal *refusal)
 {
     const struct kmem_cache_kind *kind = &cache->kind;
-    struct span *span = heap_take_span(heap, SLAB_BYTES, SLAB_BYTES, refusal);
+    struct span *span = heap_take_slab_span(heap, refusal);
 
     if (span == NULL)
         return NULL;
@@ -179,8 +173,8 @@ static struct slab *construct_slab(struct heap *heap, struct kmem_cache *cache, 
         if (kind->construct != NULL)
             kind->construct(object, kind->argument);
         if (poisons(cache))
-            poison_fill(object, link_offset(slab));
-        slab_push(slab, link_of(slab, object), load_relaxed(&slab->free_list));
+            poison_fill(object, slab_link_offset(slab));
+        slab_push(slab, link_of(slab, object), load_relaxed(&slab->free_list), heap_checks);
     }
     stat_fold(NULL, STAT_SLAB_BYTES, SLAB_BYTES);
     return slab;
@@ -225,11 +219,14 @@ size_t kmem_cache_take(struct heap *heap, struct kmem_cache *cache, owner_id own
 
         void *link = load_relaxed(&slab->free_list);
 
-        objects[taken] = (char *)link - link_offset(slab);
+        objects[taken] = (char *)link - slab_link_offset(slab);
         if (poisons(cache))
-            poison_check(objects[taken], link_offset(slab), slab_owner_of(slab, objects[taken]));
+            poison_check(objects[taken], slab_link_offset(slab),
+                         slab_owner_of(slab, objects[taken]));
+        if (heap_checks && !has_sound_link(slab, link, slab_link_offset(slab)))
+            misuse_written(slab, objects[taken]);
         slab_set_owner(slab, objects[taken], owner);
-        slab_pop(slab, link);
+        slab_pop(slab, link, heap_checks);
         if (load_relaxed(&slab->free_list) == NULL)
             list_remove(&cache->listed, &slab->link);
     }
@@ -246,13 +243,11 @@ void kmem_cache_free(struct slab *slab, void *object)
     void *first = load_relaxed(&slab->free_list);
     uint32_t out = load_relaxed(&slab->countdown) - 1;
 
-    for (void *other = first; other != NULL; other = CGM_DEBUG ? free_list_next(other) : NULL) {
-        if (other == link)
-            misuse_double_free(object);
-    }
+    if (first == link)
+        misuse_not_live(slab, object);
     if (poisons(cache))
-        poison_fill(object, link_offset(slab));
-    slab_push(slab, link, first);
+        poison_fill(object, slab_link_offset(slab));
+    slab_push(slab, link, first, heap_checks);
     store_relaxed(&slab->countdown, out);
     cache->counts.objects--;
     if (first == NULL)

@@ -1,7 +1,5 @@
 #include "alloc/slab/misuse.h"
 
-#include <string.h>
-
 /* Only a span's ends are in the page map, so this searches backwards. */
 static const struct span *span_around(const char *pointer)
 {
@@ -18,11 +16,11 @@ static const struct span *span_around(const char *pointer)
 
 void misuse_foreign_pointer(const char *function, const void *pointer)
 {
-    const struct span *span = CGM_DEBUG ? span_around(pointer) : NULL;
-    const struct slab *slab = CGM_DEBUG ? slab_at(pointer) : NULL;
+    const struct span *span = heap_checks ? span_around(pointer) : NULL;
+    const struct slab *slab = heap_checks ? slab_at(pointer) : NULL;
 
     if (slab != NULL && load_relaxed(&slab->object_bytes) != 0)
-        misuse_check_live(slab, pointer);
+        misuse_not_live(slab, pointer);
     if (span != NULL && span->usable_bytes != 0)
         report_misuse("free of an interior pointer", pointer, span->tag);
     if (span != NULL && span->start == pointer)
@@ -30,49 +28,27 @@ void misuse_foreign_pointer(const char *function, const void *pointer)
     report_and_abort("%s(%p): not our pointer, or a double free", function, pointer);
 }
 
-void misuse_double_free(const void *object)
+void misuse_not_live(const struct slab *slab, const void *pointer)
 {
-    report_misuse("double free of", object, slab_owner_of(slab_at(object), object));
+    bool is_in_object = slab_index(slab, pointer) < slab->capacity;
+
+    report_misuse(slab_starts_object(slab, pointer) ? "double free of"
+                                                    : "free of an interior pointer",
+                  pointer, is_in_object ? slab_owner_of(slab, pointer) : OWNER_NONE);
 }
 
-static bool is_slot(const struct slab *slab, const void *pointer)
+void misuse_written(const struct slab *slab, const void *object)
 {
-    uintptr_t offset = (uintptr_t)pointer - (uintptr_t)slab->start;
-
-    return offset % slab->stride_bytes == 0 && offset / slab->stride_bytes < slab->capacity;
+    report_misuse("write after free to", object, slab_owner_of(slab, object));
 }
 
-/* A cache's free objects may keep their contents, so kmem_cache.c checks those. */
 void misuse_check_live(const struct slab *slab, const void *object)
 {
-    if (!is_slot(slab, object)) {
-        bool is_in_object = slab_index(slab, object) < slab->capacity;
+    size_t offset = slab_link_offset(slab);
 
-        report_misuse("free of an interior pointer", object,
-                      is_in_object ? slab_owner_of(slab, object) : OWNER_NONE);
-    }
-    if (slab->cache == NULL &&
-        poison_is_intact((const char *)object + LINK_BYTES, sizeof(uint64_t)))
-        misuse_double_free(object);
-}
-
-void misuse_check_free(const struct slab *slab, void *object)
-{
-    misuse_check_live(slab, object);
     if (slab->cache == NULL)
-        poison_fill(object, slab->stride_bytes);
-}
-
-void misuse_check_reuse(const struct slab *slab, const void *object)
-{
-    const void *next = free_list_next(object);
-
-    if (!poison_is_intact((const char *)object + LINK_BYTES, slab->stride_bytes - LINK_BYTES) ||
-        (next != NULL && !is_slot(slab, next)))
-        report_misuse("write after free to", object, slab_owner_of(slab, object));
-}
-
-void misuse_mark_live(void *object)
-{
-    memset((char *)object + LINK_BYTES, 0, sizeof(uint64_t));
+        misuse_check_heap_live(slab, object);
+    else if (!slab_starts_object(slab, object) ||
+             has_sound_link(slab, (const char *)object + offset, offset))
+        misuse_not_live(slab, object);
 }

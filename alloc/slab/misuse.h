@@ -1,8 +1,9 @@
 /*
  * misuse.h: the program's mistakes, reported and aborted.
  *
- * Every build catches foreign pointers and the same object freed twice in a row. The debug
- * build also fills free objects with a pattern, and checks it.
+ * Foreign pointers, and the same object freed twice in a row, are always caught. With heap_checks
+ * on, a free object has a disguised link in its first word and poison in its second. Either shows
+ * that it is free, and a link that does not lead to an object shows a write after free.
  */
 #ifndef ALLOC_SLAB_MISUSE_H
 #define ALLOC_SLAB_MISUSE_H
@@ -10,13 +11,52 @@
 #include "alloc/slab/poison.h"
 #include "alloc/slab/slab.h"
 
-SLOW_PATH _Noreturn void misuse_foreign_pointer(const char *function, const void *pointer);
-SLOW_PATH _Noreturn void misuse_double_free(const void *object);
+/*
+ * glibc lets a program write the second word of a free object up to this size. Such programs work
+ * without us, so only the debug build stops them.
+ */
+#define LENIENT_MAX_BYTES KIB
 
-/* For the debug build. */
-void misuse_check_live(const struct slab *slab, const void *object);
-void misuse_check_free(const struct slab *slab, void *object); /* And poisons it. */
-void misuse_check_reuse(const struct slab *slab, const void *object);
-void misuse_mark_live(void *object); /* Once it is off the list, in case of a fork. */
+SLOW_PATH _Noreturn void misuse_foreign_pointer(const char *function, const void *pointer);
+SLOW_PATH _Noreturn void misuse_not_live(const struct slab *slab, const void *pointer);
+SLOW_PATH _Noreturn void misuse_written(const struct slab *slab, const void *object);
+
+/* The rest are for when heap_checks is on. */
+
+/* Whether the link at `place` leads to the same place in another object, or ends the list. */
+FAST_PATH bool has_sound_link(const struct slab *slab, const char *place, size_t link_offset)
+{
+    const char *next = free_list_next(place, true);
+
+    return next == NULL || (((uintptr_t)next ^ (uintptr_t)place) < SLAB_BYTES &&
+                            slab_starts_object(slab, next - link_offset));
+}
+
+/* For a slab of a heap, which keeps the link first. */
+FAST_PATH void misuse_check_heap_live(const struct slab *slab, const void *object)
+{
+    if (unlikely(!slab_starts_object(slab, object) || has_sound_link(slab, object, 0) ||
+                 poison_is_intact((const char *)object + LINK_BYTES, sizeof(uint64_t))))
+        misuse_not_live(slab, object);
+}
+
+void misuse_check_live(const struct slab *slab, const void *object); /* For any slab. */
+
+FAST_PATH void misuse_check_reuse(const struct slab *slab, const void *object)
+{
+    size_t bytes = slab->stride_bytes;
+
+    if (unlikely(!has_sound_link(slab, object, 0) ||
+                 ((CGM_DEBUG || bytes > LENIENT_MAX_BYTES) &&
+                  !poison_is_intact((const char *)object + LINK_BYTES,
+                                    poisoned_bytes(bytes) - LINK_BYTES))))
+        misuse_written(slab, object);
+}
+
+/* Only once the object is off the list, in case of a fork. */
+FAST_PATH void misuse_mark_live(void *object)
+{
+    ((uint64_t *)object)[1] = 0;
+}
 
 #endif

@@ -96,9 +96,13 @@ bool slab_carve(struct slab *slab)
 
     char *first = slab->start + slab->carved_count * stride;
 
-    if (CGM_DEBUG)
-        poison_fill(first, count * stride);
-    free_list_link_run(first, count, stride);
+    if (heap_checks) {
+        for (size_t i = 0; i < count; i++)
+            poison_object(first + i * stride, stride);
+        free_list_link_run(first, count, stride, true);
+    } else {
+        free_list_link_run(first, count, stride, false);
+    }
     slab->carved_count = (uint16_t)(slab->carved_count + count);
     store_release(&slab->free_list, first);
     return true;

@@ -76,19 +76,21 @@ static inline uint16_t slab_offset_of(const void *object)
 }
 
 /* `object` is the first on the free list. */
-FAST_PATH void slab_pop(struct slab *slab, const void *object)
+FAST_PATH void slab_pop(struct slab *slab, void *object, bool checked)
 {
-    void *next = free_list_next(object);
+    void *next = free_list_next(object, checked);
 
     count_up(&slab->countdown);
     store_release(&slab->free_list, next);
     /* It may have been freed long ago, and the next malloc has to read it. */
     __builtin_prefetch(next, 1);
+    if (checked)
+        free_list_erase_link(object);
 }
 
-FAST_PATH void slab_push(struct slab *slab, void *object, void *first)
+FAST_PATH void slab_push(struct slab *slab, void *object, void *first, bool checked)
 {
-    free_list_set_next(object, first);
+    free_list_set_next(object, first, checked);
     store_release(&slab->free_list, object);
 }
 
@@ -96,6 +98,19 @@ FAST_PATH void slab_push(struct slab *slab, void *object, void *first)
 FAST_PATH uint32_t slab_index(const struct slab *slab, const void *object)
 {
     return (uint32_t)((uintptr_t)object % SLAB_BYTES * slab->stride_reciprocal >> 32);
+}
+
+FAST_PATH bool slab_starts_object(const struct slab *slab, const void *pointer)
+{
+    uint32_t index = slab_index(slab, pointer);
+
+    return index * slab->stride_bytes == slab_offset_of(pointer) && index < slab->capacity;
+}
+
+/* A cache keeps the link in an object's last word, to leave the constructed part alone. */
+static inline size_t slab_link_offset(const struct slab *slab)
+{
+    return slab->cache == NULL ? 0 : slab->stride_bytes - LINK_BYTES;
 }
 
 FAST_PATH owner_id *slab_owner_entry(const struct slab *slab, const void *object)

@@ -64,8 +64,8 @@ void span_cache_flush(struct span_cache *cache)
             struct span *span = CONTAINER_OF(cache->bins[bin], struct span, link);
 
             cache->bins[bin] = span->link.next;
-            if (CGM_DEBUG && bin != SLAB_BIN)
-                poison_check(span->start, span->bytes, span->tag);
+            if (heap_checks && bin != SLAB_BIN)
+                poison_check(span->start, poisoned_bytes(span->bytes), span->tag);
             span_give_back(span);
         }
     }

@@ -314,9 +314,25 @@ static void touch_a_large_block_sparsely(void)
     assert_at_most(test_rss_bytes(), before_bytes + 16 * MIB);
 }
 
-static void with_huge_pages_switched_off_a_sparse_block_stays_sparse(void)
+static void sparse_blocks_of_every_size_stay_sparse_beside_a_dense_heap(void)
+{
+    struct test_pile dense = {0};
+
+    skip_without_huge_pages();
+    pile_up(&dense, cgm_home(), 1000, 32 * MIB);
+    for (size_t bytes = 32 * KIB; bytes <= 32 * MIB; bytes *= 4) {
+        size_t before_bytes = test_rss_bytes();
+
+        for (size_t i = 0; i < 100; i++)
+            *(volatile char *)(sparse_objects[i] = malloc(bytes)) = 1;
+        assert_at_most(test_rss_bytes(), before_bytes + 100 * 4 * (size_t)getpagesize());
+    }
+}
+
+static void a_sparse_block_stays_sparse_with_huge_pages_on_or_off(void)
 {
     skip_without_huge_pages();
+    assert_mode_passes("sparse", "CGMALLOC_HUGE_PAGES=1");
     assert_mode_passes("sparse", "CGMALLOC_HUGE_PAGES=0");
 }
 
@@ -381,7 +397,8 @@ int main(int argc, char **argv)
         isolated_test(ten_thousand_tenants_add_few_mappings),
         isolated_test(a_thousand_threads_and_tenants_with_one_block_each_get_no_huge_page),
         isolated_test(trimming_returns_the_unused_rest_of_a_huge_page),
-        isolated_test(with_huge_pages_switched_off_a_sparse_block_stays_sparse),
+        isolated_test(sparse_blocks_of_every_size_stay_sparse_beside_a_dense_heap),
+        isolated_test(a_sparse_block_stays_sparse_with_huge_pages_on_or_off),
         isolated_test(a_small_programs_core_is_small_and_holds_its_objects),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

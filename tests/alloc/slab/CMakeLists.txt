@@ -1,5 +1,6 @@
 cgm_add_test(misuse_release SOURCES release_test.c)
-cgm_add_test(misuse_debug SOURCES debug_test.c CORE)
+cgm_add_test(misuse_checks SOURCES checks_test.c ENVIRONMENT CGMALLOC_CHECKS=1)
+cgm_add_test(misuse_debug SOURCES checks_test.c CORE)
 
 if(CGM_DEBUG)
     return()

@@ -1,11 +1,11 @@
-/* What the debug build catches besides, and that it names the group to blame. */
+/* What CGMALLOC_CHECKS and the debug build catch, and that they name the group to blame. */
 #include "base/lock.h"
 #include "tests/alloc/slab/aborts.h"
 
 #define OWNER "/shop/cart"
 
 static const size_t slab_sizes[] = {16, 48, 1024, 8 * KIB};
-static const size_t span_sizes[] = {12 * KIB, 128 * KIB, 5 * MIB};
+static const size_t span_sizes[] = {12 * KIB, 128 * KIB, CGM_DEBUG ? 5 * MIB : MIB};
 
 static cgm_group owner;
 static cgm_group bystander;
@@ -113,11 +113,22 @@ static void free_there_then_here(void *size_bytes)
     cgm_free(victim);
 }
 
+/* As a destructor does that runs twice. */
+static void clear_a_field_and_free_again(void *size_bytes)
+{
+    char *victim = new_victim(size_bytes);
+
+    cgm_free_bulk(2, (void *[]){victim, new_object(bystander, size_bytes)});
+    memset(victim, 0, sizeof(void *));
+    cgm_free(victim);
+}
+
 static void any_double_free_in_a_slab_is_blamed_on_its_owner(void **state)
 {
     (void)state;
     assert_blamed_in_slabs(free_twice_with_another_between, "double free");
     assert_blamed_in_slabs(free_there_then_here, "double free");
+    assert_blamed_in_slabs(clear_a_field_and_free_again, "double free");
 }
 
 /* A span that has gone back to the common pool, or to the kernel, has no owner to name. */
@@ -161,6 +172,30 @@ static void write_the_first_byte_after_free(void *size_bytes)
     write_after_free(size_bytes, 0);
 }
 
+static void write_the_second_word_after_free(void *size_bytes)
+{
+    write_after_free(size_bytes, sizeof(void *));
+}
+
+static void write_a_pointer_after_free(const void *size_bytes, void *pointer)
+{
+    char *victim = new_victim(size_bytes);
+
+    cgm_free(victim);
+    memcpy(victim, &pointer, sizeof(pointer));
+    new_object(bystander, size_bytes);
+}
+
+static void write_null_after_free(void *size_bytes)
+{
+    write_a_pointer_after_free(size_bytes, NULL);
+}
+
+static void write_a_neighbours_address_after_free(void *size_bytes)
+{
+    write_a_pointer_after_free(size_bytes, new_object(bystander, size_bytes));
+}
+
 static void write_the_last_byte_after_free(void *size_bytes)
 {
     write_after_free(size_bytes, *(size_t *)size_bytes - 1);
@@ -170,13 +205,39 @@ static void a_write_after_free_in_a_slab_is_blamed_on_its_owner(void **state)
 {
     (void)state;
     assert_blamed_in_slabs(write_the_first_byte_after_free, "write after free");
-    assert_blamed_in_slabs(write_the_last_byte_after_free, "write after free");
+    assert_blamed_in_slabs(write_null_after_free, "write after free");
+    assert_blamed_in_slabs(write_a_neighbours_address_after_free, "write after free");
+    assert_aborts(write_the_second_word_after_free, 2 * KIB, "write after free", OWNER);
 }
 
 static void a_write_after_free_in_a_span_is_blamed_on_its_owner(void **state)
 {
     (void)state;
     assert_blamed_in_spans(write_the_first_byte_after_free, "write after free");
+}
+
+static void overflow_into_the_next_free_object(void *size_bytes)
+{
+    memset(new_object(owner, size_bytes), 'A', *(size_t *)size_bytes + sizeof(void *));
+    new_object(owner, size_bytes);
+}
+
+static void an_overflow_into_free_memory_aborts(void **state)
+{
+    (void)state;
+    assert_aborts(overflow_into_the_next_free_object, 224, "write after free", NULL);
+}
+
+static void a_write_that_glibc_lets_pass_does_not_abort(void **state)
+{
+    (void)state;
+    assert_passes_in_a_child(write_the_second_word_after_free, &(size_t){48});
+}
+
+static void a_write_anywhere_in_a_freed_object_is_blamed_on_its_owner(void **state)
+{
+    (void)state;
+    assert_blamed_in_slabs(write_the_last_byte_after_free, "write after free");
     assert_blamed_in_spans(write_the_last_byte_after_free, "write after free");
 }
 
@@ -186,7 +247,9 @@ static void mistakes_with_a_caches_objects_are_blamed_on_their_owner(void **stat
     assert_aborts(free_the_middle, 192, "interior pointer", OWNER);
     assert_aborts(free_twice_with_another_between, 200, "double free", OWNER);
     assert_aborts(free_there_then_here, 200, "double free", OWNER);
-    assert_aborts(write_the_first_byte_after_free, 200, "write after free", OWNER);
+    assert_aborts(write_the_last_byte_after_free, 200, "write after free", OWNER);
+    if (CGM_DEBUG)
+        assert_aborts(write_the_first_byte_after_free, 200, "write after free", OWNER);
 }
 
 /* ---- Locks ---- */
@@ -244,7 +307,17 @@ int main(void)
         cmocka_unit_test(a_write_after_free_in_a_span_is_blamed_on_its_owner),
         cmocka_unit_test_setup_teardown(mistakes_with_a_caches_objects_are_blamed_on_their_owner,
                                         use_a_cache, destroy_the_cache),
+        cmocka_unit_test(an_overflow_into_free_memory_aborts),
+    };
+    const struct CMUnitTest release_tests[] = {
+        cmocka_unit_test(a_write_that_glibc_lets_pass_does_not_abort),
+    };
+    const struct CMUnitTest debug_tests[] = {
+        cmocka_unit_test(a_write_anywhere_in_a_freed_object_is_blamed_on_its_owner),
         cmocka_unit_test(locks_out_of_order_abort),
     };
-    return cmocka_run_group_tests(tests, create_groups, NULL);
+    int failed = cmocka_run_group_tests(tests, create_groups, NULL);
+
+    return failed + (CGM_DEBUG ? cmocka_run_group_tests(debug_tests, NULL, NULL)
+                               : cmocka_run_group_tests(release_tests, NULL, NULL));
 }
