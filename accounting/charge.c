@@ -33,13 +33,19 @@ static unsigned policy_at_max(uint32_t slot)
     return group_option(ledger_group(slot), OPTION_AT_MAX);
 }
 
-static void refuse(uint32_t slot, uint64_t bytes)
+static cgm_refusal reason_for(const struct counter_charge *refused)
+{
+    return refused->is_footprint ? CGM_REFUSED_BY_FOOTPRINT : CGM_REFUSED_BY_MAX;
+}
+
+static void refuse(uint32_t slot, const struct counter_charge *refused)
 {
     event_record(slot, EVENT_OOM);
     if (policy_at_max(slot) == CGM_AT_MAX_ABORT)
-        abort_at_max(slot, bytes);
-    page_counter_open_reserve(slot);
-    task_refuse(CGM_REFUSED_BY_MAX, group_handle(slot));
+        abort_at_max(slot, refused->refused_bytes);
+    if (!refused->is_footprint)
+        page_counter_open_reserve(slot);
+    task_refuse(reason_for(refused), group_handle(slot));
 }
 
 /* A charge that was let past one limit may have passed others, whose stocks were not drained. */
@@ -65,13 +71,13 @@ static bool insist(struct charge *charge)
     for (uint32_t refuser; (refuser = try_hard(counter)) != 0;) {
         /* With no limit to blame, the counters would have overflowed. */
         if (counter->enforcement == ENFORCE_NONE ||
-            (refuser == ROOT_GROUP &&
+            (refuser == ROOT_GROUP && !counter->is_footprint &&
              page_counter_limit(ledger_group(refuser)) == USAGE_MAX_BYTES)) {
             task_refuse(CGM_REFUSED_BY_SIZE, 0);
             return false;
         }
         if (this_task.is_probing) {
-            task_refuse(CGM_REFUSED_BY_MAX, group_handle(refuser));
+            task_refuse(reason_for(counter), group_handle(refuser));
             return false;
         }
         if (refuser != charge->last_refuser)
@@ -81,7 +87,7 @@ static bool insist(struct charge *charge)
             counter->enforcement = ENFORCE_REFUSING;
         } else if (!make_room(refuser, counter->refused_bytes, charge->attempt++, may_shrink)) {
             if (this_task.nofail_depth == 0) {
-                refuse(refuser, counter->refused_bytes);
+                refuse(refuser, counter);
                 return false;
             }
             counter->enforcement = ENFORCE_NONE;

@@ -212,6 +212,10 @@ static const struct memory_file *find_file(const char *name)
         {"memory.at_max", CGM_AT_MAX, read_option, write_option},
         {"memory.throttle", CGM_THROTTLE, read_option, write_option},
         {"memory.recursive_protection", CGM_RECURSIVE_PROTECTION, read_option, write_option},
+        {"memory.footprint", CGM_FOOTPRINT, read_size, NULL},
+        {"memory.footprint.max", CGM_FOOTPRINT_MAX, read_size, write_size},
+        {"memory.overdraft", CGM_OVERDRAFT, read_size, write_size},
+        {"memory.inherit", CGM_INHERIT, read_option, write_option},
     };
 
     for (size_t i = 0; i < ARRAY_COUNT(files); i++) {

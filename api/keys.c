@@ -8,6 +8,8 @@ enum key_kind {
     KEY_UNKNOWN,
     KEY_SETTING,
     KEY_OPTION,
+    KEY_BOUND,
+    KEY_UNLESS_MARKED, /* 1 by default, and 0 if the group has the mark. */
     KEY_FIGURE,
     KEY_EVENT,
     KEY_LOCAL_EVENT
@@ -38,6 +40,10 @@ static struct key describe(cgm_key key)
         [CGM_EXPLICIT] = {KEY_FIGURE, 0, false, 0},
         [CGM_PEAK] = {KEY_FIGURE, 0, true, UINT64_MAX},
         [CGM_UNMANAGED] = {KEY_FIGURE, 0, true, UINT64_MAX},
+        [CGM_FOOTPRINT] = {KEY_FIGURE, 0, false, 0},
+        [CGM_FOOTPRINT_MAX] = {KEY_BOUND, BOUND_FOOTPRINT, true, UINT64_MAX},
+        [CGM_OVERDRAFT] = {KEY_BOUND, BOUND_OVERDRAFT, true, UINT64_MAX},
+        [CGM_INHERIT] = {KEY_UNLESS_MARKED, MARK_NO_INHERIT, true, 1},
     };
     unsigned event = (unsigned)key - CGM_EVENTS_LOW;
     unsigned local_event = (unsigned)key - CGM_LOCAL_EVENTS_LOW;
@@ -61,6 +67,8 @@ static uint64_t read_figure(uint32_t slot, cgm_key key)
         return max_u64(txn_read_wide(&group->usage), load_acquire(&group->peak));
     case CGM_EXPLICIT:
         return txn_read_wide(&group->explicit_bytes);
+    case CGM_FOOTPRINT:
+        return page_counter_footprint(slot);
     case CGM_UNMANAGED:
         return txn_read_wide(&group->unmanaged_bytes);
     default:
@@ -78,6 +86,10 @@ static uint64_t read_key(uint32_t slot, cgm_key key)
         return group_setting(group, described.index);
     case KEY_OPTION:
         return group_option(group, described.index);
+    case KEY_BOUND:
+        return group_bound(slot, described.index);
+    case KEY_UNLESS_MARKED:
+        return !group_has_mark(slot, described.index);
     case KEY_EVENT:
         return load_acquire(&group->events[described.index]);
     case KEY_LOCAL_EVENT:
@@ -127,6 +139,20 @@ static void write_setting(uint32_t slot, enum group_setting setting, uint64_t va
         reclaim_excess(slot, ALL_SHRINKERS, setting);
 }
 
+static int write_bound(uint32_t slot, enum group_bound bound, uint64_t value)
+{
+    int error = group_set_bound(slot, bound, value);
+
+    if (error != 0)
+        return error;
+
+    /* No charge or grant that was sized for the old limit outlives this call. */
+    txn_fence();
+    if (bound == BOUND_FOOTPRINT)
+        drain_all_stock(slot);
+    return 0;
+}
+
 static int write_key(struct obj_cgroup *objcg, cgm_key key, uint64_t value)
 {
     uint32_t slot = obj_cgroup_slot(objcg);
@@ -138,6 +164,10 @@ static int write_key(struct obj_cgroup *objcg, cgm_key key, uint64_t value)
         write_setting(slot, described.index, value);
     } else if (described.kind == KEY_OPTION) {
         store_release(&group->options[described.index], (uint8_t)value);
+    } else if (described.kind == KEY_BOUND) {
+        return write_bound(slot, described.index, value);
+    } else if (described.kind == KEY_UNLESS_MARKED) {
+        return group_set_mark(slot, described.index, value == 0);
     } else if (key == CGM_PEAK) {
         reap_all();
         page_counter_reset_peak(slot);

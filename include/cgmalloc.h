@@ -101,6 +101,13 @@ typedef enum cgm_key {
      */
     CGM_UNMANAGED = 15,
 
+    CGM_FOOTPRINT = 16, /* Read-only. The allocator's memory that the subtree keeps in use. */
+
+    /* Changing these three gives EPROTO while a shared ledger is still in format 1. */
+    CGM_FOOTPRINT_MAX = 17, /* A limit on the footprint. */
+    CGM_OVERDRAFT = 18,     /* How far past either limit a charge that must not fail may go. */
+    CGM_INHERIT = 19,       /* 0: threads that start in the subtree begin outside it. */
+
     /* Read-only counts for the subtree. */
     CGM_EVENTS_LOW = 32,
     CGM_EVENTS_HIGH = 33,
@@ -169,7 +176,8 @@ typedef enum cgm_refusal {
     CGM_REFUSED_BY_MAX = 1,      /* A group's max, or its reserve. */
     CGM_REFUSED_BY_RESIDENT = 2, /* CGM_RESIDENT_MAX. */
     CGM_REFUSED_BY_OS = 3,
-    CGM_REFUSED_BY_SIZE = 4 /* The size overflows, or is above PTRDIFF_MAX. */
+    CGM_REFUSED_BY_SIZE = 4,     /* The size overflows, or is above PTRDIFF_MAX. */
+    CGM_REFUSED_BY_FOOTPRINT = 5 /* A group's CGM_FOOTPRINT_MAX. */
 } cgm_refusal;
 
 /* Why this thread last got ENOMEM. `group`, unless NULL, gets the group that refused, or 0. */

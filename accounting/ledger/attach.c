@@ -44,6 +44,10 @@ static void check_contents(int descriptor)
     fill_holes(descriptor, file->logs, ledger_member_count() * sizeof(file->logs[0]));
     fill_holes(descriptor, file->rows, ledger_row_count() * sizeof(file->rows[0]));
     fill_holes(descriptor, file->groups, ledger_group_count() * sizeof(file->groups[0]));
+    if (!ledger_has_footprints())
+        return;
+    fill_holes(descriptor, file->log_annexes, ledger_member_count() * sizeof(struct log_annex));
+    fill_holes(descriptor, file->group_annexes, ledger_group_count() * sizeof(struct group_annex));
 }
 
 void ledger_file_attach(const char *path, const char *runtime_directory)

@@ -8,6 +8,7 @@ struct tally {
     uint64_t usage;
     uint64_t explicit_bytes;
     uint64_t unmanaged_bytes;
+    uint64_t footprint;
     uint32_t users;
     uint32_t homes;
     uint32_t dying_descendants;
@@ -30,6 +31,9 @@ static const char *check_readable(struct audit *audit)
 
     if (!ledger_is_shared())
         return NULL;
+    if (ledger_has_footprints() &&
+        !ledger_can_read(file->group_annexes, audit->group_count * sizeof(file->group_annexes[0])))
+        return ledger_unreadable;
     return ledger_can_read(file->buckets, sizeof(file->buckets) +
                                               audit->member_count * sizeof(file->members[0])) &&
                    ledger_can_read(file->rows, audit->row_count * sizeof(file->rows[0])) &&
@@ -56,8 +60,14 @@ static bool is_member(const struct audit *audit, uint32_t index)
            audit_read(audit, &ledger.file->members[index].state) != MEMBER_FREE;
 }
 
-static bool options_are_known(const struct audit *audit, const struct ledger_group *group)
+static bool options_are_known(const struct audit *audit, uint32_t slot)
 {
+    const struct ledger_group *group = audit_group(audit, slot);
+
+    for (enum group_mark mark = 0; mark < MARK_COUNT; mark++) {
+        if (load_acquire(&ledger_annex_unchecked(slot)->marks[mark]) > 1)
+            return false;
+    }
     for (enum group_option option = 0; option <= OPTION_PERSIST; option++) {
         if (group_option(group, option) > (option == OPTION_AT_MAX ? CGM_AT_MAX_COUNT : 1))
             return false;
@@ -109,7 +119,7 @@ static const char *check_group(struct audit *audit, uint32_t slot)
     audit->groups_in_state[state]++;
     if (state == GROUP_FREE || state == GROUP_RESERVED)
         return NULL;
-    if (!options_are_known(audit, audit_group(audit, slot)))
+    if (!options_are_known(audit, slot))
         return "a group's options are unknown";
     if (slot == ROOT_GROUP)
         return NULL;
@@ -143,8 +153,10 @@ static void tally_bytes(struct audit *audit, uint32_t level, enum row_kind kind,
 
         if (kind == ROW_UNMANAGED)
             tally->unmanaged_bytes += bytes;
-        else
+        else if (kind != ROW_PAGES)
             tally->usage += bytes;
+        if (kind == ROW_OBJECTS || kind == ROW_PAGES)
+            tally->footprint += bytes;
         if (kind == ROW_EXPLICIT)
             tally->explicit_bytes += bytes;
     }
@@ -162,10 +174,11 @@ static const char *check_row(struct audit *audit, const struct ledger_row *row)
         audit->free_row_count++;
         return packed == 0 && bytes == 0 ? NULL : "a free row is not empty";
     }
-    if (holder.kind > ROW_UNBILLED)
+    if (!row_kind_is_known(holder.kind))
         return "a row's kind is unknown";
     if (!is_member(audit, holder.member) || holder.payer == holder.member ||
-        (holder.payer != 0 && (holder.kind != ROW_OBJECTS || !is_member(audit, holder.payer))))
+        (holder.payer != 0 &&
+         (!row_kind_is_inherited(holder.kind) || !is_member(audit, holder.payer))))
         return "a row belongs to no process";
     if (state == GROUP_FREE || (holder.kind == ROW_HOME && state != GROUP_LIVE))
         return "a row is on no group";
@@ -230,6 +243,9 @@ static const char *check_counts(const struct audit *audit, uint32_t slot)
         audit_wide(audit, &group->explicit_bytes) != tally->explicit_bytes ||
         audit_wide(audit, &group->unmanaged_bytes) != tally->unmanaged_bytes)
         return "a group's usage is not the sum of its rows";
+    if (audit_wide(audit, &ledger_annex_unchecked(slot)->footprint_adjustment) !=
+        tally->footprint - (tally->usage - tally->explicit_bytes))
+        return "a group's footprint is not the sum of its rows";
     if (audit_read(audit, &group->users) != tally->users ||
         audit_read(audit, &group->homes) != tally->homes)
         return "a group's count of users is wrong";

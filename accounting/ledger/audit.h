@@ -11,7 +11,7 @@
 
 struct audit {
     struct txn txn;
-    const struct ledger_log *log;
+    struct ledger_log *log;
     uint32_t entry_count; /* Of the log that is still being applied, else 0. */
     uint32_t group_count;
     uint32_t row_count;
@@ -30,7 +30,7 @@ struct audit {
 static inline uint64_t audit_word(const struct audit *audit, const struct cell *cell)
 {
     for (uint32_t i = 0; i < audit->entry_count; i++) {
-        const struct log_entry *entry = &audit->log->entries[i];
+        const struct log_entry *entry = ledger_log_entry(audit->log, i);
 
         if (load_acquire(&entry->offset) == (uintptr_t)cell - (uintptr_t)ledger.file)
             return load_acquire(&entry->after);

@@ -15,15 +15,18 @@ static const char *find_pending_log(struct audit *audit)
     if (committer > MEMBERS_MAX)
         return "the last transaction names no process";
 
-    const struct ledger_log *log = &ledger.file->logs[committer];
+    struct ledger_log *log = &ledger.file->logs[committer];
 
     if (!ledger_can_read(log, sizeof(*log)))
         return ledger_unreadable;
 
     uint64_t entry_count = load_acquire(&log->entry_count);
 
-    if (entry_count > LOG_ENTRIES_MAX)
+    if (entry_count > ledger_log_capacity())
         return "the last transaction is too long";
+    if (entry_count > LOG_FIRST_ENTRIES &&
+        !ledger_can_read(&ledger.file->log_annexes[committer], sizeof(struct log_annex)))
+        return ledger_unreadable;
     audit->log = log;
     audit->entry_count = (uint32_t)entry_count;
     return NULL;
@@ -73,7 +76,10 @@ static bool is_cell_in_use(const struct audit *audit, uint64_t offset)
             lies_in(offset, file->buckets, sizeof(file->buckets)) ||
             lies_in(offset, file->members, audit->member_count * sizeof(file->members[0])) ||
             lies_in(offset, file->rows, audit->row_count * sizeof(file->rows[0])) ||
-            lies_in(offset, file->groups, audit->group_count * sizeof(file->groups[0])));
+            lies_in(offset, file->groups, audit->group_count * sizeof(file->groups[0])) ||
+            (ledger_has_footprints() &&
+             lies_in(offset, file->group_annexes,
+                     audit->group_count * sizeof(file->group_annexes[0]))));
 }
 
 static const char *check_pending_log(struct audit *audit)
@@ -82,7 +88,7 @@ static const char *check_pending_log(struct audit *audit)
         return "the last transaction names no process";
 
     for (uint32_t i = 0; i < audit->entry_count; i++) {
-        const struct log_entry *entry = &audit->log->entries[i];
+        const struct log_entry *entry = ledger_log_entry(audit->log, i);
         uint64_t offset = load_acquire(&entry->offset);
         uint64_t before = load_acquire(&entry->before);
         uint64_t after = load_acquire(&entry->after);

@@ -41,7 +41,7 @@ static bool is_new(int descriptor)
 
     size_t size = (size_t)ledger_file_status(descriptor).st_size;
 
-    if (size != FILE_BYTES)
+    if (size != FILE_BYTES && size != FORMAT_1_BYTES)
         return size == 0;
     for (size_t i = 0; i < LEDGER_MAGIC_BYTES; i++) {
         if (signature.magic[i] != 0 && signature.magic[i] != LEDGER_MAGIC[i])
@@ -53,7 +53,7 @@ static bool is_new(int descriptor)
     return root_users == 0 && signature.format <= LEDGER_FORMAT;
 }
 
-static long map_file(int descriptor)
+static long map_file(int descriptor, uint32_t format)
 {
     size_t bytes = align_up(FILE_BYTES, os_page_bytes());
     long address = SYSCALL(mmap, NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor);
@@ -61,7 +61,7 @@ static long map_file(int descriptor)
     if (address >= 0) {
         SYSCALL(madvise, address, bytes, MADV_DONTDUMP);
         SYSCALL(madvise, address, bytes, MADV_RANDOM); /* No read-ahead into the holes. */
-        ledger_use_file((struct ledger_file *)address);
+        ledger_use_file((struct ledger_file *)address, format);
     }
     return address;
 }
@@ -79,7 +79,7 @@ static int format_file(int descriptor)
     long result = SYSCALL(ftruncate, descriptor, FILE_BYTES);
 
     if (result >= 0)
-        result = map_file(descriptor);
+        result = map_file(descriptor, LEDGER_FORMAT);
     if (result < 0)
         return (int)-result;
 
@@ -113,26 +113,31 @@ static void set_up_if_new(int descriptor)
     ledger_file_fail("cannot set it up", error);
 }
 
-static void check_signature(int descriptor)
+/* Returns the format. */
+static uint32_t check_signature(int descriptor)
 {
     struct signature signature = signature_of(descriptor);
     size_t size = (size_t)ledger_file_status(descriptor).st_size;
+    size_t right_size = signature.format == 1 ? FORMAT_1_BYTES : FILE_BYTES;
 
     if (memcmp(signature.magic, LEDGER_MAGIC, min_u64(size, LEDGER_MAGIC_BYTES)) != 0)
         ledger_file_fail("not a cgmalloc ledger", 0);
     if (signature.format > LEDGER_FORMAT)
         report_and_exit("CGMALLOC_LEDGER \"%s\": format %u is newer than this release's %u",
                         ledger_file_path(), signature.format, LEDGER_FORMAT);
-    if (size < FILE_BYTES)
+    if (size < right_size)
         ledger_file_fail("the file is truncated", 0);
-    if (signature.format != LEDGER_FORMAT || size > FILE_BYTES)
+    if (signature.format == 0 || size > right_size)
         ledger_file_fail("corrupt: wrong format or size", 0);
+    return signature.format;
 }
 
 void ledger_file_map(int descriptor)
 {
     set_up_if_new(descriptor);
-    check_signature(descriptor);
+
+    uint32_t format = check_signature(descriptor);
+
     if (!ledger_is_shared())
-        ledger_file_must(map_file(descriptor), "cannot map it");
+        ledger_file_must(map_file(descriptor, format), "cannot map it");
 }

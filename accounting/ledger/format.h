@@ -13,7 +13,7 @@
 
 #define LEDGER_MAGIC "cgmalloc ledger\n"
 #define LEDGER_MAGIC_BYTES 16
-#define LEDGER_FORMAT 1
+#define LEDGER_FORMAT 2
 
 #define GOLDEN_RATIO_64 0x9E3779B97F4A7C15U /* 2^64 / phi, the multiplier of our hashes. */
 
@@ -113,13 +113,44 @@ struct ledger_group {
     _Atomic uint64_t name[NAME_WORDS]; /* Padded with zeros. */
 };
 
+enum group_bound {
+    BOUND_FOOTPRINT,
+    BOUND_OVERDRAFT,
+    BOUND_COUNT
+};
+
+enum group_mark {
+    MARK_NO_INHERIT, /* Threads that start in the subtree begin outside it. */
+    MARK_KILLED,
+    MARK_COUNT
+};
+
+/*
+ * What format 2 adds to each group. All zeros mean the defaults, and a group that keeps them never
+ * writes here, so the record takes no memory on a private ledger.
+ */
+struct group_annex {
+    /* The subtree's ROW_PAGES less its ROW_OWN_OBJECTS. It wraps when it is negative. */
+    struct wide_cell footprint_adjustment;
+
+    /* Written by any process that holds a row on the group, and zeroed for a new group. */
+    _Atomic uint64_t inverted_bounds[BOUND_COUNT];
+    _Atomic uint8_t marks[8];
+    _Atomic uint64_t spare[11];
+};
+
 enum row_kind {
     ROW_FREE,
     ROW_OBJECTS, /* With no bytes, simply a hold on the group. */
     ROW_EXPLICIT,
     ROW_UNMANAGED,
     ROW_HOME,
-    ROW_UNBILLED /* Takes the frees of inherited objects whose total is unknown. */
+    ROW_UNBILLED, /* Takes the frees of inherited objects whose total is unknown. */
+
+    /* Since format 2, for a group that has slabs of its own. */
+    ROW_OWN_OBJECTS, /* The objects there. They count in usage, but not in the footprint. */
+    ROW_PAGES,       /* The resident pages. They count in the footprint, but not in usage. */
+    ROW_KIND_COUNT
 };
 
 /* What one process has put in one group, so that others can take it out when it dies. */
@@ -147,8 +178,13 @@ struct ledger_member {
     uint64_t unused[3];
 };
 
-/* The longest transaction writes five cells at each level and two in a row. */
-#define LOG_ENTRIES_MAX (5 * (CGM_DEPTH_MAX + 1) + 5)
+/*
+ * The longest transaction moves bytes between two of the deepest groups. It writes two wide cells
+ * at each level of both branches and at the root, may close the reserves of one branch and the
+ * root, and changes two rows. Without format 2's kinds of row, the log's first part is enough.
+ */
+#define LOG_ENTRIES_MAX (4 * CGM_DEPTH_MAX + 5 * (CGM_DEPTH_MAX + 1) + 4)
+#define LOG_FIRST_ENTRIES 170
 
 /* A member's latest transaction. Only that member writes it. */
 struct ledger_log {
@@ -158,7 +194,11 @@ struct ledger_log {
         _Atomic uint64_t offset; /* Of the cell, from the start of the file. */
         _Atomic uint64_t before;
         _Atomic uint64_t after;
-    } entries[LOG_ENTRIES_MAX];
+    } entries[LOG_FIRST_ENTRIES];
+};
+
+struct log_annex {
+    _Alignas(4096) struct log_entry entries[LOG_ENTRIES_MAX - LOG_FIRST_ENTRIES];
 };
 
 struct ledger_header {
@@ -192,7 +232,13 @@ struct ledger_file {
     _Alignas(4096) struct ledger_log logs[MEMBERS_MAX + 1];
     struct ledger_row rows[SHARED_ROWS_MAX];
     struct ledger_group groups[SHARED_GROUPS_MAX];
+
+    /* A file of format 1 ends here. */
+    struct log_annex log_annexes[MEMBERS_MAX + 1];
+    struct group_annex group_annexes[SHARED_GROUPS_MAX];
 };
+
+#define FORMAT_1_BYTES offsetof(struct ledger_file, log_annexes)
 
 _Static_assert(sizeof(struct ledger_header) == 256, "format 1");
 _Static_assert(sizeof(struct ledger_group) == 384, "format 1");
@@ -200,5 +246,8 @@ _Static_assert(offsetof(struct ledger_group, usage) == CACHE_LINE_BYTES, "format
 _Static_assert(sizeof(struct ledger_row) == 48, "format 1");
 _Static_assert(sizeof(struct ledger_member) == 64, "format 1");
 _Static_assert(sizeof(struct ledger_log) == 4096, "format 1");
+_Static_assert(FORMAT_1_BYTES == 92811264, "format 1");
+_Static_assert(sizeof(struct group_annex) == 128, "format 2");
+_Static_assert(sizeof(struct log_annex) == 4096, "format 2");
 
 #endif

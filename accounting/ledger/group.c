@@ -261,6 +261,39 @@ int group_reserve(struct txn *txn, uint32_t *slot)
     return 0;
 }
 
+int group_set_bound(uint32_t slot, enum group_bound bound, uint64_t bytes)
+{
+    if (group_bound(slot, bound) == bytes)
+        return 0;
+    if (!ledger_has_footprints())
+        return EPROTO;
+    store_release(&ledger_annex_to_write(slot)->inverted_bounds[bound], ~bytes);
+    return 0;
+}
+
+int group_set_mark(uint32_t slot, enum group_mark mark, bool is_set)
+{
+    if (group_has_mark(slot, mark) == is_set)
+        return 0;
+    if (!ledger_has_footprints())
+        return EPROTO;
+    store_release(&ledger_annex_to_write(slot)->marks[mark], is_set);
+    return 0;
+}
+
+/* Writes only what the slot's last group changed, so that an unused annex stays untouched. */
+static void reset_annex(uint32_t slot)
+{
+    for (enum group_bound bound = 0; bound < BOUND_COUNT; bound++)
+        group_set_bound(slot, bound, UINT64_MAX);
+    for (enum group_mark mark = 0; mark < MARK_COUNT; mark++)
+        group_set_mark(slot, mark, false);
+    for (size_t i = 0; i < ARRAY_COUNT(no_annex.spare); i++) {
+        if (load_relaxed(&ledger_annex(slot)->spare[i]) != 0)
+            store_release(&ledger_annex_to_write(slot)->spare[i], 0);
+    }
+}
+
 /* The stores release, so a reader that sees a new value also sees that the version has moved. */
 void group_fill_in(uint32_t slot, uint32_t parent, const char *name_text, bool persist)
 {
@@ -279,6 +312,7 @@ void group_fill_in(uint32_t slot, uint32_t parent, const char *name_text, bool p
     }
     for (unsigned i = 0; i < NAME_WORDS; i++)
         store_release(&group->name[i], name.words[i]);
+    reset_annex(slot);
     store_release(&group->peak, 0);
     store_release(&group->parent, parent);
     store_release(&group->depth, (uint16_t)depth);

@@ -55,6 +55,28 @@ static inline unsigned group_option(const struct ledger_group *group, enum group
     return load_acquire(&group->options[option]);
 }
 
+static inline uint64_t group_bound(uint32_t slot, enum group_bound bound)
+{
+    return ~load_acquire(&ledger_annex(slot)->inverted_bounds[bound]);
+}
+
+static inline bool group_has_mark(uint32_t slot, enum group_mark mark)
+{
+    return load_acquire(&ledger_annex(slot)->marks[mark]) != 0;
+}
+
+/* UINT64_MAX if the group has none, or was removed. */
+static inline uint64_t group_footprint_max(uint32_t slot)
+{
+    uint64_t max = group_bound(slot, BOUND_FOOTPRINT);
+
+    return max == UINT64_MAX || group_is_live(ledger_group(slot)) ? max : UINT64_MAX;
+}
+
+/* The caller holds a row on the group. EPROTO if that is a change, and the file has format 1. */
+int group_set_bound(uint32_t slot, enum group_bound bound, uint64_t bytes);
+int group_set_mark(uint32_t slot, enum group_mark mark, bool is_set);
+
 /* The live group behind a handle, or NULL. Call it in a transaction, or hold a row. */
 struct ledger_group *group_resolve(cgm_group handle);
 

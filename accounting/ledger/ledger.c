@@ -3,6 +3,7 @@
 #include "base/os.h"
 #include "base/resident.h"
 #include "base/syscall.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <linux/futex.h>
@@ -12,8 +13,19 @@
 #define MADV_POPULATE_READ 22
 #endif
 
+#define ANNEXES_PER_PAGE (PAGE_BYTES / sizeof(struct group_annex))
+
 struct ledger ledger;
+struct group_annex no_annex;
 const char ledger_unreadable[] = "the file has a hole and its filesystem is full";
+
+/* One bit for each page of a private ledger's annexes, set once the page has been written. */
+static _Atomic uint64_t written_annex_pages[PRIVATE_GROUPS_MAX / ANNEXES_PER_PAGE / 64];
+
+struct group_chunk {
+    struct ledger_group groups[1U << GROUP_CHUNK_SHIFT];
+    struct group_annex annexes[1U << GROUP_CHUNK_SHIFT];
+};
 
 /* All that a private ledger needs to start, in one mapping. */
 struct private_ledger {
@@ -22,6 +34,8 @@ struct private_ledger {
     struct ledger_group groups[1U << GROUP_CHUNK_SHIFT];
     struct ledger_row rows[1U << ROW_CHUNK_SHIFT];
     struct cell buckets[NAME_BUCKETS];
+    struct log_annex log_annex;
+    struct group_annex annexes[1U << GROUP_CHUNK_SHIFT];
 };
 
 bool ledger_use_private(void)
@@ -33,23 +47,29 @@ bool ledger_use_private(void)
     ledger.header = &memory->header;
     ledger.buckets = memory->buckets;
     ledger.log = &memory->log;
+    ledger.private_log_annex = &memory->log_annex;
+    ledger.format = LEDGER_FORMAT;
     ledger.self = 1;
     ledger.groups_max = PRIVATE_GROUPS_MAX;
     ledger.rows_max = PRIVATE_ROWS_MAX;
     ledger.group_chunks[0] = memory->groups;
+    ledger.annex_chunks[0] = memory->annexes;
     ledger.row_chunks[0] = memory->rows;
     return true;
 }
 
-void ledger_use_file(struct ledger_file *file)
+void ledger_use_file(struct ledger_file *file, uint32_t format)
 {
+    ledger.format = format;
     ledger.header = &file->header;
     ledger.buckets = file->buckets;
     ledger.file = file;
     ledger.groups_max = SHARED_GROUPS_MAX;
     ledger.rows_max = SHARED_ROWS_MAX;
-    for (size_t slot = 0; slot < SHARED_GROUPS_MAX; slot += 1U << GROUP_CHUNK_SHIFT)
+    for (size_t slot = 0; slot < SHARED_GROUPS_MAX; slot += 1U << GROUP_CHUNK_SHIFT) {
         ledger.group_chunks[slot >> GROUP_CHUNK_SHIFT] = &file->groups[slot];
+        ledger.annex_chunks[slot >> GROUP_CHUNK_SHIFT] = &file->group_annexes[slot];
+    }
     for (size_t index = 0; index < SHARED_ROWS_MAX; index += 1U << ROW_CHUNK_SHIFT)
         ledger.row_chunks[index >> ROW_CHUNK_SHIFT] = &file->rows[index];
 }
@@ -92,25 +112,54 @@ bool ledger_can_read(const void *first, size_t bytes)
     return true;
 }
 
+struct group_annex *ledger_annex_to_write(uint32_t slot)
+{
+    debug_assert(ledger_has_footprints());
+    if (slot >= ledger_group_count())
+        slot = 0;
+
+    _Atomic uint64_t *word = &written_annex_pages[slot / ANNEXES_PER_PAGE / 64];
+    uint64_t bit = (uint64_t)1 << (slot / ANNEXES_PER_PAGE % 64);
+
+    if (!ledger_is_shared() && (load_relaxed(word) & bit) == 0 &&
+        (atomic_fetch_or_explicit(word, bit, memory_order_relaxed) & bit) == 0)
+        resident_add(PAGE_BYTES);
+    return ledger_annex_unchecked(slot);
+}
+
 /* On a private ledger, maps the chunk that is to hold a new record. */
-static int back_in_chunk(void **chunk, size_t record_bytes, unsigned chunk_shift)
+static int back_in_chunk(void **chunk, size_t chunk_bytes, size_t record_bytes)
 {
     if (*chunk == NULL)
-        *chunk = os_map(record_bytes << chunk_shift, 0, false);
+        *chunk = os_map(chunk_bytes, 0, false);
     if (*chunk == NULL)
         return ENOMEM;
     resident_add(record_bytes);
     return 0;
 }
 
+static int back_private_group(uint32_t chunk)
+{
+    int error = back_in_chunk((void **)&ledger.group_chunks[chunk], sizeof(struct group_chunk),
+                              sizeof(struct ledger_group));
+
+    if (error == 0 && ledger.annex_chunks[chunk] == NULL)
+        ledger.annex_chunks[chunk] = ((struct group_chunk *)ledger.group_chunks[chunk])->annexes;
+    return error;
+}
+
 int ledger_back_group(uint32_t slot)
 {
     if (slot >= ledger.groups_max)
         return ENOSPC;
-    if (ledger_is_shared())
-        return ledger_back_range(&ledger.file->groups[slot], sizeof(struct ledger_group));
-    return back_in_chunk((void **)&ledger.group_chunks[slot >> GROUP_CHUNK_SHIFT],
-                         sizeof(struct ledger_group), GROUP_CHUNK_SHIFT);
+    if (!ledger_is_shared())
+        return back_private_group(slot >> GROUP_CHUNK_SHIFT);
+
+    int error = ledger_back_range(&ledger.file->groups[slot], sizeof(struct ledger_group));
+
+    if (error == 0 && ledger_has_footprints())
+        error = ledger_back_range(&ledger.file->group_annexes[slot], sizeof(struct group_annex));
+    return error;
 }
 
 int ledger_back_row(uint32_t index)
@@ -120,15 +169,18 @@ int ledger_back_row(uint32_t index)
     if (ledger_is_shared())
         return ledger_back_range(&ledger.file->rows[index], sizeof(struct ledger_row));
     return back_in_chunk((void **)&ledger.row_chunks[index >> ROW_CHUNK_SHIFT],
-                         sizeof(struct ledger_row), ROW_CHUNK_SHIFT);
+                         sizeof(struct ledger_row) << ROW_CHUNK_SHIFT, sizeof(struct ledger_row));
 }
 
 int ledger_back_member(uint32_t index)
 {
     int error = ledger_back_range(&ledger.file->members[index], sizeof(struct ledger_member));
 
-    return error != 0 ? error
-                      : ledger_back_range(&ledger.file->logs[index], sizeof(struct ledger_log));
+    if (error == 0)
+        error = ledger_back_range(&ledger.file->logs[index], sizeof(struct ledger_log));
+    if (error == 0 && ledger_has_footprints())
+        error = ledger_back_range(&ledger.file->log_annexes[index], sizeof(struct log_annex));
+    return error;
 }
 
 int ledger_back_first_records(void)

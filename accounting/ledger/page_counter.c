@@ -54,75 +54,146 @@ static void add_wide(struct txn *txn, struct wide_cell *cell, uint64_t delta)
     txn_write_wide(txn, cell, wide_read(cell) + delta);
 }
 
-/* Adds `delta`, which wraps to subtract, at every level from `slot` up to but not `stop`. */
-static void add_to_levels(struct txn *txn, enum row_kind kind, uint32_t slot, uint32_t stop,
-                          uint64_t delta)
+/* What a change in a row adds to each counter above it. The amounts wrap to subtract. */
+struct effect {
+    uint64_t usage;
+    uint64_t explicit_bytes;
+    uint64_t unmanaged_bytes;
+    uint64_t footprint;
+};
+
+static struct effect effect_of(const struct ledger_row *row, uint64_t delta)
 {
+    switch (row_holder(row).kind) {
+    case ROW_EXPLICIT:
+        return (struct effect){.usage = delta, .explicit_bytes = delta};
+    case ROW_UNMANAGED:
+        return (struct effect){.unmanaged_bytes = delta};
+    case ROW_OWN_OBJECTS:
+        return (struct effect){.usage = delta};
+    case ROW_PAGES:
+        return (struct effect){.footprint = delta};
+    default:
+        return (struct effect){.usage = delta, .footprint = delta};
+    }
+}
+
+/* The footprint has no counter of its own, so that a charge to ROW_OBJECTS writes only usage. */
+static uint64_t footprint_at(uint32_t slot)
+{
+    const struct ledger_group *group = ledger_group(slot);
+
+    return wide_read(&group->usage) - wide_read(&group->explicit_bytes) +
+           wide_read(&ledger_annex(slot)->footprint_adjustment);
+}
+
+uint64_t page_counter_footprint(uint32_t slot)
+{
+    struct txn txn;
+    uint64_t footprint;
+
+    do {
+        txn_begin_read(&txn);
+        footprint = footprint_at(slot);
+    } while (!txn_is_current(&txn));
+    return footprint;
+}
+
+static void add_to_usage(struct txn *txn, struct ledger_group *group, uint64_t delta)
+{
+    uint64_t usage = wide_read(&group->usage) + delta;
+
+    txn_write_wide(txn, &group->usage, usage);
+    /* Only falling usage closes a reserve, so both branches of a transfer fit in a log. */
+    if ((int64_t)delta < 0 && cell_read(&group->reserve_is_open) && reserve_closes_at(group, usage))
+        txn_write(txn, &group->reserve_is_open, false);
+}
+
+/* Applies an effect at every level from `slot` up to but not `stop`. */
+static void add_to_levels(struct txn *txn, struct effect effect, uint32_t slot, uint32_t stop)
+{
+    uint64_t adjustment = effect.footprint - (effect.usage - effect.explicit_bytes);
+
     FOR_EACH_LEVEL (level, slot) {
         struct ledger_group *group = ledger_group(level);
 
         if (level == stop)
             break;
-        if (kind == ROW_UNMANAGED) {
-            add_wide(txn, &group->unmanaged_bytes, delta);
-            continue;
-        }
-
-        uint64_t usage = wide_read(&group->usage) + delta;
-
-        txn_write_wide(txn, &group->usage, usage);
-        if (kind == ROW_EXPLICIT)
-            add_wide(txn, &group->explicit_bytes, delta);
-        /* Only falling usage closes a reserve, so both branches of a transfer fit in a log. */
-        if ((int64_t)delta < 0 && cell_read(&group->reserve_is_open) &&
-            reserve_closes_at(group, usage))
-            txn_write(txn, &group->reserve_is_open, false);
+        if (effect.usage != 0)
+            add_to_usage(txn, group, effect.usage);
+        if (effect.explicit_bytes != 0)
+            add_wide(txn, &group->explicit_bytes, effect.explicit_bytes);
+        if (effect.unmanaged_bytes != 0)
+            add_wide(txn, &group->unmanaged_bytes, effect.unmanaged_bytes);
+        if (adjustment != 0 && ledger_has_footprints())
+            add_wide(txn, &ledger_annex_to_write(level)->footprint_adjustment, adjustment);
     }
 }
 
 static void add_to_row(struct txn *txn, struct ledger_row *row, uint32_t stop, uint64_t delta)
 {
     add_wide(txn, &row->bytes, delta);
-    add_to_levels(txn, row_holder(row).kind, billed_slot(row), stop, delta);
+    add_to_levels(txn, effect_of(row, delta), billed_slot(row), stop);
 }
 
-static uint64_t enforced_limit(const struct ledger_group *group, enum enforcement enforcement)
+/* How far a charge may take a counter whose limit is `limit`. */
+static uint64_t enforced_limit(uint32_t slot, uint64_t limit, enum enforcement enforcement)
 {
-    bool passes =
-        enforcement == ENFORCE_NONE ||
-        (enforcement == ENFORCE_REFUSING && group_option(group, OPTION_AT_MAX) == CGM_AT_MAX_COUNT);
+    bool passes = enforcement == ENFORCE_NONE ||
+                  (enforcement == ENFORCE_REFUSING &&
+                   group_option(ledger_group(slot), OPTION_AT_MAX) == CGM_AT_MAX_COUNT);
 
-    return passes ? USAGE_MAX_BYTES : page_counter_limit(group);
+    return passes ? USAGE_MAX_BYTES : min_u64(limit, USAGE_MAX_BYTES);
+}
+
+/* With no limit in force, it is the sums that would overflow, and the root is blamed. */
+static uint32_t refuse_at(struct counter_charge *charge, uint32_t slot, uint64_t limit,
+                          uint64_t bytes, bool is_footprint)
+{
+    charge->refused_bytes = bytes;
+    charge->is_footprint = is_footprint && limit != USAGE_MAX_BYTES;
+    return limit == USAGE_MAX_BYTES ? ROOT_GROUP : slot;
 }
 
 /* Returns the refusing slot, or 0. */
 static uint32_t plan_charge(struct counter_charge *charge, struct raised_levels *levels)
 {
+    const struct ledger_row *row = ledger_row(charge->row);
     uint32_t source = charge->from_row == 0 ? 0 : billed_slot(ledger_row(charge->from_row));
-    uint64_t bytes = charge->bytes;
+    struct effect growth = effect_of(row, charge->bytes);
 
     levels->count = 0;
     levels->common_ancestor = 0;
-    FOR_EACH_LEVEL (level, billed_slot(ledger_row(charge->row))) {
+    FOR_EACH_LEVEL (level, billed_slot(row)) {
         struct ledger_group *group = ledger_group(level);
-        uint64_t usage = wide_read(&group->usage);
 
         if (levels->common_ancestor == 0 && source != 0 && group_is_within(source, level)) {
             /* From here up, the bytes that are given up make room for the new ones. */
+            struct effect relief = effect_of(ledger_row(charge->from_row), charge->from_bytes);
+
             levels->common_ancestor = level;
-            bytes = sub_or_zero(bytes, charge->from_bytes);
-            if (bytes == 0)
-                break;
+            growth.usage = sub_or_zero(growth.usage, relief.usage);
+            growth.footprint = sub_or_zero(growth.footprint, relief.footprint);
+        }
+        if (growth.usage != 0) {
+            uint64_t usage = wide_read(&group->usage);
+            uint64_t limit = enforced_limit(level, page_counter_limit(group), charge->enforcement);
+
+            if (growth.usage > sub_or_zero(limit, usage))
+                return refuse_at(charge, level, limit, growth.usage, false);
+            levels->groups[levels->count] = group;
+            levels->usages[levels->count++] = usage + growth.usage;
         }
 
-        uint64_t limit = enforced_limit(group, charge->enforcement);
+        uint64_t max = group_footprint_max(level);
 
-        if (bytes > sub_or_zero(limit, usage)) {
-            charge->refused_bytes = bytes;
-            return limit == USAGE_MAX_BYTES ? ROOT_GROUP : level;
+        /* The root's footprint is the largest, so only there can the sum overflow. */
+        if (growth.footprint != 0 && (max != UINT64_MAX || level == ROOT_GROUP)) {
+            uint64_t limit = enforced_limit(level, max, charge->enforcement);
+
+            if (growth.footprint > sub_or_zero(limit, footprint_at(level)))
+                return refuse_at(charge, level, limit, growth.footprint, true);
         }
-        levels->groups[levels->count] = group;
-        levels->usages[levels->count++] = usage + bytes;
     }
     return 0;
 }
@@ -132,8 +203,15 @@ static void write_charge(struct txn *txn, const struct counter_charge *charge, u
     add_to_row(txn, ledger_row(charge->row), common, charge->bytes);
     if (charge->from_row != 0)
         add_to_row(txn, ledger_row(charge->from_row), common, -charge->from_bytes);
-    if (common != 0 && charge->bytes != charge->from_bytes)
-        add_to_levels(txn, ROW_OBJECTS, common, 0, charge->bytes - charge->from_bytes);
+    if (common != 0) {
+        struct effect net = effect_of(ledger_row(charge->row), charge->bytes);
+        struct effect relief = effect_of(ledger_row(charge->from_row), charge->from_bytes);
+
+        net.usage -= relief.usage;
+        net.explicit_bytes -= relief.explicit_bytes;
+        net.footprint -= relief.footprint;
+        add_to_levels(txn, net, common, 0);
+    }
     count_update();
 }
 
@@ -241,7 +319,7 @@ void page_counter_bill_row(struct txn *txn, struct ledger_row *row)
 
     holder.payer = 0;
     row_write_holder(txn, row, holder);
-    add_to_levels(txn, holder.kind, cell_read(&row->group), 0, wide_read(&row->bytes));
+    add_to_levels(txn, effect_of(row, wide_read(&row->bytes)), cell_read(&row->group), 0);
 }
 
 /* We have no hold on the group. In case its slot is reused, only the peak that we read is replaced.

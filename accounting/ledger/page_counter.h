@@ -3,7 +3,7 @@
  *
  * Decides whether a charge fits. Stocks and reclaim are the caller's job. The name is the
  * kernel's, but the unit is the byte, and all levels change in one transaction. So, always:
- *   1. A group's usage is the sum of the billed rows in its subtree.
+ *   1. A group's usage and footprint are sums of the billed rows in its subtree. See row_kind.
  *   2. Nobody sees a charge that is going to be refused.
  */
 #ifndef ACCOUNTING_LEDGER_PAGE_COUNTER_H
@@ -30,7 +30,8 @@ struct counter_charge {
 
     /* Results. */
     bool over_high;         /* It left some level above its high. */
-    uint64_t refused_bytes; /* What the refusing group's usage would have grown by. */
+    uint64_t refused_bytes; /* What the refusing group's counter would have grown by. */
+    bool is_footprint;      /* The limit that refused was footprint.max, not max. */
 };
 
 /* Returns 0, or the slot of the lowest group that has no room. A refusal changes no counter. */
@@ -54,6 +55,9 @@ void page_counter_take_over(uint32_t row);
 
 /* The highest usage that a charge may reach now: max, less the reserve unless it is open. */
 uint64_t page_counter_limit(const struct ledger_group *group);
+
+/* The subtree's ROW_OBJECTS and ROW_PAGES, read whole. Not for use inside a transaction. */
+uint64_t page_counter_footprint(uint32_t slot);
 
 /* After a refusal, and after max or the reserve has changed. */
 void page_counter_open_reserve(uint32_t slot);

@@ -95,6 +95,7 @@ int row_open(cgm_group group, enum row_kind kind, uint32_t *row)
     uint32_t opened = 0;
     int error;
 
+    debug_assert(row_kind_is_known(kind));
     do {
         txn_begin(&txn);
         error = try_open(&txn, group, kind, &opened);
@@ -113,7 +114,7 @@ static int try_inherit(struct txn *txn, const struct ledger_row *row, uint32_t c
         return EAGAIN;
     if (holder.payer == 0)
         holder.payer = ledger.self;
-    if (holder.kind != ROW_OBJECTS)
+    if (!row_kind_is_inherited(holder.kind))
         holder.payer = 0;
     holder.member = child_member;
 

@@ -13,9 +13,10 @@ static void apply_shared_log(uint64_t version)
 {
     const struct txn committed = {.version = version};
     struct ledger_log *log = &ledger.file->logs[min_u64(version_committer(version), MEMBERS_MAX)];
-    uint64_t count = min_u64(load_acquire(&log->entry_count), LOG_ENTRIES_MAX);
+    uint64_t count = min_u64(load_acquire(&log->entry_count), ledger_log_capacity());
 
-    for (struct log_entry *entry = log->entries; entry < log->entries + count; entry++) {
+    for (uint32_t i = 0; i < count; i++) {
+        const struct log_entry *entry = ledger_log_entry(log, i);
         uint64_t offset = load_acquire(&entry->offset);
         uint64_t before = load_acquire(&entry->before);
         uint64_t after = load_acquire(&entry->after);
@@ -34,7 +35,7 @@ static void apply_private_log(const struct txn *txn)
 {
     store_relaxed(&ledger.header->version, txn->version + VERSION_STEP + ledger.self);
     for (uint32_t i = 0; i < txn->write_count; i++) {
-        const struct log_entry *entry = &ledger.log->entries[i];
+        const struct log_entry *entry = ledger_log_entry(ledger.log, i);
         struct cell *cell = (struct cell *)load_relaxed(&entry->offset);
 
         store_release(&cell->word, load_relaxed(&entry->after));
@@ -90,11 +91,11 @@ bool txn_upgrade(struct txn *txn)
 void txn_write(struct txn *txn, struct cell *cell, uint32_t value)
 {
     lock_assert_held(RANK_LEDGER);
-    txn_assert(txn, txn->write_count < LOG_ENTRIES_MAX);
-    if (unlikely(txn->write_count == LOG_ENTRIES_MAX))
+    txn_assert(txn, txn->write_count < ledger_log_capacity());
+    if (unlikely(txn->write_count == ledger_log_capacity()))
         return;
 
-    struct log_entry *entry = &ledger.log->entries[txn->write_count++];
+    struct log_entry *entry = ledger_log_entry(ledger.log, txn->write_count++);
     uint64_t before = load_acquire(&cell->word);
 
     store_release(&entry->offset, (uintptr_t)cell - (uintptr_t)ledger.file);
@@ -102,7 +103,7 @@ void txn_write(struct txn *txn, struct cell *cell, uint32_t value)
     store_release(&entry->after, align_down(before, STAMP_STEP) + STAMP_STEP + value);
 
     for (uint32_t i = 0; CGM_DEBUG && i + 1 < txn->write_count; i++)
-        txn_assert(txn, ledger.log->entries[i].offset != entry->offset);
+        txn_assert(txn, ledger_log_entry(ledger.log, i)->offset != entry->offset);
 }
 
 bool txn_end_locked(const struct txn *txn, int error)

@@ -35,6 +35,10 @@ uint64_t grant_limit(const struct obj_cgroup *objcg)
         if (level == suspended)
             return 0;
         room = min_u64(room, room_in(ledger_group(level)));
+        if (group_footprint_max(level) != UINT64_MAX &&
+            row_holder(ledger_row(objcg->row)).kind == ROW_OBJECTS)
+            room = min_u64(room,
+                           sub_or_zero(group_footprint_max(level), page_counter_footprint(level)));
     }
     room = ledger_is_shared() ? room / GRANT_SHARED_SHARE : room / GRANT_PRIVATE_SHARE;
     return room < GRANT_MIN_BYTES ? 0 : room;

@@ -116,7 +116,7 @@ static void a_newer_ledger_is_refused_whatever_its_size(void **state)
     (void)state;
     make_ledger();
     flip(AT(header.format), LEDGER_FORMAT ^ 7);
-    assert_refused("format 7 is newer than this release's 1");
+    assert_refused("format 7 is newer than this release's 2");
     assert_ok(truncate(ledger_path, 100));
     assert_refused("format 7 is newer");
 }
@@ -196,7 +196,7 @@ struct damage {
 };
 
 static const struct damage damages[] = {
-    {AT(header.format), 1, "wrong format"},
+    {AT(header.format), LEDGER_FORMAT, "wrong format"},
     {AT(header.group_count), 1U << 20, "a table's size is out of range"},
     {AT(header.group_count), 1U << 16, "a table's size is wrong"},
     {AT(header.row_count), 1U << 16, "a table's size is wrong"},
@@ -222,6 +222,8 @@ static const struct damage damages[] = {
     {AT(groups[KEPT].explicit_bytes), 1, "not the sum of its rows"},
     {AT(groups[KEPT].unmanaged_bytes.high), 1, "not the sum of its rows"},
     {AT(groups[FREE_SLOT].usage), 1, "not the sum of its rows"},
+    {AT(group_annexes[KEPT].footprint_adjustment), 1, "footprint is not the sum of its rows"},
+    {AT(group_annexes[KEPT].marks), 2, "a group's options"},
     {AT(groups[KEPT].state), 4, "a group's state"},
     {AT(groups[KEPT].options), 3, "a group's options"},
     {AT(groups[KEPT].name), 1, "a group's name or parent"},

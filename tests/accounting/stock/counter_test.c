@@ -123,6 +123,77 @@ static void a_move_between_siblings_needs_no_room_in_their_parent(void **state)
     assert_int_equal(usage_of(parent), 100);
 }
 
+static uint32_t open_row(const struct obj_cgroup *tenant, enum row_kind kind)
+{
+    uint32_t row;
+
+    assert_int_equal(row_open(tenant->group, kind, &row), 0);
+    return row;
+}
+
+static void each_kind_of_row_counts_in_its_own_figures(void **state)
+{
+    (void)state;
+    struct obj_cgroup *parent = new_tenant(root, CGM_UNLIMITED);
+    struct obj_cgroup *tenant = new_tenant(parent, CGM_UNLIMITED);
+    const enum row_kind kinds[] = {ROW_OBJECTS, ROW_OWN_OBJECTS, ROW_PAGES, ROW_EXPLICIT};
+
+    for (uint64_t i = 0, bytes = 1; i < ARRAY_COUNT(kinds); i++, bytes *= 10) {
+        struct counter_charge charge = {.row = open_row(tenant, kinds[i]), .bytes = bytes};
+
+        assert_int_equal(page_counter_try_charge(&charge), 0);
+    }
+
+    assert_int_equal(usage_of(parent), 1011);
+    assert_int_equal(page_counter_footprint(obj_cgroup_slot(parent)), 101);
+}
+
+static void footprint_max_refuses_pages_and_shared_objects_but_not_own_objects(void **state)
+{
+    (void)state;
+    struct obj_cgroup *parent = new_tenant(root, CGM_UNLIMITED);
+    struct obj_cgroup *tenant = new_tenant(parent, CGM_UNLIMITED);
+    struct counter_charge pages = {.row = open_row(tenant, ROW_PAGES), .bytes = 4096};
+    struct counter_charge own = {.row = open_row(tenant, ROW_OWN_OBJECTS), .bytes = 5000};
+    assert_int_equal(group_set_bound(obj_cgroup_slot(parent), BOUND_FOOTPRINT, 4096), 0);
+
+    assert_int_equal(page_counter_try_charge(&pages), 0);
+    assert_int_equal(page_counter_try_charge(&pages), obj_cgroup_slot(parent));
+    assert_true(pages.is_footprint);
+    assert_int_equal(try_charge(tenant, 1), obj_cgroup_slot(parent));
+    assert_int_equal(page_counter_try_charge(&own), 0);
+
+    page_counter_uncharge(pages.row, 4096);
+    assert_int_equal(page_counter_footprint(obj_cgroup_slot(parent)), 0);
+}
+
+static struct obj_cgroup *new_deepest_tenant(void)
+{
+    struct obj_cgroup *tenant = root;
+
+    for (int depth = 0; depth < CGM_DEPTH_MAX; depth++)
+        tenant = new_tenant(tenant, CGM_UNLIMITED);
+    return tenant;
+}
+
+/* Both halves of two wide cells change at every level, which takes the log's second part. */
+static void the_longest_transaction_fits_in_a_log(void **state)
+{
+    (void)state;
+    struct obj_cgroup *from = new_deepest_tenant();
+    struct obj_cgroup *to = new_deepest_tenant();
+    const uint64_t bytes = (uint64_t)5 << 30;
+    struct counter_charge charge = {.row = open_row(from, ROW_OWN_OBJECTS), .bytes = bytes};
+    struct counter_charge move = {open_row(to, ROW_OWN_OBJECTS), bytes, charge.row,
+                                  .from_bytes = bytes};
+
+    assert_int_equal(page_counter_try_charge(&charge), 0);
+    assert_int_equal(page_counter_try_charge(&move), 0);
+
+    assert_int_equal(usage_of(from), 0);
+    assert_int_equal(usage_of(to), bytes);
+}
+
 static _Atomic bool small_charges_are_done;
 
 static void *ask_for_too_much(void *tenant)
@@ -162,6 +233,9 @@ int main(void)
         checked_test(a_move_between_siblings_needs_no_room_in_their_parent),
         checked_test(a_move_that_grows_raises_the_common_levels_by_the_difference),
         checked_test(a_trial_changes_no_counter),
+        checked_test(each_kind_of_row_counts_in_its_own_figures),
+        checked_test(footprint_max_refuses_pages_and_shared_objects_but_not_own_objects),
+        checked_test(the_longest_transaction_fits_in_a_log),
         checked_test(a_doomed_request_never_crowds_out_one_that_fits),
     };
     return cmocka_run_group_tests(tests, start_accounting, NULL);
