@@ -33,19 +33,90 @@ static unsigned policy_at_max(uint32_t slot)
     return group_option(ledger_group(slot), OPTION_AT_MAX);
 }
 
-static cgm_refusal reason_for(const struct counter_charge *refused)
+static bool refuse(struct shortage shortage)
 {
-    return refused->is_footprint ? CGM_REFUSED_BY_FOOTPRINT : CGM_REFUSED_BY_MAX;
+    event_record(shortage.slot, EVENT_OOM);
+    if (policy_at_max(shortage.slot) == CGM_AT_MAX_ABORT)
+        abort_at_max(shortage);
+    if (shortage.limit == CGM_REFUSED_BY_MAX)
+        page_counter_open_reserve(shortage.slot);
+    task_refuse(shortage.limit, group_handle(shortage.slot));
+    return false;
 }
 
-static void refuse(uint32_t slot, const struct counter_charge *refused)
+static void count_max_event(struct charge *charge, uint32_t slot)
 {
-    event_record(slot, EVENT_OOM);
-    if (policy_at_max(slot) == CGM_AT_MAX_ABORT)
-        abort_at_max(slot, refused->refused_bytes);
-    if (!refused->is_footprint)
-        page_counter_open_reserve(slot);
-    task_refuse(reason_for(refused), group_handle(slot));
+    if (slot != charge->last_refuser)
+        event_record(slot, EVENT_MAX);
+    charge->last_refuser = slot;
+}
+
+/* One round of what a group does when it has no room. False once it has refused. */
+static bool meet_limit(struct charge *charge, struct shortage shortage)
+{
+    struct counter_charge *counter = &charge->counter;
+    unsigned policy = policy_at_max(shortage.slot);
+
+    if (this_task.is_probing) {
+        task_refuse(shortage.limit, group_handle(shortage.slot));
+        return false;
+    }
+    count_max_event(charge, shortage.slot);
+    if (counter->enforcement == ENFORCE_ALL && policy == CGM_AT_MAX_COUNT) {
+        counter->enforcement = ENFORCE_REFUSING;
+        return true;
+    }
+    if ((counter->overdrawn_levels & level_bit(shortage.slot)) != 0)
+        return refuse(shortage);
+    if (make_room(shortage, charge->attempt++))
+        return true;
+    if (this_task.nofail_depth == 0 && policy != CGM_AT_MAX_OVERDRAW)
+        return refuse(shortage);
+    counter->overdrawn_levels |= level_bit(shortage.slot);
+    return true;
+}
+
+/* The same for the ceiling. It is the process's limit, so its events are the home group's. */
+static bool meet_ceiling(struct charge *charge, uint64_t bytes)
+{
+    uint32_t home = handle_slot(home_group());
+
+    if (!this_task.is_probing) {
+        count_max_event(charge, home);
+        if (make_room((struct shortage){CGM_REFUSED_BY_RESIDENT, ROOT_GROUP, bytes},
+                      charge->attempt++))
+            return true;
+        event_record(home, EVENT_OOM);
+    }
+    task_refuse(CGM_REFUSED_BY_RESIDENT, 0);
+    return false;
+}
+
+bool charge_relieve(struct charge *charge, cgm_refusal reason, uint32_t refuser, uint64_t bytes)
+{
+    struct shortage shortage = {reason, refuser, bytes};
+
+    lock_assert_none_held();
+    home_ensure_joined();
+    if (reason == CGM_REFUSED_BY_RESIDENT)
+        return meet_ceiling(charge, bytes);
+    if (reason != CGM_REFUSED_BY_FOOTPRINT) {
+        task_refuse(reason, 0);
+        return false;
+    }
+
+    /* Stocks and dead processes count in a footprint, and are no reason to refuse. */
+    if (grants_open(grant_history(refuser)) != 0)
+        drain_all_stock(refuser);
+    reap_all();
+    if (shortage_missing_bytes(shortage) == 0 && charge->recheck_count++ < RETRIES_MAX)
+        return true;
+    return meet_limit(charge, shortage);
+}
+
+static bool is_past_a_limit(const struct counter_charge *counter)
+{
+    return counter->enforcement != ENFORCE_ALL || counter->overdrawn_levels != 0;
 }
 
 /* A charge that was let past one limit may have passed others, whose stocks were not drained. */
@@ -65,34 +136,44 @@ static void close_stocks_over_limit(uint32_t slot)
 static bool insist(struct charge *charge)
 {
     struct counter_charge *counter = &charge->counter;
-    /* No cache is emptied for an object that the ceiling is sure to refuse. */
-    bool may_shrink = charge->stocks == NULL || counter->bytes <= resident_max();
+    bool is_trimmed = false;
 
     for (uint32_t refuser; (refuser = try_hard(counter)) != 0;) {
-        /* With no limit to blame, the counters would have overflowed. */
-        if (counter->enforcement == ENFORCE_NONE ||
-            (refuser == ROOT_GROUP && !counter->is_footprint &&
-             page_counter_limit(ledger_group(refuser)) == USAGE_MAX_BYTES)) {
+        struct shortage shortage = {counter->is_footprint ? CGM_REFUSED_BY_FOOTPRINT
+                                                          : CGM_REFUSED_BY_MAX,
+                                    refuser, counter->refused_bytes};
+
+        if (counter->would_overflow) {
             task_refuse(CGM_REFUSED_BY_SIZE, 0);
             return false;
         }
-        if (this_task.is_probing) {
-            task_refuse(reason_for(counter), group_handle(refuser));
+        /* No cache is emptied for an object that the ceiling is sure to refuse. */
+        if (charge->stocks != NULL && counter->bytes > resident_max() &&
+            shortage_may_shrink(shortage))
+            return meet_ceiling(charge, counter->bytes);
+
+        /* Empty pages go before a footprint refuses, and again after each round of shrinkers. */
+        is_trimmed = !is_trimmed && counter->is_footprint && charge->trim != NULL;
+        if (is_trimmed)
+            charge->trim();
+        else if (!meet_limit(charge, shortage))
             return false;
-        }
-        if (refuser != charge->last_refuser)
-            event_record(refuser, EVENT_MAX);
-        charge->last_refuser = refuser;
-        if (counter->enforcement == ENFORCE_ALL && policy_at_max(refuser) == CGM_AT_MAX_COUNT) {
-            counter->enforcement = ENFORCE_REFUSING;
-        } else if (!make_room(refuser, counter->refused_bytes, charge->attempt++, may_shrink)) {
-            if (this_task.nofail_depth == 0) {
-                refuse(refuser, counter);
-                return false;
-            }
-            counter->enforcement = ENFORCE_NONE;
-        }
     }
+    return true;
+}
+
+/* A thread that is outside a killed group may still grow the objects that the group left. */
+static bool refuse_if_killed(const struct charge *charge)
+{
+    struct thread_stock *stocks = this_task.stocks;
+
+    if (likely(!group_is_killed(obj_cgroup_slot(obj_cgroup_at(charge->owner)))) || stocks == NULL ||
+        !thread_stock_is_killed(stocks))
+        return false;
+    thread_stock_lock(stocks);
+    byte_stock_close(stocks->current);
+    thread_stock_unlock(stocks);
+    task_refuse(CGM_REFUSED_BY_KILL, thread_stock_objcg(stocks)->group);
     return true;
 }
 
@@ -138,18 +219,23 @@ bool charge_begin_slow(struct charge *charge)
     if (charge->counter.row == 0)
         charge->counter.row = objcg->row;
     charge->counter.is_trial = true;
-    if (insist(charge))
+
+    /* A kill lifts the limits, so one that came during the trial may be why it passed. */
+    if (refuse_if_killed(charge) || !insist(charge) || refuse_if_killed(charge)) {
+        obj_cgroup_put(objcg);
+        return false;
+    }
+    if (!charge->commits_at_once)
         return true;
-    obj_cgroup_put(objcg);
-    return false;
+    charge->is_prepaid = charge_commit_slow(charge);
+    return charge->is_prepaid;
 }
 
 static bool charge_through_stock(const struct charge *charge, uint64_t *over_high_bytes)
 {
     struct obj_cgroup *objcg = obj_cgroup_at(charge->owner);
 
-    if (charge->stocks == NULL || charge->counter.enforcement != ENFORCE_ALL ||
-        obj_cgroup_is_dying(objcg))
+    if (charge->stocks == NULL || is_past_a_limit(&charge->counter) || obj_cgroup_is_dying(objcg))
         return false;
     thread_stock_lock(charge->stocks);
 
@@ -172,7 +258,7 @@ bool charge_commit_slow(struct charge *charge)
         charged = insist(charge);
         over_high_bytes = charge->counter.over_high ? charge->counter.bytes : 0;
     }
-    if (charged && charge->counter.enforcement != ENFORCE_ALL)
+    if (charged && is_past_a_limit(&charge->counter))
         close_stocks_over_limit(obj_cgroup_slot(objcg));
     if (over_high_bytes != 0)
         high_add_debt(obj_cgroup_slot(objcg), over_high_bytes);

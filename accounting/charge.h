@@ -3,7 +3,8 @@
  *
  * A charge has two steps, so that the caller can fetch the memory in between. The first finds
  * room or refuses, and raises no counter. The second raises them. So a request that the kernel
- * or the ceiling refuses never shows in a peak, and never crowds out another.
+ * or the ceiling refuses does not show in a peak or crowd out another. There are two exceptions,
+ * which commit first and undo: a realloc that must move a span, and a cache with a constructor.
  *
  * Callers hold no lock, because either step may run shrinkers and hooks, which may allocate. A
  * refusal sets errno and the thread's last refusal. Otherwise errno is left alone.
@@ -24,11 +25,14 @@ struct charge {
     /* Set by the caller, who zeroes the rest. */
     struct thread_stock *stocks;   /* NULL to go straight to the counters. */
     owner_id owner;                /* Kept in use by the caller. OWNER_NONE: the thread's group. */
-    struct counter_charge counter; /* Its bytes, at least. Row 0 is the owner's row for objects. */
+    struct counter_charge counter; /* Set `bytes`. A `row` of 0 stands for the owner's own row. */
+    void (*trim)(void);            /* Unless NULL, gives back empty pages to lower a footprint. */
+    bool commits_at_once;          /* The first step does both, as the program runs in between. */
 
-    bool is_prepaid;       /* The stock covered it, so the first step has done all. */
-    uint32_t last_refuser; /* Has counted its max event for this charge. */
-    unsigned attempt;
+    bool is_prepaid;        /* The first step has charged the bytes, so the second does nothing. */
+    uint32_t last_refuser;  /* The group that last counted a max event for this charge. */
+    uint16_t attempt;       /* Rounds of shrinkers and hooks so far. */
+    uint16_t recheck_count; /* Tries that were repeated because the room turned up by itself. */
 };
 
 NOINLINE bool charge_begin_slow(struct charge *charge);
@@ -59,8 +63,29 @@ FAST_PATH bool charge_commit(struct charge *charge)
 
 SLOW_PATH void charge_cancel(struct charge *charge);
 
-/* Between the two steps, when memory is short: runs now the shrinkers that high would run after. */
+/*
+ * A charge that passes a throttled group's high runs shrinkers after it commits. If the memory is
+ * not to be had, call this between the steps to run them first.
+ */
 SLOW_PATH void charge_reclaim_early(const struct charge *charge);
+
+/* For a ROW_PAGES. It may pass the limits that the request has been allowed to pass. */
+static inline struct counter_charge charge_for_pages(const struct charge *charge, uint32_t row,
+                                                     uint64_t bytes)
+{
+    return (struct counter_charge){.row = row,
+                                   .bytes = bytes,
+                                   .enforcement = charge->counter.enforcement,
+                                   .overdrawn_levels = charge->counter.overdrawn_levels};
+}
+
+/*
+ * Call it when `bytes` of memory were refused even after a trim. `refuser` is the group whose
+ * footprint.max refused them, or 0. It counts events, runs shrinkers and hooks, and applies the
+ * group's policy. True to trim and try again. False once it has recorded the refusal.
+ */
+SLOW_PATH bool charge_relieve(struct charge *charge, cgm_refusal reason, uint32_t refuser,
+                              uint64_t bytes);
 
 /* Takes back a charge that was committed. */
 SLOW_PATH void charge_undo(const struct charge *charge);

@@ -76,8 +76,10 @@ int cgm_cache_alloc_bulk(cgm_cache handle, size_t count, void **objects)
     bool is_acquired = false;
 
     if (use.thread != NULL) {
+        /* A constructor may allocate or fork, so the room must be ours before it runs. */
         struct charge charge = {&use.thread->stocks,
-                                .counter.bytes = count * object_cost(object_bytes)};
+                                .counter.bytes = count * object_cost(object_bytes),
+                                .commits_at_once = kmem_cache_has_constructor(cache)};
 
         bulk.heap = &use.thread->heap;
         is_acquired = acquire(&charge, reserve_bulk, NULL, &bulk);

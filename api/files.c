@@ -25,7 +25,7 @@ static const char *const event_names[EVENT_COUNT] = {"low", "high",     "max",
 
 /* Indexed by the option's value. */
 static const char *const switch_words[] = {"0", "1", NULL};
-static const char *const at_max_words[] = {"refuse", "abort", "count", NULL};
+static const char *const at_max_words[] = {"refuse", "abort", "count", "overdraw", NULL};
 
 static int error_of(int status)
 {

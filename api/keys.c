@@ -1,7 +1,9 @@
 /* keys.c: a group's settings and figures. */
 #include "accounting/ledger/reaper.h"
+#include "accounting/pressure/make_room.h"
 #include "accounting/pressure/reclaim.h"
 #include "accounting/stock/drain.h"
+#include "alloc/object/acquire.h"
 #include "api/api.h"
 
 enum key_kind {
@@ -30,7 +32,7 @@ static struct key describe(cgm_key key)
         [CGM_HIGH] = {KEY_SETTING, SETTING_HIGH, true, UINT64_MAX},
         [CGM_MAX] = {KEY_SETTING, SETTING_MAX, true, UINT64_MAX},
         [CGM_RESERVE] = {KEY_SETTING, SETTING_RESERVE, true, UINT64_MAX},
-        [CGM_AT_MAX] = {KEY_OPTION, OPTION_AT_MAX, true, CGM_AT_MAX_COUNT},
+        [CGM_AT_MAX] = {KEY_OPTION, OPTION_AT_MAX, true, CGM_AT_MAX_OVERDRAW},
         [CGM_THROTTLE] = {KEY_OPTION, OPTION_THROTTLE, true, 1},
         [CGM_RECURSIVE_PROTECTION] = {KEY_OPTION, OPTION_RECURSIVE_PROTECTION, true, 1},
         [CGM_OOM_GROUP] = {KEY_OPTION, OPTION_OOM_GROUP, true, 1},
@@ -119,6 +121,22 @@ int cgm_get(cgm_group group, cgm_key key, uint64_t *value)
     return 0;
 }
 
+int cgm_is_over(cgm_group group)
+{
+    bool is_over = false;
+
+    api_begin();
+    if (!group_exists(group))
+        return api_status(ENOENT);
+    FOR_EACH_LEVEL (level, handle_slot(group)) {
+        if (!page_counter_is_over(level))
+            continue;
+        reap_if_due(); /* The excess may be a dead process's. */
+        is_over |= page_counter_is_over(level);
+    }
+    return group_exists(group) ? is_over : api_status(ENOENT);
+}
+
 static void write_setting(uint32_t slot, enum group_setting setting, uint64_t value)
 {
     struct ledger_group *group = ledger_group(slot);
@@ -139,6 +157,24 @@ static void write_setting(uint32_t slot, enum group_setting setting, uint64_t va
         reclaim_excess(slot, ALL_SHRINKERS, setting);
 }
 
+/* Freed objects need not empty their pages, so this goes on while the shrinkers give any. */
+static void shrink_footprint(uint32_t slot, uint64_t max)
+{
+    if (page_counter_footprint(slot) <= max)
+        return;
+    reap_all();
+    for (unsigned round = 0; round < RETRIES_MAX; round++) {
+        memory_trim();
+
+        uint64_t excess = sub_or_zero(page_counter_footprint(slot), max);
+
+        if (excess == 0 || group_option(ledger_group(slot), OPTION_AT_MAX) == CGM_AT_MAX_COUNT ||
+            reclaim(slot, ALL_SHRINKERS, excess, 0) == 0)
+            return;
+        drain_all_stock(slot);
+    }
+}
+
 static int write_bound(uint32_t slot, enum group_bound bound, uint64_t value)
 {
     int error = group_set_bound(slot, bound, value);
@@ -148,8 +184,10 @@ static int write_bound(uint32_t slot, enum group_bound bound, uint64_t value)
 
     /* No charge or grant that was sized for the old limit outlives this call. */
     txn_fence();
-    if (bound == BOUND_FOOTPRINT)
+    if (bound == BOUND_FOOTPRINT) {
         drain_all_stock(slot);
+        shrink_footprint(slot, value);
+    }
     return 0;
 }
 
@@ -163,6 +201,8 @@ static int write_key(struct obj_cgroup *objcg, cgm_key key, uint64_t value)
     if (described.kind == KEY_SETTING) {
         write_setting(slot, described.index, value);
     } else if (described.kind == KEY_OPTION) {
+        if (key == CGM_AT_MAX && value > ledger_last_policy())
+            return EPROTO;
         store_release(&group->options[described.index], (uint8_t)value);
     } else if (described.kind == KEY_BOUND) {
         return write_bound(slot, described.index, value);

@@ -120,5 +120,11 @@ cgm_group cgm_self(void)
     ensure_started();
     if (this_thread == &no_thread)
         return thread_default_group();
-    return group_survivor(obj_cgroup_slot(thread_stock_objcg(&this_thread->stocks)));
+
+    const struct obj_cgroup *objcg = thread_stock_objcg(&this_thread->stocks);
+
+    /* A scheduler that saves this handle must not resume a killed task in the parent. */
+    if (thread_stock_is_killed(&this_thread->stocks))
+        return objcg->group;
+    return group_survivor(obj_cgroup_slot(objcg));
 }

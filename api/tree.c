@@ -59,10 +59,8 @@ cgm_group cgm_create(cgm_group parent, const char *name, unsigned flags)
     api_begin();
     if (error != 0 || (flags & ~CGM_PERSIST) != 0)
         return api_handle(error != 0 ? error : EINVAL, 0);
-    if (memory_reserve(is_under_ceiling, NULL, &(struct charge){0}) != CGM_REFUSED_NOTHING) {
-        task_refuse(CGM_REFUSED_BY_RESIDENT, 0);
+    if (!memory_insist(is_under_ceiling, NULL, &(struct charge){0}))
         return 0;
-    }
 
     error = create(parent, name, flags & CGM_PERSIST, &group);
     if (reap_to_retry(error)) {
@@ -99,26 +97,84 @@ static void let_go_of(cgm_group removed)
     obj_cgroup_put(objcg);
 }
 
-int cgm_remove(cgm_group group)
+/* The mark comes first, so that no thread sees the removal without it. */
+static int mark_and_remove(cgm_group group)
+{
+    int error =
+        group_exists(group) ? group_set_mark(handle_slot(group), MARK_KILLED, true) : ENOENT;
+
+    if (error == 0)
+        error = group_remove(group);
+    if (error == EBUSY)
+        group_set_mark(handle_slot(group), MARK_KILLED, false);
+    return error;
+}
+
+static int remove_leaf(cgm_group group, bool kills)
 {
     uint32_t row = 0;
-
-    api_begin();
-    reap_all();
 
     /* Removal needs a hold on the group. One that we have works even in a full ledger. */
     struct obj_cgroup *objcg = obj_cgroup_find(group);
     int error = objcg != NULL ? 0 : api_blame_os(row_open(group, ROW_OBJECTS, &row));
 
     if (error == 0)
-        error = group_remove(group);
+        error = kills ? mark_and_remove(group) : group_remove(group);
     if (error == 0)
         let_go_of(group);
     if (objcg != NULL)
         obj_cgroup_put(objcg);
     if (row != 0)
         row_close(row);
-    return api_status(error);
+    return error;
+}
+
+int cgm_remove(cgm_group group)
+{
+    api_begin();
+    reap_all();
+    return api_status(remove_leaf(group, false));
+}
+
+static bool is_a_home(cgm_group group)
+{
+    return cell_read(&ledger_group(handle_slot(group))->homes) != 0;
+}
+
+static bool has_a_home(cgm_group top)
+{
+    for (cgm_group group = top; group != 0; group = group_next_in_subtree(top, group)) {
+        if (is_a_home(group))
+            return true;
+    }
+    return false;
+}
+
+static cgm_group first_leaf(cgm_group group)
+{
+    for (cgm_group child; group_next_child(group, 0, &child) == 0;)
+        group = child;
+    return group;
+}
+
+int cgm_kill(cgm_group group)
+{
+    api_begin();
+    reap_all();
+    if (!group_exists(group))
+        return api_status(ENOENT);
+    if (handle_slot(group) == ROOT_GROUP || has_a_home(group))
+        return api_status(EBUSY);
+
+    /* The subtree's threads may create and remove groups meanwhile, so each leaf is found anew. */
+    while (group_exists(group)) {
+        cgm_group leaf = first_leaf(group);
+        int error = remove_leaf(leaf, true);
+
+        if (error != 0 && error != ENOENT && (error != EBUSY || is_a_home(leaf)))
+            return api_status(error);
+    }
+    return 0;
 }
 
 cgm_group cgm_parent(cgm_group group)

@@ -55,6 +55,12 @@ cgm_group cgm_find(cgm_group from, const char *path);
  */
 int cgm_remove(cgm_group group);
 
+/*
+ * Removes a whole subtree. Its objects pass on as above, but its threads are refused
+ * every allocation until they leave. EBUSY if it holds the root or a process's home.
+ */
+int cgm_kill(cgm_group group);
+
 cgm_group cgm_parent(cgm_group group); /* ESRCH for the root. */
 
 /*
@@ -70,7 +76,7 @@ ssize_t cgm_path(cgm_group group, char *text, size_t size);
 /* ---- Who pays for this thread's malloc ---- */
 
 cgm_scope cgm_enter(cgm_group group); /* Until the matching cgm_leave. Nests. */
-cgm_scope cgm_enter_nofail(void);     /* Until cgm_leave, this thread is charged past any max. */
+cgm_scope cgm_enter_nofail(void);     /* Until cgm_leave, this thread may use any overdraft. */
 void cgm_leave(cgm_scope scope);      /* Once per scope. Cannot fail; does nothing for 0. */
 int cgm_switch(cgm_group group);      /* Unpaired, for coroutine schedulers. */
 cgm_group cgm_self(void);
@@ -112,7 +118,7 @@ typedef enum cgm_key {
     CGM_EVENTS_LOW = 32,
     CGM_EVENTS_HIGH = 33,
     CGM_EVENTS_MAX = 34,
-    CGM_EVENTS_OOM = 35, /* Allocations refused by a max. */
+    CGM_EVENTS_OOM = 35, /* Allocations refused by a limit. */
     CGM_EVENTS_OOM_KILL = 36,
     CGM_EVENTS_OOM_GROUP_KILL = 37,
 
@@ -128,12 +134,16 @@ typedef enum cgm_key {
 /* What happens to an allocation that still does not fit after shrinkers and hooks. */
 typedef enum cgm_at_max {
     CGM_AT_MAX_REFUSE = 0,
-    CGM_AT_MAX_ABORT = 1, /* Print the tree to stderr and abort. */
-    CGM_AT_MAX_COUNT = 2  /* Count a max event and allow it. No shrinker or hook runs. */
+    CGM_AT_MAX_ABORT = 1,   /* Print the tree to stderr and abort. */
+    CGM_AT_MAX_COUNT = 2,   /* Count a max event and allow it. No shrinker or hook runs. */
+    CGM_AT_MAX_OVERDRAW = 3 /* Allow it within CGM_OVERDRAFT. See cgm_is_over. */
 } cgm_at_max;
 
 int cgm_set(cgm_group group, cgm_key key, uint64_t value); /* EPERM for a read-only key. */
 int cgm_get(cgm_group group, cgm_key key, uint64_t *value);
+
+/* 1 if the group or an ancestor is past its max or its footprint max, else 0. Cheap. */
+int cgm_is_over(cgm_group group);
 
 /*
  * The same through cgroup v2's files: cgm_write(group, "memory.max", "64M").
@@ -176,8 +186,9 @@ typedef enum cgm_refusal {
     CGM_REFUSED_BY_MAX = 1,      /* A group's max, or its reserve. */
     CGM_REFUSED_BY_RESIDENT = 2, /* CGM_RESIDENT_MAX. */
     CGM_REFUSED_BY_OS = 3,
-    CGM_REFUSED_BY_SIZE = 4,     /* The size overflows, or is above PTRDIFF_MAX. */
-    CGM_REFUSED_BY_FOOTPRINT = 5 /* A group's CGM_FOOTPRINT_MAX. */
+    CGM_REFUSED_BY_SIZE = 4,      /* The size overflows, or is above PTRDIFF_MAX. */
+    CGM_REFUSED_BY_FOOTPRINT = 5, /* A group's CGM_FOOTPRINT_MAX. */
+    CGM_REFUSED_BY_KILL = 6       /* The thread is in a group that cgm_kill removed. */
 } cgm_refusal;
 
 /* Why this thread last got ENOMEM. `group`, unless NULL, gets the group that refused, or 0. */

@@ -96,7 +96,7 @@ public:
     }
 };
 
-/* While it lives, this thread is charged as before but no max refuses it. */
+/* While it lives, this thread is charged as before, but may pass a max by its group's overdraft. */
 class nofail_scope : detail::scope_guard
 {
 public:

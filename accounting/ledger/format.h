@@ -121,7 +121,7 @@ enum group_bound {
 
 enum group_mark {
     MARK_NO_INHERIT, /* Threads that start in the subtree begin outside it. */
-    MARK_KILLED,
+    MARK_KILLED, /* Once it is removed, its threads are refused and do not pass to its parent. */
     MARK_COUNT
 };
 

@@ -204,6 +204,19 @@ int group_next_child(cgm_group parent, cgm_group previous, cgm_group *child)
     }
 }
 
+cgm_group group_next_in_subtree(cgm_group top, cgm_group group)
+{
+    cgm_group previous = 0;
+    cgm_group next;
+
+    for (unsigned climbs = 0; group_next_child(group, previous, &next) != 0; climbs++) {
+        previous = group;
+        if (group == top || climbs > CGM_DEPTH_MAX || group_get_parent(previous, &group) != 0)
+            return 0;
+    }
+    return next;
+}
+
 /*
  * Names never change and handles are never reused, so if the group is there both before and
  * after, all that was read in between is its own.

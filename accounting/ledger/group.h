@@ -73,6 +73,30 @@ static inline uint64_t group_footprint_max(uint32_t slot)
     return max == UINT64_MAX || group_is_live(ledger_group(slot)) ? max : UINT64_MAX;
 }
 
+/* Whether the group was removed by a kill, or had been removed from a group that was. */
+static inline bool group_is_killed(uint32_t slot)
+{
+    FOR_EACH_LEVEL (level, slot) {
+        if (group_is_live(ledger_group(level)))
+            break;
+        if (group_has_mark(level, MARK_KILLED))
+            return true;
+    }
+    return false;
+}
+
+/* Where a thread starts if its creator is in `slot`: outside every group that is not inherited. */
+static inline uint32_t group_for_new_thread(uint32_t slot)
+{
+    uint32_t start = slot;
+
+    FOR_EACH_LEVEL (level, slot) {
+        if (group_has_mark(level, MARK_NO_INHERIT))
+            start = level == ROOT_GROUP ? ROOT_GROUP : group_parent(level);
+    }
+    return start;
+}
+
 /* The caller holds a row on the group. EPROTO if that is a change, and the file has format 1. */
 int group_set_bound(uint32_t slot, enum group_bound bound, uint64_t bytes);
 int group_set_mark(uint32_t slot, enum group_mark mark, bool is_set);
@@ -91,6 +115,9 @@ int group_find(cgm_group from, const char *path, cgm_group *found);
 int group_next_child(cgm_group parent, cgm_group previous, cgm_group *child);
 int group_add_name(cgm_group handle, struct text *text);
 int group_add_path(cgm_group handle, struct text *text);
+
+/* Parents come before their children. 0 after the last. */
+cgm_group group_next_in_subtree(cgm_group top, cgm_group group);
 
 /* The caller must hold a row on the group; releasing the last row frees the slot. */
 int group_remove(cgm_group handle);

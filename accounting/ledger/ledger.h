@@ -57,6 +57,12 @@ static inline bool ledger_has_footprints(void)
     return ledger.format >= 2;
 }
 
+/* The highest cgm_at_max that the format knows. */
+static inline unsigned ledger_last_policy(void)
+{
+    return ledger_has_footprints() ? CGM_AT_MAX_OVERDRAW : CGM_AT_MAX_COUNT;
+}
+
 static inline uint32_t ledger_group_count(void)
 {
     return (uint32_t)min_u64(cell_read(&ledger.header->group_count), ledger.groups_max);

@@ -99,6 +99,15 @@ uint64_t page_counter_footprint(uint32_t slot)
     return footprint;
 }
 
+bool page_counter_is_over(uint32_t slot)
+{
+    const struct ledger_group *group = ledger_group(slot);
+    uint64_t footprint_max = group_footprint_max(slot);
+
+    return txn_read_wide(&group->usage) > group_setting(group, SETTING_MAX) ||
+           (footprint_max != UINT64_MAX && page_counter_footprint(slot) > footprint_max);
+}
+
 static void add_to_usage(struct txn *txn, struct ledger_group *group, uint64_t delta)
 {
     uint64_t usage = wide_read(&group->usage) + delta;
@@ -136,14 +145,18 @@ static void add_to_row(struct txn *txn, struct ledger_row *row, uint32_t stop, u
     add_to_levels(txn, effect_of(row, delta), billed_slot(row), stop);
 }
 
-/* How far a charge may take a counter whose limit is `limit`. */
-static uint64_t enforced_limit(uint32_t slot, uint64_t limit, enum enforcement enforcement)
+/* How far a charge may take a counter that stops at `limit`, which is `max` less any reserve. */
+static uint64_t enforced_limit(const struct counter_charge *charge, uint32_t slot, uint64_t limit,
+                               uint64_t max)
 {
-    bool passes = enforcement == ENFORCE_NONE ||
-                  (enforcement == ENFORCE_REFUSING &&
-                   group_option(ledger_group(slot), OPTION_AT_MAX) == CGM_AT_MAX_COUNT);
-
-    return passes ? USAGE_MAX_BYTES : min_u64(limit, USAGE_MAX_BYTES);
+    if (limit >= USAGE_MAX_BYTES || charge->enforcement == ENFORCE_NONE ||
+        (charge->enforcement == ENFORCE_REFUSING &&
+         group_option(ledger_group(slot), OPTION_AT_MAX) == CGM_AT_MAX_COUNT))
+        return USAGE_MAX_BYTES;
+    if ((charge->overdrawn_levels & level_bit(slot)) == 0)
+        return limit;
+    max = min_u64(max, USAGE_MAX_BYTES);
+    return max + min_u64(group_bound(slot, BOUND_OVERDRAFT), USAGE_MAX_BYTES - max);
 }
 
 /* With no limit in force, it is the sums that would overflow, and the root is blamed. */
@@ -151,8 +164,9 @@ static uint32_t refuse_at(struct counter_charge *charge, uint32_t slot, uint64_t
                           uint64_t bytes, bool is_footprint)
 {
     charge->refused_bytes = bytes;
-    charge->is_footprint = is_footprint && limit != USAGE_MAX_BYTES;
-    return limit == USAGE_MAX_BYTES ? ROOT_GROUP : slot;
+    charge->would_overflow = limit == USAGE_MAX_BYTES;
+    charge->is_footprint = is_footprint && !charge->would_overflow;
+    return charge->would_overflow ? ROOT_GROUP : slot;
 }
 
 /* Returns the refusing slot, or 0. */
@@ -177,7 +191,8 @@ static uint32_t plan_charge(struct counter_charge *charge, struct raised_levels 
         }
         if (growth.usage != 0) {
             uint64_t usage = wide_read(&group->usage);
-            uint64_t limit = enforced_limit(level, page_counter_limit(group), charge->enforcement);
+            uint64_t limit = enforced_limit(charge, level, page_counter_limit(group),
+                                            group_setting(group, SETTING_MAX));
 
             if (growth.usage > sub_or_zero(limit, usage))
                 return refuse_at(charge, level, limit, growth.usage, false);
@@ -189,7 +204,7 @@ static uint32_t plan_charge(struct counter_charge *charge, struct raised_levels 
 
         /* The root's footprint is the largest, so only there can the sum overflow. */
         if (growth.footprint != 0 && (max != UINT64_MAX || level == ROOT_GROUP)) {
-            uint64_t limit = enforced_limit(level, max, charge->enforcement);
+            uint64_t limit = enforced_limit(charge, level, max, max);
 
             if (growth.footprint > sub_or_zero(limit, footprint_at(level)))
                 return refuse_at(charge, level, limit, growth.footprint, true);
@@ -238,7 +253,7 @@ uint32_t page_counter_try_charge(struct counter_charge *charge)
     struct raised_levels levels;
     struct txn txn;
 
-    /* Planning takes no lock, so a tenant that is only being refused slows nobody. */
+    /* Planning may wait for a commit but holds no lock, so a refused tenant holds up nobody. */
     for (;;) {
         txn_begin_read(&txn);
 

@@ -26,13 +26,20 @@ struct counter_charge {
     uint32_t from_row; /* Unless 0, this row gives up `from_bytes` in the same step. */
     uint64_t from_bytes;
     enum enforcement enforcement;
-    bool is_trial; /* Only find out whether it fits, and change nothing. */
+    uint64_t overdrawn_levels; /* The level_bit of each group whose overdraft it may use. */
+    bool is_trial;             /* Only find out whether it fits, and change nothing. */
 
     /* Results. */
     bool over_high;         /* It left some level above its high. */
     uint64_t refused_bytes; /* What the refusing group's counter would have grown by. */
     bool is_footprint;      /* The limit that refused was footprint.max, not max. */
+    bool would_overflow;    /* No limit refused, but the root's sum would pass USAGE_MAX_BYTES. */
 };
+
+static inline uint64_t level_bit(uint32_t slot)
+{
+    return (uint64_t)1 << (load_acquire(&ledger_group(slot)->depth) % 64);
+}
 
 /* Returns 0, or the slot of the lowest group that has no room. A refusal changes no counter. */
 uint32_t page_counter_try_charge(struct counter_charge *charge);
@@ -58,6 +65,9 @@ uint64_t page_counter_limit(const struct ledger_group *group);
 
 /* The subtree's ROW_OBJECTS and ROW_PAGES, read whole. Not for use inside a transaction. */
 uint64_t page_counter_footprint(uint32_t slot);
+
+/* Whether the group is past its max or its footprint.max. */
+bool page_counter_is_over(uint32_t slot);
 
 /* After a refusal, and after max or the reserve has changed. */
 void page_counter_open_reserve(uint32_t slot);

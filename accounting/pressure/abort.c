@@ -38,20 +38,6 @@ static void report_ancestors(uint32_t slot)
         report_group(group_handle(levels[--count]));
 }
 
-/* Parents come before their children. 0 after the last. */
-static cgm_group next_in_subtree(cgm_group top, cgm_group group)
-{
-    cgm_group previous = 0;
-    cgm_group next;
-
-    for (unsigned climbs = 0; group_next_child(group, previous, &next) != 0; climbs++) {
-        previous = group;
-        if (group == top || climbs > CGM_DEPTH_MAX || group_get_parent(previous, &group) != 0)
-            return 0;
-    }
-    return next;
-}
-
 static void report_subtree(cgm_group top)
 {
     uint64_t large_bytes = usage_of(top) / REPORT_LARGE_SHARE;
@@ -59,7 +45,7 @@ static void report_subtree(cgm_group top)
     uint32_t seen = 0;
 
     for (cgm_group group = top; group != 0 && seen < ledger_group_count();
-         group = next_in_subtree(top, group), seen++) {
+         group = group_next_in_subtree(top, group), seen++) {
         if (listed < (usage_of(group) > large_bytes ? REPORT_LINES_MAX : REPORT_FIRST_LINES)) {
             report_group(group);
             listed++;
@@ -69,8 +55,9 @@ static void report_subtree(cgm_group top)
         report("%u more groups are not listed", seen - listed);
 }
 
-void abort_at_max(uint32_t slot, uint64_t bytes)
+void abort_at_max(struct shortage shortage)
 {
+    uint32_t slot = shortage.slot;
     char path[REPORT_PATH_BYTES];
     struct text text = text_in(path, sizeof(path));
 
@@ -78,6 +65,8 @@ void abort_at_max(uint32_t slot, uint64_t bytes)
     report("%14s %14s %14s  %s", "current", "peak", "max", "group");
     report_ancestors(slot);
     report_subtree(group_handle(slot));
-    report_and_abort("%s has no room for %" PRIu64 " bytes, and its memory.at_max is abort", path,
-                     bytes);
+    report_and_abort("%s has no room for %" PRIu64 " bytes%s, and its memory.at_max is abort", path,
+                     shortage.bytes,
+                     shortage.limit == CGM_REFUSED_BY_FOOTPRINT ? " under its memory.footprint.max"
+                                                                : "");
 }

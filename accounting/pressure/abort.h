@@ -2,9 +2,9 @@
 #ifndef ACCOUNTING_PRESSURE_ABORT_H
 #define ACCOUNTING_PRESSURE_ABORT_H
 
-#include "base/compiler.h"
+#include "accounting/pressure/make_room.h"
 
 /* Prints the group that has no room for `bytes`, with its ancestors and descendants. */
-_Noreturn void abort_at_max(uint32_t slot, uint64_t bytes);
+_Noreturn void abort_at_max(struct shortage shortage);
 
 #endif

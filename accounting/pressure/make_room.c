@@ -3,42 +3,72 @@
 #include "accounting/pressure/reclaim.h"
 #include "accounting/pressure/walk.h"
 #include "accounting/stock/drain.h"
+#include "base/os.h"
+#include "base/resident.h"
 
-#define RETRIES_MAX 16 /* As in the kernel. */
-
-static uint64_t shortfall(uint32_t slot, uint64_t bytes)
+static uint64_t limit_of(struct shortage shortage)
 {
-    return sub_or_zero(live_bytes(slot) + bytes, page_counter_limit(ledger_group(slot)));
+    if (shortage.limit == CGM_REFUSED_BY_MAX)
+        return page_counter_limit(ledger_group(shortage.slot));
+    return shortage.limit == CGM_REFUSED_BY_FOOTPRINT ? group_footprint_max(shortage.slot)
+                                                      : resident_max();
 }
 
-static bool shrinkers_make_room(uint32_t slot, uint64_t bytes, unsigned attempt)
+static uint64_t use_of(struct shortage shortage)
 {
-    uint64_t limit = page_counter_limit(ledger_group(slot));
+    if (shortage.limit == CGM_REFUSED_BY_MAX)
+        return live_bytes(shortage.slot);
+    return shortage.limit == CGM_REFUSED_BY_FOOTPRINT ? page_counter_footprint(shortage.slot)
+                                                      : resident_bytes();
+}
 
-    /* No cache is emptied for a request that could never fit. */
-    if (bytes > limit || groups_with_callbacks(slot, DIRECT_SHRINKERS) == 0)
-        return false;
+uint64_t shortage_missing_bytes(struct shortage shortage)
+{
+    return sub_or_zero(use_of(shortage) + shortage.bytes, limit_of(shortage));
+}
 
+bool shortage_may_shrink(struct shortage shortage)
+{
+    return shortage.bytes <= limit_of(shortage) &&
+           groups_with_callbacks(shortage.slot, DIRECT_SHRINKERS) != 0;
+}
+
+static bool shrink_for_bytes(struct shortage shortage, unsigned attempt)
+{
     /* Other threads took the room that we made last time, so make some for them too. */
-    uint64_t spare_bytes = attempt == 0 ? 0 : min_u64(bytes << min_u64(attempt - 1, 8), limit / 8);
-    uint64_t wanted_bytes = shortfall(slot, bytes);
+    uint64_t spare_bytes =
+        attempt == 0 ? 0
+                     : min_u64(shortage.bytes << min_u64(attempt - 1, 8), limit_of(shortage) / 8);
+    uint64_t wanted_bytes = shortage_missing_bytes(shortage);
 
-    return reclaim(slot, DIRECT_SHRINKERS, wanted_bytes, spare_bytes) >= wanted_bytes ||
-           shortfall(slot, bytes) == 0;
+    return reclaim(shortage.slot, DIRECT_SHRINKERS, wanted_bytes, spare_bytes) >= wanted_bytes ||
+           shortage_missing_bytes(shortage) == 0;
 }
 
-static bool hooks_ask_for_retry(uint32_t slot, uint64_t bytes)
+/*
+ * Nobody can tell how many objects must go before a page is empty. So whatever is freed is worth
+ * another try, and each try asks for twice as much: from 1/1024 of the limit up to a quarter.
+ */
+static bool shrink_for_pages(struct shortage shortage, unsigned attempt)
+{
+    uint64_t step_bytes = max_u64(limit_of(shortage) >> (10 - min_u64(attempt, 8)), PAGE_BYTES);
+    uint64_t wanted_bytes = max_u64(shortage_missing_bytes(shortage), step_bytes);
+
+    return reclaim(shortage.slot, DIRECT_SHRINKERS, wanted_bytes, 0) != 0;
+}
+
+static bool hooks_ask_for_retry(struct shortage shortage)
 {
     bool retry = false;
 
-    if (callbacks_on(slot, MAX_HOOKS) == 0 || !callbacks_try_enter())
+    if (callbacks_on(shortage.slot, MAX_HOOKS) == 0 || !callbacks_try_enter())
         return false;
 
-    struct callback_walk walk = callback_walk_begin(slot, MAX_HOOKS);
+    struct callback_walk walk = callback_walk_begin(shortage.slot, MAX_HOOKS);
 
     for (; walk.pinned != NULL; callback_walk_advance(&walk)) {
-        retry |= callback_run(walk.pinned, bytes) != 0;
-        if (retry && shortfall(slot, bytes) == 0)
+        retry |= callback_run(walk.pinned, shortage.bytes) != 0;
+        if (retry && shortage_missing_bytes(shortage) == 0)
             break;
     }
     callback_walk_end(&walk);
@@ -46,10 +76,13 @@ static bool hooks_ask_for_retry(uint32_t slot, uint64_t bytes)
     return retry;
 }
 
-bool make_room(uint32_t slot, uint64_t bytes, unsigned attempt, bool may_shrink)
+bool make_room(struct shortage shortage, unsigned attempt)
 {
     if (attempt >= RETRIES_MAX || callbacks_are_entered())
         return false;
-    return (may_shrink && shrinkers_make_room(slot, bytes, attempt)) ||
-           hooks_ask_for_retry(slot, bytes);
+    if (shortage_may_shrink(shortage) &&
+        (shortage.limit == CGM_REFUSED_BY_MAX ? shrink_for_bytes(shortage, attempt)
+                                              : shrink_for_pages(shortage, attempt)))
+        return true;
+    return shortage.limit != CGM_REFUSED_BY_RESIDENT && hooks_ask_for_retry(shortage);
 }

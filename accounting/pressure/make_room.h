@@ -1,5 +1,5 @@
 /*
- * make_room.h: what a group tries, inside malloc, before it refuses a charge.
+ * make_room.h: what is tried, inside malloc, before a limit refuses a request.
  *
  * Callers keep the slot in use and hold no lock, because the program's callbacks may allocate.
  */
@@ -8,7 +8,24 @@
 
 #include "base/compiler.h"
 
-/* Runs direct shrinkers if `may_shrink`, then hooks. `attempt` counts from 0. True to retry. */
-bool make_room(uint32_t slot, uint64_t bytes, unsigned attempt, bool may_shrink);
+#include <cgmalloc.h>
+
+#define RETRIES_MAX 16 /* As in the kernel. */
+
+/* A limit that has no room for `bytes` more. */
+struct shortage {
+    cgm_refusal limit; /* By max, by footprint or by resident. */
+    uint32_t slot;     /* The group that has the limit. For the ceiling, the root. */
+    uint64_t bytes;
+};
+
+/* How much must go before the bytes fit. */
+uint64_t shortage_missing_bytes(struct shortage shortage);
+
+/* Whether direct shrinkers would be asked: there are some, and the bytes could ever fit. */
+bool shortage_may_shrink(struct shortage shortage);
+
+/* Runs direct shrinkers, then a group's hooks. `attempt` counts from 0. True to retry. */
+bool make_room(struct shortage shortage, unsigned attempt);
 
 #endif

@@ -97,7 +97,7 @@ int thread_stock_leave_dying(struct thread_stock *stocks)
 {
     struct obj_cgroup *survivor;
 
-    if (likely(!obj_cgroup_is_dying(thread_stock_objcg(stocks))))
+    if (likely(!obj_cgroup_is_dying(thread_stock_objcg(stocks))) || thread_stock_is_killed(stocks))
         return 0;
 
     int error = obj_cgroup_open_survivor(thread_stock_objcg(stocks), &survivor);

@@ -52,6 +52,11 @@ static inline struct obj_cgroup *thread_stock_objcg(const struct thread_stock *s
     return obj_cgroup_at(stocks->current->owner);
 }
 
+static inline bool thread_stock_is_killed(const struct thread_stock *stocks)
+{
+    return group_is_killed(obj_cgroup_slot(thread_stock_objcg(stocks)));
+}
+
 static inline void thread_stock_lock(struct thread_stock *stocks)
 {
     lock_take(&stocks->lock, RANK_THREAD_STOCK);
@@ -70,7 +75,7 @@ void thread_stock_switch(struct thread_stock *stocks, struct obj_cgroup *objcg);
 /* Under the lock. Evicts another tenant if need be; NULL if that would be the current one. */
 struct byte_stock *thread_stock_attach(struct thread_stock *stocks, struct obj_cgroup *objcg);
 
-/* If the current obj_cgroup is dying, moves to a live ancestor. Returns 0 or an error number. */
+/* Moves from a dying group, unless it was killed, to a live ancestor. Returns 0 or an errno. */
 int thread_stock_leave_dying(struct thread_stock *stocks);
 
 /* Lets go of one dying obj_cgroup, or of all. */

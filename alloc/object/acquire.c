@@ -1,6 +1,5 @@
 #include "alloc/object/acquire.h"
 
-#include "accounting/stock/task.h"
 #include "alloc/object/thread.h"
 #include "alloc/page/span_purge.h"
 #include "alloc/slab/kmem_cache.h"
@@ -27,16 +26,24 @@ cgm_refusal memory_reserve(reserve_fn *reserve, void *request, const struct char
     return reserve(request, charge->owner, &refusal) ? CGM_REFUSED_NOTHING : refusal;
 }
 
+bool memory_insist(reserve_fn *reserve, void *request, struct charge *charge)
+{
+    cgm_refusal refusal;
+
+    while (unlikely((refusal = memory_reserve(reserve, request, charge)) != CGM_REFUSED_NOTHING)) {
+        if (!charge_relieve(charge, refusal, 0, charge->counter.bytes))
+            return false;
+    }
+    return true;
+}
+
 bool acquire(struct charge *charge, reserve_fn *reserve, unreserve_fn *unreserve, void *request)
 {
+    charge->trim = memory_trim;
     if (!charge_begin(charge))
         return false;
-
-    cgm_refusal refusal = memory_reserve(reserve, request, charge);
-
-    if (unlikely(refusal != CGM_REFUSED_NOTHING)) {
+    if (unlikely(!memory_insist(reserve, request, charge))) {
         charge_cancel(charge);
-        task_refuse(refusal, 0);
         return false;
     }
     if (likely(charge_commit(charge)))

@@ -83,13 +83,13 @@ static void *grow(struct resize *resize, struct charge *charge)
         return NULL;
     unreserve_pages(resize);
 
-    cgm_refusal refusal = reshape(resize, charge->owner);
-
-    if (refusal == CGM_REFUSED_NOTHING)
-        return resize->request.object;
-    charge_undo(charge);
-    task_refuse(refusal, 0);
-    return NULL;
+    for (cgm_refusal refusal; (refusal = reshape(resize, charge->owner)) != CGM_REFUSED_NOTHING;) {
+        if (!charge_relieve(charge, refusal, 0, resize->request.usable_bytes)) {
+            charge_undo(charge);
+            return NULL;
+        }
+    }
+    return resize->request.object;
 }
 
 /* An object that came through fork becomes wholly ours once we grow it: it changes owner. */

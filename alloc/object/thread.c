@@ -202,12 +202,38 @@ struct thread *thread_keep(void)
     return use.thread;
 }
 
+/* A new thread starts in its creator's group, unless memory.inherit sends it further up. */
+static struct thread *take_record_for_child(struct obj_cgroup *creator)
+{
+    uint32_t slot = group_for_new_thread(obj_cgroup_slot(creator));
+    struct obj_cgroup *outside;
+    int error = ENOENT;
+
+    if (slot == obj_cgroup_slot(creator))
+        return take_record(creator);
+    for (unsigned tries = 0; error == ENOENT && tries <= CGM_DEPTH_MAX; tries++)
+        error = obj_cgroup_open(group_survivor(slot), &outside);
+    if (error != 0)
+        return NULL;
+
+    struct thread *thread = take_record(outside);
+
+    obj_cgroup_put(outside);
+    return thread;
+}
+
 struct thread *thread_prepare(void)
 {
-    if (this_thread == &no_thread)
-        return take_first_record();
+    struct thread_use use = thread_begin();
+
+    if (use.thread == NULL)
+        return NULL;
     home_ensure_joined();
-    return take_record(thread_stock_objcg(&this_thread->stocks));
+
+    struct thread *thread = take_record_for_child(thread_stock_objcg(&use.thread->stocks));
+
+    thread_end(use);
+    return thread;
 }
 
 void threads_lock_all(void)

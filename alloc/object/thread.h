@@ -62,7 +62,7 @@ struct thread *thread_keep(void);
 /* For free, which can do without: NULL if the thread has ended. Leaves errno alone. */
 struct thread *thread_if_possible(void);
 
-/* A creator prepares a record in its own group. The new thread adopts it, or it is returned. */
+/* A creator prepares a record for a new thread, which adopts it. Otherwise it is returned. */
 struct thread *thread_prepare(void);
 void thread_adopt(struct thread *thread);
 void thread_return(struct thread *thread);

@@ -153,6 +153,11 @@ void kmem_cache_unreserve(struct kmem_cache *cache, size_t count)
     unlock_cache(cache);
 }
 
+bool kmem_cache_has_constructor(const struct kmem_cache *cache)
+{
+    return cache->kind.construct != NULL;
+}
+
 /* Without the lock, because constructors may allocate. */
 static struct slab *construct_slab(struct heap *heap, struct kmem_cache *cache, owner_id owner,
                                    cgm_refusal *refusal)

@@ -33,6 +33,8 @@ int kmem_cache_destroy(cgm_cache handle);
 struct kmem_cache *kmem_cache_reserve(cgm_cache handle, size_t count, size_t *object_bytes);
 void kmem_cache_unreserve(struct kmem_cache *cache, size_t count);
 
+bool kmem_cache_has_constructor(const struct kmem_cache *cache);
+
 /* Takes reserved objects, and returns how many. If not all, `*refusal` says why. */
 size_t kmem_cache_take(struct heap *heap, struct kmem_cache *cache, owner_id owner, size_t count,
                        void **objects, cgm_refusal *refusal);

@@ -2,7 +2,7 @@ foreach(topic tree settings scale misuse)
     cgm_add_test(api_${topic} SOURCES ${topic}_test.c)
 endforeach()
 
-foreach(topic scope transfer charge removal cache exactness)
+foreach(topic scope transfer charge removal kill cache exactness)
     cgm_add_test(api_${topic} SOURCES ${topic}_test.c LABELS concurrent)
 endforeach()
 

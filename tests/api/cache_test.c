@@ -140,6 +140,28 @@ static void a_constructor_may_allocate(void **state)
     assert_ok(cgm_cache_destroy(cache));
 }
 
+static void take_what_room_there_is(void *object, void *pile)
+{
+    (void)object;
+    test_pile_fill(pile, cgm_self(), 16);
+}
+
+static void a_constructor_cannot_take_the_room_of_its_own_call(void **state)
+{
+    (void)state;
+    struct test_pile pile = {0};
+    cgm_cache cache = cgm_cache_create("greedy", 1000, 0, take_what_room_there_is, &pile, 0);
+    cgm_scope scope = cgm_enter(new_tenant(16 * KIB));
+    void *object = cgm_cache_alloc(cache);
+
+    cgm_leave(scope);
+    assert_non_null(object);
+    assert_true(pile.count > 0);
+    free(object);
+    test_pile_free(&pile);
+    assert_ok(cgm_cache_destroy(cache));
+}
+
 static void bulk_allocation_is_all_or_nothing(void **state)
 {
     (void)state;
@@ -347,6 +369,7 @@ int main(void)
         cmocka_unit_test(the_constructor_runs_per_slot_and_its_work_survives_free),
         cmocka_unit_test(slots_freed_in_full_slabs_are_used_before_new_ones),
         cmocka_unit_test(a_constructor_may_allocate),
+        cmocka_unit_test(a_constructor_cannot_take_the_room_of_its_own_call),
         cmocka_unit_test(bulk_allocation_is_all_or_nothing),
         cmocka_unit_test(bulk_allocation_that_runs_out_of_memory_midway_keeps_nothing),
         cmocka_unit_test(realloc_takes_an_object_out_of_its_cache),

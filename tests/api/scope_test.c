@@ -184,6 +184,26 @@ static void a_thread_whose_group_goes_as_it_starts_is_in_the_parent(void **state
         assert_int_equal(payer_of_thread(new_child(parent), report_payer, true), parent);
 }
 
+static void a_thread_starts_outside_every_group_that_is_not_inherited(void **state)
+{
+    (void)state;
+    if (!interposed)
+        skip();
+    cgm_group service = new_tenant(1 * MIB);
+    cgm_group tenant = new_child(service);
+    cgm_group query = new_child(tenant);
+
+    test_set(query, CGM_INHERIT, 0);
+    assert_int_equal(payer_of_thread(query, report_payer, false), tenant);
+    assert_ok(cgm_write(tenant, "memory.inherit", "0"));
+    assert_int_equal(payer_of_thread(query, report_payer, false), service);
+    assert_int_equal(payer_of_thread(new_child(tenant), report_payer, false), service);
+    test_set(cgm_root(), CGM_INHERIT, 0);
+    assert_int_equal(payer_of_thread(query, report_payer, false), cgm_root());
+    test_set(cgm_root(), CGM_INHERIT, 1);
+    assert_int_equal(payer_of_thread(service, report_payer, false), service);
+}
+
 static void a_c11_thread_starts_in_the_creators_group(void **state)
 {
     (void)state;
@@ -230,6 +250,7 @@ int main(void)
         cmocka_unit_test(a_thread_changes_only_its_own_group_and_its_objects_outlive_it),
         cmocka_unit_test(a_pthread_and_its_own_threads_start_in_the_creators_group),
         cmocka_unit_test(a_thread_whose_group_goes_as_it_starts_is_in_the_parent),
+        cmocka_unit_test(a_thread_starts_outside_every_group_that_is_not_inherited),
         cmocka_unit_test(a_c11_thread_starts_in_the_creators_group),
         cmocka_unit_test(the_c_library_allocates_in_the_scope_exactly_when_malloc_is_ours),
     };

@@ -1,6 +1,8 @@
 /* Never over, and how early, when processes share a limit. */
 #include "tests/accounting/ledger/jobs.h"
 
+#include <sys/wait.h>
+
 #include <sys/mman.h>
 
 #define RIVALS 4
@@ -151,6 +153,61 @@ static void a_limit_set_by_another_process_takes_effect_at_once(void **state)
     assert_int_equal(ask(worker, job_fill, .value = 16), 4 * MIB);
 }
 
+static void a_footprint_limit_holds_for_all_processes_and_forgets_the_dead(void **state)
+{
+    (void)state;
+    struct actor *observer = actor_join(NULL);
+
+    make_group(observer, "team", CGM_UNLIMITED);
+    ask(observer, job_set, .path = "team", .key = CGM_FOOTPRINT_MAX, .value = 8 * MIB);
+
+    struct actor *first = actor_join("team");
+    struct actor *second = actor_join("team");
+
+    assert_true(ask(first, job_hold, .value = 5 * MIB));
+    assert_false(ask(second, job_hold, .value = 5 * MIB));
+    actor_kill(first);
+    assert_true(ask(second, job_hold, .value = 5 * MIB));
+    actor_exit(second);
+    assert_int_equal(ask(observer, job_get, .path = "team", .key = CGM_FOOTPRINT), 0);
+    assert_nothing_left(observer);
+}
+
+static void fork_once(void *object, void *child)
+{
+    (void)object;
+    if (*(pid_t *)child < 0)
+        *(pid_t *)child = fork();
+}
+
+/* Answers with the bytes that the group is charged for the one object. */
+static uint64_t job_fork_in_a_constructor(const struct job *job)
+{
+    pid_t child = -1;
+    cgm_cache cache = cgm_cache_create("forking", job->value, 0, fork_once, &child, 0);
+    int status;
+
+    test_require(cgm_cache_alloc(cache) != NULL);
+    if (child == 0)
+        _exit(0);
+    test_require(waitpid(child, &status, 0) == child && status == 0);
+    return test_live(cgm_self());
+}
+
+static void a_constructor_that_forks_leaves_the_object_charged_once(void **state)
+{
+    (void)state;
+    struct actor *observer = actor_join(NULL);
+
+    make_group(observer, "team", 4 * KIB);
+
+    struct actor *parent = actor_join("team");
+
+    assert_int_equal(ask(parent, job_fork_in_a_constructor, .value = 3000), 3000);
+    actor_exit(parent);
+    assert_nothing_left(observer);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -158,6 +215,8 @@ int main(void)
         stage_test(a_threads_stocks_stay_within_the_stated_bound),
         stage_test(idle_processes_bring_a_refusal_forward_by_their_stocks_alone),
         stage_test(a_limit_set_by_another_process_takes_effect_at_once),
+        stage_test(a_footprint_limit_holds_for_all_processes_and_forgets_the_dead),
+        stage_test(a_constructor_that_forks_leaves_the_object_charged_once),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

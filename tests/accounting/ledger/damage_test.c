@@ -225,7 +225,7 @@ static const struct damage damages[] = {
     {AT(group_annexes[KEPT].footprint_adjustment), 1, "footprint is not the sum of its rows"},
     {AT(group_annexes[KEPT].marks), 2, "a group's options"},
     {AT(groups[KEPT].state), 4, "a group's state"},
-    {AT(groups[KEPT].options), 3, "a group's options"},
+    {AT(groups[KEPT].options), 4, "a group's options"},
     {AT(groups[KEPT].name), 1, "a group's name or parent"},
     {AT(groups[KEPT].parent), ROOT_GROUP ^ FIRST_CHILD, "a group's name or parent"},
     {AT(groups[FIRST_CHILD].depth), 1, "a group's depth"},

@@ -354,6 +354,48 @@ static _Noreturn void run_after_exec(const char *mode)
         pause();
 }
 
+static uint64_t job_move_to(const struct job *job)
+{
+    return cgm_switch(job_group(job)) == 0;
+}
+
+static uint64_t job_kill(const struct job *job)
+{
+    return cgm_kill(job_group(job)) == 0 ? 0 : (uint64_t)errno;
+}
+
+static uint64_t job_run_away(const struct job *job)
+{
+    (void)job;
+    for (size_t bytes = 0; bytes < 4 * MIB; bytes += KIB) {
+        if (cgm_realloc(NULL, KIB) == NULL)
+            return cgm_last_refusal(NULL);
+    }
+    return CGM_REFUSED_NOTHING;
+}
+
+static void a_kill_reaches_other_processes_but_spares_a_subtree_with_a_home(void **state)
+{
+    (void)state;
+    struct actor *killer = actor_join(NULL);
+    struct actor *victim = actor_join(NULL);
+
+    make_group(killer, "tenant", 64 * MIB);
+    make_group(killer, "tenant/query", CGM_UNLIMITED);
+    make_group(killer, "tenant/job", CGM_UNLIMITED);
+    assert_true(ask(victim, job_move_to, .path = "tenant/query"));
+
+    struct actor *resident = actor_join("tenant/job");
+
+    assert_int_equal(ask(killer, job_kill, .path = "tenant"), EBUSY);
+    assert_int_equal(ask(victim, job_run_away), CGM_REFUSED_NOTHING);
+    actor_exit(resident);
+    assert_int_equal(ask(killer, job_kill, .path = "tenant"), 0);
+    assert_int_equal(ask(victim, job_run_away), CGM_REFUSED_BY_KILL);
+    actor_exit(victim);
+    assert_nothing_left(killer);
+}
+
 int main(int argument_count, char **arguments)
 {
     const struct CMUnitTest tests[] = {
@@ -373,6 +415,7 @@ int main(int argument_count, char **arguments)
         stage_test(no_descriptor_is_kept),
         stage_test(a_relative_path_survives_a_change_of_directory),
         stage_test(the_default_file_is_private_and_in_the_runtime_directory),
+        stage_test(a_kill_reaches_other_processes_but_spares_a_subtree_with_a_home),
     };
 
     if (argument_count == 2)

@@ -143,14 +143,45 @@ static void ask_a_full_cache_for_more_than_the_ceiling(void *arg)
     cache_open(&cache, test_group(cgm_home(), 64 * MIB), MIB, CGM_SHRINK_DIRECT);
     cache_fill(&cache, 16 * MIB);
     leave_room_under_the_ceiling(MIB);
+    test_set(cache.group, CGM_AT_MAX, CGM_AT_MAX_ABORT);
     test_require(cgm_malloc(cache.group, 60 * MIB) == NULL);
-    test_require(test_live(cache.group) == 16 * MIB);
+    test_require(cgm_last_refusal(NULL) == CGM_REFUSED_BY_RESIDENT);
+    test_require(test_live(cache.group) == 16 * MIB && test_get(cache.group, CGM_EVENTS_MAX) == 0);
 }
 
 static void no_cache_is_emptied_for_an_object_larger_than_the_ceiling(void **state)
 {
     (void)state;
     assert_passes_in_a_child(ask_a_full_cache_for_more_than_the_ceiling, NULL);
+}
+
+static void grow_beside_two_caches(void *size_bytes)
+{
+    cgm_group neighbour = test_group(cgm_home(), CGM_UNLIMITED);
+    struct test_pile pile = {0};
+    struct cache protected;
+    struct cache cache;
+
+    cache_open(&protected, test_group(cgm_home(), CGM_UNLIMITED), KIB, CGM_SHRINK_DIRECT);
+    cache_open(&cache, test_group(cgm_home(), CGM_UNLIMITED), 256, CGM_SHRINK_DIRECT);
+    test_set(protected.group, CGM_MIN, 4 * MIB);
+    test_set(cgm_home(), CGM_AT_MAX, CGM_AT_MAX_ABORT);
+    cache_fill(&protected, 4 * MIB);
+    cache_fill(&cache, 16 * MIB);
+    leave_room_under_the_ceiling(0);
+
+    test_pile_fill(&pile, neighbour, *(size_t *)size_bytes);
+    test_require(cgm_last_refusal(NULL) == CGM_REFUSED_BY_RESIDENT);
+    test_require(pile.usable_bytes >= 14 * MIB && test_live(protected.group) == 4 * MIB);
+    test_require(test_get(cgm_home(), CGM_LOCAL_EVENTS_MAX) > 1);
+    test_require(test_get(cgm_home(), CGM_EVENTS_OOM) == 1);
+}
+
+static void the_ceiling_runs_direct_shrinkers_and_counts_events(void **state)
+{
+    (void)state;
+    assert_passes_in_a_child(grow_beside_two_caches, &(size_t){4000});
+    assert_passes_in_a_child(grow_beside_two_caches, &(size_t){100 * KIB});
 }
 
 static void ask_past_the_data_limit(void *arg)
@@ -270,6 +301,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(what_the_ceiling_refuses_is_never_charged),
         cmocka_unit_test(a_batch_that_the_ceiling_refuses_is_never_charged),
         cmocka_unit_test(no_cache_is_emptied_for_an_object_larger_than_the_ceiling),
+        cmocka_unit_test(the_ceiling_runs_direct_shrinkers_and_counts_events),
         cmocka_unit_test(a_large_block_that_the_kernel_refuses_is_never_charged),
         cmocka_unit_test(direct_shrinkers_make_room_under_the_ceiling_too),
         cmocka_unit_test(the_untouched_part_of_sleeping_threads_slabs_does_not_count),
