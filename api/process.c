@@ -101,6 +101,12 @@ const char *cgm_ledger_path(void)
     return ledger_file_path();
 }
 
+int cgm_view_ledger(const char *path)
+{
+    ensure_started();
+    return api_status(path == NULL ? EINVAL : home_view(path));
+}
+
 const char *cgm_version(void)
 {
     return CGM_VERSION;

@@ -70,6 +70,18 @@ cgm_group cgm_create(cgm_group parent, const char *name, unsigned flags)
     return api_handle(api_blame_os(error), group);
 }
 
+int cgm_persist(cgm_group group)
+{
+    struct obj_cgroup *objcg;
+    int error = api_open(group, &objcg);
+
+    if (error == 0) {
+        store_release(&ledger_group(handle_slot(group))->options[OPTION_PERSIST], true);
+        obj_cgroup_put(objcg);
+    }
+    return api_status(error);
+}
+
 cgm_group cgm_find(cgm_group from, const char *path)
 {
     cgm_group found = 0;

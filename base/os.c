@@ -10,6 +10,7 @@
 
 static _Atomic size_t mapped_bytes;
 static _Atomic bool barrier_works;
+static _Atomic bool is_sandboxed;
 
 static char *map_anonymous(size_t bytes, int flags)
 {
@@ -60,7 +61,8 @@ void *os_map(size_t bytes, size_t alignment, bool huge_pages)
 
     os_unmap(mapping, head_bytes);
     os_unmap(start + bytes, slack_bytes - head_bytes);
-    SYSCALL(madvise, start, bytes, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    if (!os_is_sandboxed())
+        SYSCALL(madvise, start, bytes, huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
     return start;
 }
 
@@ -152,6 +154,17 @@ void os_sleep_us(uint64_t delay_us)
 
     while (SYSCALL(nanosleep, &delay, &delay) == -EINTR)
         continue;
+}
+
+void os_note_sandbox(void)
+{
+    store_relaxed(&is_sandboxed, true);
+    os_barrier_disable();
+}
+
+bool os_is_sandboxed(void)
+{
+    return load_relaxed(&is_sandboxed);
 }
 
 void os_barrier_enable(void)

@@ -40,6 +40,10 @@ unsigned os_cpu(void);
 uint64_t os_coarse_ms(void);
 void os_sleep_us(uint64_t delay_us);
 
+/* From now on a filter may kill us for any system call that glibc's malloc would not make. */
+void os_note_sandbox(void);
+bool os_is_sandboxed(void);
+
 /* Registering takes milliseconds once threads exist, so start-up does it. */
 void os_barrier_enable(void);
 void os_barrier_disable(void);

@@ -32,9 +32,16 @@ int command_create(const struct arguments *arguments)
     bool made = false;
     cgm_group group = groups_make(path.text, CGM_PERSIST, &made);
 
-    if (!made)
-        fail("'%s' already exists; 'cgmalloc set' changes its limits", path.text);
-    settings_apply(&settings, group);
+    if (made) {
+        settings_apply(&settings, group);
+        return 0;
+    }
+    if (arguments->options[OPTION_UPDATE] == NULL)
+        fail("'%s' already exists; --update or 'cgmalloc set' changes its limits", path.text);
+    /* A run may have made the group, and it would then go when the run does. */
+    if (cgm_persist(group) != 0)
+        fail("cannot update '%s': %s", path.text, strerror(errno));
+    settings_update(&settings, group);
     return 0;
 }
 

@@ -41,8 +41,11 @@ static const struct command commands[] = {
                "Memory that bypasses malloc is sampled, and a runaway process is killed.\n"
                "The status is COMMAND's, or 125 (cgmalloc failed), 126 (COMMAND cannot be\n"
                "executed) or 127 (COMMAND was not found).\n"},
-    {"create", command_create, "GROUP", 1, 1, SETTINGS_OPTIONS, false,
-     "Make a group that stays until it is removed", SIZE_HELP "Missing parents are made too.\n"},
+    {"create", command_create, "GROUP", 1, 1, SETTINGS_OPTIONS | OPTION_BIT(OPTION_UPDATE), false,
+     "Make a group that stays until it is removed",
+     SIZE_HELP
+     "Missing parents are made too. Groups last as long as the ledger's file, and the\n"
+     "default one is deleted at logout or reboot. --update makes a script safe to repeat.\n"},
     {"remove", command_remove, "GROUP", 1, 1, OPTION_BIT(OPTION_RECURSIVE), false, "Remove a group",
      "Nothing is freed or killed: the group's memory passes to its parent.\n"},
     {"get", command_get, "GROUP FILE", 2, 2, 0, false, "Print one of a group's files",
@@ -137,6 +140,16 @@ static const struct command *parse(struct arguments *arguments, char **words)
     return command;
 }
 
+static enum ledger_use ledger_use_of(const struct command *command)
+{
+    if (command->perform == command_run)
+        return LEDGER_TO_RUN;
+    return command->perform == command_create || command->perform == command_remove ||
+                   command->perform == command_set
+               ? LEDGER_TO_WRITE
+               : LEDGER_TO_READ;
+}
+
 int main(int argc, char **argv)
 {
     struct arguments arguments = {0};
@@ -154,7 +167,7 @@ int main(int argc, char **argv)
         fail_usage("no subcommand; for example: cgmalloc run --max 2G -- make -j8");
     } else {
         check_operands(command, &arguments);
-        groups_join_ledger(arguments.options[OPTION_LEDGER]);
+        groups_join_ledger(arguments.options[OPTION_LEDGER], ledger_use_of(command));
         status = command->perform(&arguments);
     }
 

@@ -28,6 +28,35 @@ install(TARGETS cgmalloc_cli)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC RENAME copyright)
 
+# ---- What `cgmalloc run` preloads ----
+
+# It names cgmalloc/$PLATFORM/, and these are all the values that glibc's loader gives that token.
+set(soname libcgmalloc.so.0)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    set(own_platforms x86_64 haswell xeon_phi)
+    # An empty library needs no 32-bit C library to build.
+    set(stub ${PROJECT_BINARY_DIR}/platforms/stub32)
+    file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/platforms)
+    execute_process(COMMAND ${CMAKE_C_COMPILER} -m32 -shared -nostdlib -s -x c /dev/null -o ${stub}
+        -Wl,-z,noexecstack,-z,noseparate-code RESULT_VARIABLE stub_failed OUTPUT_QUIET ERROR_QUIET)
+    if(stub_failed)
+        message(WARNING "Cannot link for 32-bit x86, so such programs will warn under cgmalloc run.")
+    else()
+        foreach(platform i586 i686)
+            install(FILES ${stub} DESTINATION ${CMAKE_INSTALL_LIBDIR}/cgmalloc/${platform}
+                RENAME ${soname})
+        endforeach()
+    endif()
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+    set(own_platforms aarch64)
+endif()
+foreach(platform IN LISTS own_platforms)
+    set(folder ${PROJECT_BINARY_DIR}/platforms/${platform})
+    file(MAKE_DIRECTORY ${folder})
+    file(CREATE_LINK ../../${soname} ${folder}/${soname} SYMBOLIC)
+    install(DIRECTORY ${folder} DESTINATION ${CMAKE_INSTALL_LIBDIR}/cgmalloc)
+endforeach()
+
 # ---- Manual pages ----
 
 # man looks a page up by its file name, so each other name in the page's NAME section gets a

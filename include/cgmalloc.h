@@ -45,6 +45,7 @@ cgm_group cgm_home(void); /* The group this process started in. */
  * EEXIST, EMLINK (deeper than CGM_DEPTH_MAX), ENOSPC (ledger full), ENOMEM.
  */
 cgm_group cgm_create(cgm_group parent, const char *name, unsigned flags);
+int cgm_persist(cgm_group group); /* As if it had been created with CGM_PERSIST. */
 
 /* Follows a path such as "a/b" or "../c". A leading '/' starts at the root. */
 cgm_group cgm_find(cgm_group from, const char *path);
@@ -275,6 +276,13 @@ int cgm_process_get(cgm_process_key key, uint64_t *value);
 int cgm_is_malloc(void);           /* 1 if malloc in this process is ours, else 0. */
 const char *cgm_ledger_path(void); /* The shared ledger, or NULL if ours is private. */
 const char *cgm_version(void);
+
+/*
+ * For monitors: replaces this process's private ledger with a copy of the one in a file, which is
+ * only read and need not be trusted. No other thread may be in the library. EBUSY if the process
+ * is on a shared ledger or has used a group; EBADMSG if the file is not a sound ledger.
+ */
+int cgm_view_ledger(const char *path);
 
 #pragma GCC visibility pop
 

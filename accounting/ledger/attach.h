@@ -2,10 +2,15 @@
 #ifndef ACCOUNTING_LEDGER_ATTACH_H
 #define ACCOUNTING_LEDGER_ATTACH_H
 
+#include <stdbool.h>
+
 /*
- * Maps the file at `path`, or the user's default if that is NULL, and makes it the ledger. A
- * missing or empty file is set up. Any other fault ends the process and leaves the file alone.
+ * Maps the file from ledger_file_choose, makes it the ledger, and closes the descriptor. An empty
+ * file is set up. Any other fault leaves the file alone, though perhaps mapped.
  */
-void ledger_file_attach(const char *path, const char *runtime_directory);
+bool ledger_file_attach(int descriptor);
+
+/* Whether the mapping would take much of the address space that this process is allowed. */
+bool ledger_file_would_crowd(void);
 
 #endif

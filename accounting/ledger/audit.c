@@ -69,7 +69,7 @@ static bool options_are_known(const struct audit *audit, uint32_t slot)
             return false;
     }
     for (enum group_option option = 0; option <= OPTION_PERSIST; option++) {
-        if (group_option(group, option) > (option == OPTION_AT_MAX ? ledger_last_policy() : 1))
+        if (group_option(group, option) > option_highest(option))
             return false;
     }
     return audit_read(audit, &group->reserve_is_open) <= 1;

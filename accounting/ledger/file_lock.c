@@ -41,18 +41,23 @@ bool members_are_locked(int descriptor, uint32_t first, uint32_t count)
 }
 
 /* Part of the file format. Each ledger gets a run of 2^13 bytes, somewhere from 2^61 on. */
-void member_locks_locate(int descriptor)
+bool member_locks_locate(int descriptor)
 {
     struct statfs filesystem = {0};
+    struct stat status = {0};
 
-    ledger_file_must(SYSCALL(fstatfs, descriptor, &filesystem), "cannot examine it");
+    lock_offset = 0;
+    if (!ledger_file_try(SYSCALL(fstatfs, descriptor, &filesystem), "cannot examine it"))
+        return false;
     if (filesystem.f_type != OVERLAYFS_SUPER_MAGIC)
-        return;
+        return true;
+    if (!ledger_file_try(SYSCALL(fstat, descriptor, &status), "cannot examine it"))
+        return false;
 
-    struct stat status = ledger_file_status(descriptor);
     uint64_t hash = (status.st_dev * GOLDEN_RATIO_64 + status.st_ino) * GOLDEN_RATIO_64;
 
     lock_offset = (off_t)((uint64_t)1 << 61 | hash >> 16 << 13);
+    return true;
 }
 
 int member_locks_open(int flags)
@@ -65,15 +70,7 @@ int member_locks_open(int flags)
     return open_above_stderr("/dev/zero", flags);
 }
 
-bool ledger_has_members(int descriptor)
+int member_locks_beside(int descriptor)
 {
-    if (lock_offset == 0)
-        return members_are_locked(descriptor, 1, MEMBERS_MAX);
-
-    int locks =
-        (int)ledger_file_must(member_locks_open(O_RDONLY), "on overlayfs it needs /dev/zero");
-    bool are_locked = members_are_locked(locks, 1, MEMBERS_MAX);
-
-    SYSCALL(close, locks);
-    return are_locked;
+    return lock_offset == 0 ? descriptor : open_above_stderr("/dev/zero", O_RDONLY);
 }

@@ -14,7 +14,7 @@
 int file_lock_byte(int descriptor, int command, short type, int64_t byte);
 
 /* At start-up, given the ledger's file: decides where the members' bytes are. */
-void member_locks_locate(int descriptor);
+bool member_locks_locate(int descriptor);
 
 /* Opens the file that has those bytes: O_RDWR to lock, O_RDONLY to probe. See ledger_file_open. */
 int member_locks_open(int flags);
@@ -25,7 +25,7 @@ void member_unlock(int descriptor, uint32_t member);
 /* Whether another description has one of these members' locks. True if that cannot be told. */
 bool members_are_locked(int descriptor, uint32_t first, uint32_t count);
 
-/* At start-up, given the ledger's file: whether any process is using it. */
-bool ledger_has_members(int descriptor);
+/* A descriptor for probing, given the ledger's: that one, or a new one for the caller to close. */
+int member_locks_beside(int descriptor);
 
 #endif

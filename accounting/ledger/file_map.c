@@ -15,42 +15,44 @@
 #define FILE_BYTES sizeof(struct ledger_file)
 #define SET_UP_BYTE 0 /* Members lock the bytes from 1 up. */
 
-/* The start of the header, which every format shares. */
-struct signature {
-    char magic[LEDGER_MAGIC_BYTES];
-    uint32_t format;
-};
-
-static struct signature signature_of(int descriptor)
+static long size_of(int descriptor)
 {
-    struct signature signature = {0};
+    struct stat status = {0};
+    long result = SYSCALL(fstat, descriptor, &status);
 
-    ledger_file_must(SYSCALL(pread64, descriptor, &signature, sizeof(signature), 0),
-                     "cannot read it");
-    return signature;
+    return result < 0 ? result : status.st_size;
 }
 
-/* Whether the file is empty, or has only what someone who is setting it up would write. */
-static bool is_new(int descriptor)
+/* The size is read second, because whoever sets a file up writes the magic after growing it. */
+int ledger_read_signature(int descriptor, struct signature *signature)
 {
-    struct signature signature = signature_of(descriptor);
+    *signature = (struct signature){0};
+
+    long result = SYSCALL(pread64, descriptor, signature, offsetof(struct signature, size), 0);
+
+    if (result >= 0)
+        result = size_of(descriptor);
+    signature->size = (size_t)result;
+    return result < 0 ? (int)-result : 0;
+}
+
+bool ledger_file_is_new(int descriptor)
+{
+    struct signature signature;
     uint64_t root_users = 0;
 
-    if (memcmp(signature.magic, LEDGER_MAGIC, LEDGER_MAGIC_BYTES) == 0)
+    if (ledger_read_signature(descriptor, &signature) != 0 ||
+        memcmp(signature.magic, LEDGER_MAGIC, LEDGER_MAGIC_BYTES) == 0)
         return false;
-
-    size_t size = (size_t)ledger_file_status(descriptor).st_size;
-
-    if (size != FILE_BYTES && size != FORMAT_1_BYTES)
-        return size == 0;
+    if (signature.size != FILE_BYTES && signature.size != FORMAT_1_BYTES)
+        return signature.size == 0;
     for (size_t i = 0; i < LEDGER_MAGIC_BYTES; i++) {
         if (signature.magic[i] != 0 && signature.magic[i] != LEDGER_MAGIC[i])
             return false;
     }
-    ledger_file_must(SYSCALL(pread64, descriptor, &root_users, sizeof(root_users),
-                             offsetof(struct ledger_file, groups[ROOT_GROUP].users)),
-                     "cannot read it");
-    return root_users == 0 && signature.format <= LEDGER_FORMAT;
+    return SYSCALL(pread64, descriptor, &root_users, sizeof(root_users),
+                   offsetof(struct ledger_file, groups[ROOT_GROUP].users)) >= 0 &&
+           root_users == 0 && signature.format <= LEDGER_FORMAT;
 }
 
 static long map_file(int descriptor, uint32_t format)
@@ -94,50 +96,65 @@ static int format_file(int descriptor)
 }
 
 /* Each process that sets up holds a read lock, so one that fails empties the file only if alone. */
-static void set_up_if_new(int descriptor)
+static bool set_up(int descriptor)
 {
-    if (!is_new(descriptor))
-        return;
-    ledger_file_must(-file_lock_byte(descriptor, F_OFD_SETLKW, F_RDLCK, SET_UP_BYTE),
-                     "cannot lock it");
+    if (!ledger_file_try(-file_lock_byte(descriptor, F_OFD_SETLKW, F_RDLCK, SET_UP_BYTE),
+                         "cannot lock it"))
+        return false;
 
-    int error = is_new(descriptor) ? format_file(descriptor) : 0;
+    int error = ledger_file_is_new(descriptor) ? format_file(descriptor) : 0;
 
     file_lock_byte(descriptor, F_OFD_SETLK, F_UNLCK, SET_UP_BYTE);
     if (error == 0)
-        return;
-    if (file_lock_byte(descriptor, F_OFD_SETLK, F_WRLCK, SET_UP_BYTE) == 0 && is_new(descriptor))
+        return true;
+    if (file_lock_byte(descriptor, F_OFD_SETLK, F_WRLCK, SET_UP_BYTE) == 0 &&
+        ledger_file_is_new(descriptor))
         SYSCALL(ftruncate, descriptor, 0);
-    /* Unlock before failing, because printing the message may block. */
+    /* The mapping would keep the lock, and printing the message may block. */
     file_lock_byte(descriptor, F_OFD_SETLK, F_UNLCK, SET_UP_BYTE);
-    ledger_file_fail("cannot set it up", error);
+    return ledger_file_try(-error, "cannot set it up");
 }
 
-/* Returns the format. */
-static uint32_t check_signature(int descriptor)
+const char *ledger_signature_fault(const struct signature *signature)
 {
-    struct signature signature = signature_of(descriptor);
-    size_t size = (size_t)ledger_file_status(descriptor).st_size;
-    size_t right_size = signature.format == 1 ? FORMAT_1_BYTES : FILE_BYTES;
+    static char newer[64];
+    size_t right_size = signature->format == 1 ? FORMAT_1_BYTES : FILE_BYTES;
 
-    if (memcmp(signature.magic, LEDGER_MAGIC, min_u64(size, LEDGER_MAGIC_BYTES)) != 0)
-        ledger_file_fail("not a cgmalloc ledger", 0);
-    if (signature.format > LEDGER_FORMAT)
-        report_and_exit("CGMALLOC_LEDGER \"%s\": format %u is newer than this release's %u",
-                        ledger_file_path(), signature.format, LEDGER_FORMAT);
-    if (size < right_size)
-        ledger_file_fail("the file is truncated", 0);
-    if (signature.format == 0 || size > right_size)
-        ledger_file_fail("corrupt: wrong format or size", 0);
-    return signature.format;
+    if (memcmp(signature->magic, LEDGER_MAGIC, min_u64(signature->size, LEDGER_MAGIC_BYTES)) != 0)
+        return "not a cgmalloc ledger";
+    if (signature->format > LEDGER_FORMAT) {
+        struct text text = text_in(newer, sizeof(newer));
+
+        text_add(&text, "format %u is newer than this release's %u", signature->format,
+                 LEDGER_FORMAT);
+        return newer;
+    }
+    if (signature->size < right_size)
+        return "the file is truncated";
+    if (signature->format == 0 || signature->size > right_size)
+        return "corrupt: wrong format or size";
+    return NULL;
 }
 
-void ledger_file_map(int descriptor)
+bool ledger_file_map(int descriptor)
 {
-    set_up_if_new(descriptor);
+    struct signature signature;
 
-    uint32_t format = check_signature(descriptor);
+    if ((ledger_file_is_new(descriptor) && !set_up(descriptor)) ||
+        !ledger_file_try(-ledger_read_signature(descriptor, &signature), "cannot read it"))
+        return false;
 
-    if (!ledger_is_shared())
-        ledger_file_must(map_file(descriptor, format), "cannot map it");
+    const char *fault = ledger_signature_fault(&signature);
+
+    if (fault != NULL)
+        return ledger_file_fail(fault, NULL);
+    return ledger_is_shared() ||
+           ledger_file_try(map_file(descriptor, signature.format), "cannot map it");
+}
+
+void ledger_file_unmap(void)
+{
+    if (ledger_is_shared())
+        SYSCALL(munmap, ledger.file, align_up(FILE_BYTES, os_page_bytes()));
+    ledger_forget();
 }

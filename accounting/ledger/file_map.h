@@ -2,7 +2,27 @@
 #ifndef ACCOUNTING_LEDGER_FILE_MAP_H
 #define ACCOUNTING_LEDGER_FILE_MAP_H
 
-/* Ends the process if the file is not a ledger of our format. Its records are not checked. */
-void ledger_file_map(int descriptor);
+#include "accounting/ledger/format.h"
+
+/* The start of the header, which every format shares, and the file's size. */
+struct signature {
+    char magic[LEDGER_MAGIC_BYTES];
+    uint32_t format;
+    size_t size;
+};
+
+int ledger_read_signature(int descriptor, struct signature *signature); /* 0 or an error number. */
+
+/* NULL if this release can open the file, or else why not. */
+const char *ledger_signature_fault(const struct signature *signature);
+
+/* Whether the file is empty, or has only what someone who is setting it up would write. */
+bool ledger_file_is_new(int descriptor);
+
+/* False if the file is not a ledger in a format that we know. Its records are not checked. */
+bool ledger_file_map(int descriptor);
+
+/* Leaves the process with no ledger. */
+void ledger_file_unmap(void);
 
 #endif

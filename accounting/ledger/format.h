@@ -174,7 +174,7 @@ struct ledger_member {
     struct cell died_ms; /* The low 32 bits. */
     struct cell first_row;
     struct cell heir_row_count; /* Other members' rows that it pays for. */
-    _Atomic uint64_t pid;
+    _Atomic uint64_t pid;       /* The upper half is the inode of its pid namespace, or 0. */
     uint64_t unused[3];
 };
 

@@ -50,6 +50,11 @@ static inline uint64_t group_setting(const struct ledger_group *group, enum grou
     return load_acquire(&group->settings[setting]);
 }
 
+static inline unsigned option_highest(enum group_option option)
+{
+    return option == OPTION_AT_MAX ? ledger_last_policy() : 1;
+}
+
 static inline unsigned group_option(const struct ledger_group *group, enum group_option option)
 {
     return load_acquire(&group->options[option]);

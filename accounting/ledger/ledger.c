@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <linux/futex.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #ifndef MADV_POPULATE_READ
@@ -56,6 +57,22 @@ bool ledger_use_private(void)
     ledger.annex_chunks[0] = memory->annexes;
     ledger.row_chunks[0] = memory->rows;
     return true;
+}
+
+void ledger_unmap_private(const struct ledger *view)
+{
+    if (view->header == NULL)
+        return;
+    for (size_t i = 1; i < ARRAY_COUNT(view->group_chunks) && view->group_chunks[i] != NULL; i++)
+        os_unmap(view->group_chunks[i], sizeof(struct group_chunk));
+    for (size_t i = 1; i < ARRAY_COUNT(view->row_chunks) && view->row_chunks[i] != NULL; i++)
+        os_unmap(view->row_chunks[i], sizeof(struct ledger_row) << ROW_CHUNK_SHIFT);
+    os_unmap(view->header, sizeof(struct private_ledger));
+}
+
+void ledger_forget(void)
+{
+    memset(&ledger, 0, sizeof(ledger));
 }
 
 void ledger_use_file(struct ledger_file *file, uint32_t format)

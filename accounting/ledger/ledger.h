@@ -144,6 +144,8 @@ static inline struct ledger_member *ledger_member(uint32_t index)
 /* Points the view at fresh private memory, or at a mapped file. */
 bool ledger_use_private(void);
 void ledger_use_file(struct ledger_file *file, uint32_t format);
+void ledger_forget(void); /* Points it at nothing, and unmaps nothing. */
+void ledger_unmap_private(const struct ledger *view);
 
 /* Each makes the next unused record safe to touch. Returns 0, ENOSPC or ENOMEM. */
 int ledger_back_group(uint32_t slot);

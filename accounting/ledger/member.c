@@ -2,6 +2,7 @@
 
 #include "accounting/ledger/file.h"
 #include "accounting/ledger/file_lock.h"
+#include "accounting/ledger/member_pid.h"
 #include "accounting/ledger/reaper.h"
 #include "accounting/ledger/txn.h"
 #include "base/os.h"
@@ -13,6 +14,9 @@
 
 /* Non-zero, on a page that the kernel wipes in the child of any kind of fork. */
 static _Atomic uint32_t *has_joined;
+
+/* The mapping that holds our lock. It means nothing in a child that has not joined. */
+static long keeper;
 
 static void become(uint32_t member)
 {
@@ -83,54 +87,76 @@ struct claim member_claim(void)
     return claim;
 }
 
-void member_take(struct claim claim)
+/* A mapping keeps the lock held after the descriptor is closed. Returns 0 or a negated error. */
+static long keep_lock(int descriptor)
 {
-    if (claim.error == EUSERS)
-        ledger_file_fail("the ledger is full: too many processes", 0);
-    if (claim.error == ESTALE || claim.error == ENOENT)
-        ledger_file_fail("cannot join it: the file was deleted or replaced", 0);
-    if (claim.error != 0)
-        ledger_file_fail("cannot join it", claim.error);
-
-    /* This mapping keeps the lock held after the descriptor is closed. */
-    long keeper = SYSCALL(mmap, NULL, os_page_bytes(), PROT_NONE, MAP_PRIVATE, claim.descriptor);
-    long result = keeper < 0 ? keeper : SYSCALL(madvise, keeper, os_page_bytes(), MADV_DONTFORK);
-
-    if (result < 0)
-        ledger_file_fail("cannot join it", (int)-result);
-    SYSCALL(close, claim.descriptor);
-    become(claim.member);
-    store_relaxed(&ledger_member(claim.member)->pid, (uint64_t)SYSCALL(getpid, 0));
     if (has_joined == NULL) {
         has_joined = os_map(sizeof(*has_joined), 0, false);
         if (has_joined == NULL)
-            ledger_file_fail("cannot join it", ENOMEM);
+            return -ENOMEM;
         SYSCALL(madvise, has_joined, os_page_bytes(), MADV_WIPEONFORK);
     }
-    store_relaxed(has_joined, 1);
+    keeper = SYSCALL(mmap, NULL, os_page_bytes(), PROT_NONE, MAP_PRIVATE, descriptor);
+    if (keeper < 0)
+        return keeper;
+
+    long result = SYSCALL(madvise, keeper, os_page_bytes(), MADV_DONTFORK);
+
+    if (result < 0)
+        SYSCALL(munmap, keeper, os_page_bytes());
+    return result;
 }
 
-void member_check_lock(void)
+bool member_take(struct claim claim)
+{
+    long result = claim.error != 0 ? -claim.error : keep_lock(claim.descriptor);
+
+    member_leave_to_child(claim);
+    if (has_joined != NULL)
+        store_relaxed(has_joined, result == 0);
+    if (result == -EUSERS)
+        return ledger_file_fail("the ledger is full: too many processes", NULL);
+    if (result == -ESTALE || result == -ENOENT)
+        return ledger_file_fail("cannot join it: the file was deleted or replaced",
+                                "a logout, chroot or a mount namespace can do that");
+    if (result == -EACCES)
+        return ledger_file_fail("cannot join it: Permission denied",
+                                "a process that changes its user cannot open the file again");
+    if (!ledger_file_try(result, "cannot join it"))
+        return false;
+    become(claim.member);
+    member_publish_pid();
+    return true;
+}
+
+bool member_check_lock(void)
 {
     int descriptor = member_locks_open(O_RDONLY);
 
     if (descriptor < 0)
-        return;
-    if (!members_are_locked(descriptor, ledger.self, 1))
-        ledger_file_fail("its filesystem does not keep a mapped file's locks: use /dev/shm", 0);
+        return true;
+
+    bool is_held = members_are_locked(descriptor, ledger.self, 1);
+
     SYSCALL(close, descriptor);
+    return is_held ||
+           ledger_file_fail("its filesystem does not keep a mapped file's locks", "use /dev/shm");
+}
+
+void member_resign(void)
+{
+    if (has_joined == NULL)
+        return;
+    if (!member_must_join())
+        SYSCALL(munmap, keeper, os_page_bytes());
+    os_unmap(has_joined, sizeof(*has_joined));
+    has_joined = NULL;
 }
 
 void member_leave_to_child(struct claim claim)
 {
     if (claim.descriptor >= 0)
         SYSCALL(close, claim.descriptor);
-}
-
-void member_give_up_claim(struct claim claim)
-{
-    member_leave_to_child(claim);
-    store_relaxed(has_joined, 0);
 }
 
 bool member_must_join(void)

@@ -20,17 +20,17 @@ struct claim {
 /* Claims a place for this process, or for the child of a fork, which inherits the descriptor. */
 struct claim member_claim(void);
 
-/* Makes the claimed place this process's own, or ends the process with the reason. */
-void member_take(struct claim claim);
+/* Makes the claimed place this process's own. Otherwise gives it up, and notes why: see file.h. */
+bool member_take(struct claim claim);
 
-/* Ends the process if the filesystem dropped our lock, as others would then take us for dead. */
-void member_check_lock(void);
+/* False if the filesystem dropped our lock, as others would then take us for dead. */
+bool member_check_lock(void);
+
+/* For a process that goes on without the file. The others then take it for dead. */
+void member_resign(void);
 
 /* In the parent of a fork, closes its copy of the descriptor. */
 void member_leave_to_child(struct claim claim);
-
-/* In the child of a fork, gives up a place that could not be made ready. */
-void member_give_up_claim(struct claim claim);
 
 /* True in a child that has not joined the ledger yet, and so must not write to the ledger. */
 bool member_must_join(void);

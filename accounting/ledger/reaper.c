@@ -1,6 +1,7 @@
 #include "accounting/ledger/reaper.h"
 
 #include "accounting/ledger/file_lock.h"
+#include "accounting/ledger/member_pid.h"
 #include "accounting/ledger/page_counter.h"
 #include "base/lock.h"
 #include "base/os.h"
@@ -55,13 +56,15 @@ static void set_state(struct target target, enum member_state state)
     } while (!txn_end(&txn, 0));
 }
 
+/* We cannot ask after a pid of another namespace, so that member gets all of its time. */
 static bool may_be_in_exec(uint32_t index)
 {
-    const struct ledger_member *member = ledger_member(index);
-    long pid = (int32_t)load_relaxed(&member->pid);
+    int pid = member_pid(index);
 
-    return (uint32_t)os_coarse_ms() - cell_read(&member->died_ms) < LINGER_MS && pid > 0 &&
-           pid != SYSCALL(getpid, 0) && SYSCALL(kill, pid, 0) != -ESRCH;
+    if ((uint32_t)os_coarse_ms() - cell_read(&ledger_member(index)->died_ms) >= LINGER_MS)
+        return false;
+    return pid == PID_ELSEWHERE ||
+           (pid > 0 && pid != SYSCALL(getpid, 0) && SYSCALL(kill, pid, 0) != -ESRCH);
 }
 
 /* A descriptor for probing members' locks, opened at the first probe. */
@@ -206,6 +209,9 @@ static bool reap(uint32_t first, uint32_t probes_max)
     struct prober prober = {0};
     bool found_dead = false;
 
+    /* The supervisor reaps in our place. */
+    if (os_is_sandboxed())
+        return false;
     global_lock(RANK_REAPER);
     for (uint32_t i = 0; i < count && probes_max > 0; i++) {
         uint32_t index = (first + i) % count;

@@ -169,18 +169,18 @@ uint64_t live_bytes(uint32_t slot)
     return sub_or_zero(usage, stocked);
 }
 
-void stocks_reset_after_fork(void)
+void stocks_reset_after_fork(bool has_new_rows)
 {
     for (struct thread_stock *stocks = all_stocks; stocks != NULL; stocks = stocks->next) {
         for (struct byte_stock *stock = stocks->table; stock <= &stocks->table[stocks->mask];
              stock++) {
             byte_stock_recover(stock);
-            if (ledger_is_shared())
+            if (has_new_rows)
                 stock->group = 0;
         }
         if (stocks != this_task.stocks)
             thread_stock_empty(stocks);
     }
-    if (ledger_is_shared())
+    if (has_new_rows)
         drain_all_stock(ROOT_GROUP);
 }

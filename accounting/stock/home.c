@@ -2,15 +2,21 @@
 
 #include "accounting/ledger/attach.h"
 #include "accounting/ledger/file.h"
+#include "accounting/ledger/file_map.h"
 #include "accounting/ledger/reaper.h"
+#include "accounting/ledger/tree_copy.h"
+#include "accounting/ledger/view.h"
 #include "accounting/stock/drain.h"
+#include "base/os.h"
 #include "base/stat.h"
 
 #include <errno.h>
+#include <string.h>
 
 /* Written at start-up and in the child of a fork, when there is one thread to read them. */
 static cgm_group home;
 static uint32_t home_row;
+static bool is_supervised;
 
 /* The parent of a fork sets these for its child, while it holds every lock. */
 static struct claim child_claim;
@@ -48,34 +54,84 @@ static int move_into_new_child(void)
     return 0;
 }
 
-void home_start(const struct home_request *request)
+static int settle(const char *path, bool wants_own_group)
 {
-    const char *path = request->group_path != NULL ? request->group_path : "/";
-
-    if (request->ledger_path != NULL || request->group_path != NULL) {
-        ledger_file_attach(request->ledger_path, request->runtime_directory);
-        member_take(member_claim());
-        member_check_lock();
-    } else if (ledger_use_private()) {
-        group_format_ledger();
-    } else {
-        report_and_exit("cannot map memory to start");
-    }
-
     /* Hold the group before reaping: after exec, the program we replaced may be its only user. */
     int error = group_find(group_handle(ROOT_GROUP), path, &home);
 
     if (error == 0)
         error = obj_cgroup_open_row(home, ROW_HOME, &home_row);
     reap_some();
-    if (error == 0 && request->wants_own_group && ledger_is_shared()) {
+    if (error == 0 && wants_own_group) {
         error = move_into_new_child();
         /* ENOENT means that another process removed the new group before we could enter it. */
         if (error == ENOENT || reap_to_retry(error))
             error = move_into_new_child();
     }
+    return error;
+}
+
+/* Returns false only to a supervised process. */
+static bool join(const struct home_request *request)
+{
+    const char *path = request->group_path != NULL ? request->group_path : "/";
+    const char *given = request->supervised_group_path;
+
+    if (is_supervised && (os_is_sandboxed() || ledger_file_would_crowd()))
+        return false;
+
+    /* A new file would have no group but the root. */
+    bool is_root = path[strspn(path, "/.")] == '\0';
+    int descriptor = ledger_file_choose(request->ledger_path, request->runtime_directory, is_root);
+
+    if (descriptor == -ENOENT && !is_root && !is_supervised)
+        report_and_exit(
+            "CGMALLOC_GROUP \"%s\": no such group: the ledger \"%s\" is missing; it may "
+            "have been deleted at logout, or be outside this mount namespace",
+            path, ledger_file_path());
+    if (descriptor < 0 || !ledger_file_attach(descriptor) || !member_take(member_claim()) ||
+        !member_check_lock()) {
+        if (!is_supervised)
+            ledger_file_give_up();
+        return false;
+    }
+
+    int error = settle(path, request->wants_own_group);
+
+    /* The supervisor's own group cannot be a typing mistake: the file has been replaced. */
+    if (is_supervised && (error == ENOSPC || (given != NULL && strcmp(path, given) == 0)))
+        return error == 0;
     if (error != 0)
         fail_to_settle(path, error);
+    return true;
+}
+
+void home_start(const struct home_request *request)
+{
+    is_supervised = request->is_supervised;
+    if (request->ledger_path != NULL || request->group_path != NULL) {
+        if (join(request))
+            return;
+        member_resign();
+        ledger_file_forget();
+        ledger_file_unmap();
+    }
+    if (!ledger_use_private())
+        report_and_exit("cannot map memory to start");
+    group_format_ledger();
+    settle("/", false);
+}
+
+int home_view(const char *path)
+{
+    int error = ledger_is_shared() || obj_cgroup_last_id() != 0 ? EBUSY : ledger_view(path);
+
+    return error != 0 ? error : settle("/", false);
+}
+
+bool home_is_supervised(void)
+{
+    return is_supervised;
 }
 
 cgm_group home_group(void)
@@ -124,33 +180,63 @@ void home_after_fork_in_child(void)
     global_unlock(RANK_LEDGER);
     unlock_all();
     if (ledger_is_shared()) {
-        if (child_claim.error != 0) {
-            member_give_up_claim(child_claim);
+        if (!member_take(child_claim))
             return;
-        }
-        member_take(child_claim);
         home_row = child_home_row;
         obj_cgroup_inherit_all();
     }
-    stocks_reset_after_fork();
+    stocks_reset_after_fork(ledger_is_shared());
 }
 
-/*
- * The parent's rows have moved on since the fork, so what this child inherited is unknown and
- * is never billed to it. The child has one thread, because creating another joins first.
- */
-void home_join_late(void)
+/* The parent's rows have moved on since the fork, so what we inherited is never billed to us. */
+static int open_late_rows(void)
 {
-    member_take(member_claim());
-
     int error = obj_cgroup_open_row(home, ROW_HOME, &home_row);
 
-    if (error == 0)
-        error = obj_cgroup_open_unbilled_rows();
+    return error != 0 ? error : obj_cgroup_open_unbilled_rows();
+}
+
+static bool join_late(void)
+{
+    if (!member_take(member_claim()))
+        return false;
+
+    int error = open_late_rows();
+
     if (error == ENOENT)
-        ledger_file_fail("a child process joined too late: a group that it inherited is gone", 0);
-    if (error != 0)
-        ledger_file_fail("cannot join it: the ledger or its filesystem is full", 0);
+        return ledger_file_fail("a child process joined too late",
+                                "a group that it inherited is gone");
+    return error == 0 || ledger_file_fail("cannot join it", "the ledger or its filesystem is full");
+}
+
+/* The program holds handles and objects, so the groups that it knows come along, with limits. */
+static bool move_to_private_ledger(void)
+{
+    struct tree_copy copy;
+
+    member_resign();
+    if (!tree_copy_from_mapped_file(&copy))
+        return false;
+    tree_copy_want_subtree(&copy, home);
+    for (owner_id id = 1; id <= obj_cgroup_last_id(); id++) {
+        if (obj_cgroup_at(id)->row != 0)
+            tree_copy_want(&copy, obj_cgroup_at(id)->group);
+    }
+    if (!tree_copy_build(&copy))
+        return false;
+    tree_copy_end(&copy);
+    home = group_survivor(handle_slot(home));
+    if (open_late_rows() != 0)
+        return false;
+    ledger_file_forget();
+    return true;
+}
+
+/* The child has one thread, because creating another joins first. */
+void home_join_late(void)
+{
+    if (!join_late() && !(is_supervised && move_to_private_ledger()))
+        ledger_file_give_up();
     obj_cgroup_inherit_all();
-    stocks_reset_after_fork();
+    stocks_reset_after_fork(true);
 }

@@ -9,13 +9,19 @@ struct home_request {
     const char *ledger_path; /* With this or a group path, the ledger is shared. */
     const char *group_path;
     const char *runtime_directory;
+    const char *supervised_group_path; /* The group that the supervisor gave its command. */
+    bool is_supervised;   /* It is sampled by `cgmalloc run`, so it can do without the file. */
     bool wants_own_group; /* On a shared ledger, start in a new child of the group. */
 };
 
-/* Sets up or joins the ledger, or ends the process with the reason. */
+/* Sets up or joins the ledger. If it cannot, only a supervised process goes on. */
 void home_start(const struct home_request *request);
 
+/* See cgm_view_ledger. Returns 0 or an error number. */
+int home_view(const char *path);
+
 cgm_group home_group(void);
+bool home_is_supervised(void);
 
 /* The three steps of fork. Between them, every lock of accounting and the ledger is held. */
 void home_before_fork(void);

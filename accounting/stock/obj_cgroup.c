@@ -261,6 +261,11 @@ int obj_cgroup_extra_row(struct obj_cgroup *objcg, enum row_kind kind, uint32_t 
     return error;
 }
 
+owner_id obj_cgroup_last_id(void)
+{
+    return table.last_id;
+}
+
 uint32_t obj_cgroup_kill_count(void)
 {
     return load_relaxed(&table.kill_count);

@@ -98,6 +98,9 @@ int obj_cgroup_extra_row(struct obj_cgroup *objcg, enum row_kind kind, uint32_t 
 /* Kills the obj_cgroups of groups that other processes have removed. */
 void obj_cgroup_sweep(void);
 
+/* The highest id ever given out. No other thread may be opening one. */
+owner_id obj_cgroup_last_id(void);
+
 /* How many obj_cgroups have been killed, which happens once a dying one is noticed. */
 uint32_t obj_cgroup_kill_count(void);
 

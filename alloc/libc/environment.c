@@ -58,7 +58,10 @@ struct environment environment_read(void)
     struct environment environment = {
         .home = {.ledger_path = text_of("CGMALLOC_LEDGER"),
                  .group_path = text_of("CGMALLOC_GROUP"),
-                 .runtime_directory = text_of("XDG_RUNTIME_DIR")},
+                 .runtime_directory = text_of("XDG_RUNTIME_DIR"),
+                 .supervised_group_path = text_of("CGMALLOC_RUN_GROUP"),
+                 .is_supervised = text_of("CGMALLOC_RUN") != NULL},
+        .supervisor_filters = text_of("CGMALLOC_RUN_FILTERS"),
         .max_bytes = size_of("CGMALLOC_MAX", CGM_UNLIMITED),
         .high_bytes = size_of("CGMALLOC_HIGH", CGM_UNLIMITED),
         .reserve_bytes = size_of("CGMALLOC_RESERVE", 0),

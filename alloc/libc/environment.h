@@ -6,6 +6,7 @@
 
 struct environment {
     struct home_request home;
+    const char *supervisor_filters; /* See sandbox.h. */
     uint64_t max_bytes;
     uint64_t high_bytes;
     uint64_t reserve_bytes;

@@ -2,6 +2,7 @@
 
 #include "alloc/libc/environment.h"
 #include "alloc/libc/fork.h"
+#include "alloc/libc/sandbox.h"
 #include "alloc/object/object.h"
 #include "base/resident.h"
 
@@ -36,10 +37,12 @@ static void apply_environment(void)
 {
     const struct environment environment = environment_read();
 
+    if (environment.home.is_supervised)
+        sandbox_detect(environment.supervisor_filters);
     wants_stats = environment.stats;
     objects_start(environment.checks);
     resident_set_max(environment.resident_max_bytes);
-    if (environment.membarrier)
+    if (environment.membarrier && !os_is_sandboxed())
         os_barrier_enable();
     if (!environment.huge_pages)
         spans_forbid_huge_pages();

@@ -3,16 +3,25 @@
 #include "cli/common/message.h"
 
 #include <errno.h>
+#include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 /* Each retry needs another process to remove a group between two of our calls. */
 #define MAKE_ATTEMPTS_MAX 100
 
+/* A limit on address space or file size below this may leave no room for a ledger's file. */
+#define SMALL_LIMIT_BYTES ((rlim_t)1 << 30)
+
+#define STATUS_BAD_LEDGER 125
+
 static const char *base_path = "/";
+static const char *viewed_ledger;
 
 static const char *variable(const char *name)
 {
@@ -29,18 +38,59 @@ static bool is_same_file(const char *a, const char *b)
            first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
-void groups_join_ledger(const char *ledger)
+/*
+ * Root does not trust its own file either, if a group may write it. A missing file counts as its
+ * directory's, so that root makes no ledger in a user's place.
+ */
+static bool is_another_users(const char *path)
+{
+    char directory[PATH_MAX];
+    uid_t user = geteuid();
+    struct stat file;
+
+    if (lstat(path, &file) != 0) {
+        snprintf(directory, sizeof(directory), "%s", path);
+        return user == 0 && stat(dirname(directory), &file) == 0 && file.st_uid != 0;
+    }
+    if (S_ISLNK(file.st_mode) && (file.st_uid == user || file.st_uid == 0) &&
+        stat(path, &file) != 0)
+        return false;
+    return file.st_uid != user ||
+           (user == 0 && S_ISREG(file.st_mode) && (file.st_mode & (S_IWGRP | S_IWOTH)) != 0);
+}
+
+static bool is_small(int resource)
+{
+    struct rlimit limit;
+
+    return getrlimit(resource, &limit) == 0 && limit.rlim_cur < SMALL_LIMIT_BYTES;
+}
+
+static void give_library(const char *name, const char *value)
+{
+    if (value != NULL && setenv(name, value, 1) != 0)
+        fail("out of memory");
+}
+
+void groups_join_ledger(const char *ledger, enum ledger_use use)
 {
     const char *inherited_ledger = variable("CGMALLOC_LEDGER");
     const char *inherited_group = variable("CGMALLOC_GROUP");
     const char *membarrier = variable("CGMALLOC_MEMBARRIER");
     const char *runtime_directory = variable("XDG_RUNTIME_DIR");
+    const char *filters = variable("CGMALLOC_RUN_FILTERS");
+    bool is_inherited = ledger == NULL || is_same_file(inherited_ledger, ledger);
+    bool is_nested = is_inherited && variable("CGMALLOC_RUN") != NULL;
+    bool may_be_private =
+        use == LEDGER_TO_RUN && (is_nested || is_small(RLIMIT_AS) || is_small(RLIMIT_FSIZE));
 
     /* A group's path means nothing on another ledger. */
-    if (inherited_group != NULL && (ledger == NULL || is_same_file(inherited_ledger, ledger)))
+    if (inherited_group != NULL && is_inherited)
         base_path = inherited_group;
     if (ledger == NULL)
         ledger = inherited_ledger;
+    if (use == LEDGER_TO_READ && ledger != NULL && is_another_users(ledger))
+        viewed_ledger = ledger;
 
     /*
      * The library reads its settings once, at our first call. It gets an environment of its
@@ -49,20 +99,61 @@ void groups_join_ledger(const char *ledger)
      */
     char **inherited = environ;
     environ = NULL;
-    if (setenv("CGMALLOC_GROUP", "/", 1) != 0 ||
-        (ledger != NULL && setenv("CGMALLOC_LEDGER", ledger, 1) != 0) ||
-        (membarrier != NULL && setenv("CGMALLOC_MEMBARRIER", membarrier, 1) != 0) ||
-        (runtime_directory != NULL && setenv("XDG_RUNTIME_DIR", runtime_directory, 1) != 0))
-        fail("out of memory");
-    if (cgm_root() == 0 || cgm_ledger_path() == NULL)
-        fail("cannot join a shared ledger; is this program setuid?");
+    give_library("CGMALLOC_GROUP", viewed_ledger == NULL ? "/" : NULL);
+    give_library("CGMALLOC_LEDGER", viewed_ledger == NULL ? ledger : NULL);
+    give_library("CGMALLOC_MEMBARRIER", membarrier);
+    give_library("XDG_RUNTIME_DIR", runtime_directory);
+    give_library("CGMALLOC_RUN", may_be_private ? "1" : NULL);
+    give_library("CGMALLOC_RUN_FILTERS", filters);
+    bool has_joined = cgm_ledger_path() != NULL;
     environ = inherited;
+
+    const char *failure = groups_refresh();
+    if (failure != NULL) {
+        say("cannot read the ledger '%s': %s", ledger, failure);
+        exit(STATUS_BAD_LEDGER);
+    }
+    if (!has_joined && viewed_ledger == NULL && !may_be_private)
+        fail("cannot join a shared ledger; is this program setuid?");
+
+    /* The enclosing run's group is in a file that we cannot use, or that has been replaced. */
+    const char *run_group = variable("CGMALLOC_RUN_GROUP");
+    if (is_nested && may_be_private && cgm_find(cgm_root(), base_path) == 0 &&
+        (!has_joined || (run_group != NULL && strcmp(base_path, run_group) == 0)))
+        base_path = "/";
+}
+
+const char *groups_viewed_ledger(void)
+{
+    return viewed_ledger;
+}
+
+const char *groups_refresh(void)
+{
+    if (viewed_ledger == NULL || cgm_view_ledger(viewed_ledger) == 0)
+        return NULL;
+    switch (errno) {
+    case EACCES:
+        return "another user owns it, and has not shared it with this one";
+    case ELOOP:
+        return "it is another user's symbolic link";
+    case EBADMSG:
+        return "it is truncated, corrupt or not a cgmalloc ledger";
+    case ENOTSUP:
+        return "its format is newer than this release's";
+    default:
+        return strerror(errno);
+    }
 }
 
 cgm_group groups_base(void)
 {
     cgm_group base = cgm_find(cgm_root(), base_path);
 
+    if (base == 0 && cgm_ledger_path() == NULL && viewed_ledger == NULL)
+        fail("CGMALLOC_GROUP is '%s', but its ledger cannot be used under this ulimit -v or -f; "
+             "raise the limit, or unset the variable",
+             base_path);
     if (base == 0)
         fail("CGMALLOC_GROUP is '%s', but there is no such group; unset it to start at the root",
              base_path);

@@ -15,8 +15,17 @@ struct group_path {
     char text[GROUP_PATH_BYTES];
 };
 
+enum ledger_use {
+    LEDGER_TO_READ, /* Another user's ledger is then viewed, not joined. */
+    LEDGER_TO_WRITE,
+    LEDGER_TO_RUN /* Under a small ulimit or inside another run, a private ledger will do. */
+};
+
 /* Comes before any cgm_ call. `ledger` may be NULL. Leaves the environment as it was. */
-void groups_join_ledger(const char *ledger);
+void groups_join_ledger(const char *ledger, enum ledger_use use);
+
+const char *groups_viewed_ledger(void); /* NULL unless it is another user's. */
+const char *groups_refresh(void);       /* Reads that one again. Returns NULL, or why it cannot. */
 
 /* These three exit with a message when they fail. */
 cgm_group groups_base(void);

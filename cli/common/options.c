@@ -24,6 +24,7 @@ static const struct {
     [OPTION_SUMMARY] = {"--summary", 's', NULL, "print the peak even if no limit was hit"},
     [OPTION_QUIET] = {"--quiet", 'q', NULL, "do not report limits that were hit"},
     [OPTION_RECURSIVE] = {"--recursive", 'r', NULL, "remove the groups below GROUP too"},
+    [OPTION_UPDATE] = {"--update", 'u', NULL, "if GROUP exists, change what the options name"},
     [OPTION_JSON] = {"--json", 0, NULL, "print JSON, with sizes in bytes"},
     [OPTION_INTERVAL] = {"--interval", 'd', "SECONDS", "time between updates (default 1)"},
     [OPTION_OUTPUT] = {"--output", 'o', "FILE", "replace FILE in one step instead of printing"},

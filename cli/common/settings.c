@@ -1,6 +1,7 @@
 #include "cli/common/settings.h"
 
 #include "cli/common/message.h"
+#include "cli/common/numbers.h"
 
 #include <errno.h>
 #include <string.h>
@@ -37,7 +38,8 @@ struct settings settings_parse(const struct arguments *arguments)
 
     for (enum option option = 0; option < OPTION_END; option++)
         if ((SETTINGS_OPTIONS & OPTION_BIT(option)) && arguments->options[option] != NULL)
-            settings.any_given = true;
+            settings.given |= OPTION_BIT(option);
+    settings.any_given = settings.given != 0;
 
     if (settings.reserve_bytes != 0 && settings.reserve_bytes >= settings.max_bytes)
         fail_usage("--reserve: '%s' leaves nothing to allocate; make it less than --max",
@@ -45,22 +47,38 @@ struct settings settings_parse(const struct arguments *arguments)
     return settings;
 }
 
-static void set(cgm_group group, cgm_key key, uint64_t value)
+static void apply(const struct settings *settings, unsigned options, cgm_group group)
 {
-    if (cgm_set(group, key, value) != 0)
-        fail("cannot configure the new group: %s", strerror(errno));
+    /* Others can already join the group, so the limits come last, when their meaning is set. */
+    const struct {
+        enum option option;
+        cgm_key key;
+        uint64_t value;
+    } steps[] = {
+        {OPTION_COUNT_ONLY, CGM_AT_MAX,
+         settings->count_only ? CGM_AT_MAX_COUNT : CGM_AT_MAX_REFUSE},
+        {OPTION_OOM_GROUP, CGM_OOM_GROUP, settings->oom_group},
+        /* An unmodified program has no checkpoints, so only a delay inside malloc can slow it. */
+        {OPTION_HIGH, CGM_THROTTLE, settings->high_bytes != CGM_UNLIMITED},
+        {OPTION_MIN, CGM_MIN, settings->min_bytes},
+        {OPTION_LOW, CGM_LOW, settings->low_bytes},
+        {OPTION_RESERVE, CGM_RESERVE, settings->reserve_bytes},
+        {OPTION_HIGH, CGM_HIGH, settings->high_bytes},
+        {OPTION_MAX, CGM_MAX, settings->max_bytes},
+    };
+
+    for (size_t i = 0; i < ARRAY_COUNT(steps); i++)
+        if ((options & OPTION_BIT(steps[i].option)) &&
+            cgm_set(group, steps[i].key, steps[i].value) != 0)
+            fail("cannot configure the group: %s", strerror(errno));
 }
 
 void settings_apply(const struct settings *settings, cgm_group group)
 {
-    /* Others can already join the group, so the limits come last, when their meaning is set. */
-    set(group, CGM_AT_MAX, settings->count_only ? CGM_AT_MAX_COUNT : CGM_AT_MAX_REFUSE);
-    set(group, CGM_OOM_GROUP, settings->oom_group);
-    /* An unmodified program has no checkpoints, so only a delay inside malloc can slow it. */
-    set(group, CGM_THROTTLE, settings->high_bytes != CGM_UNLIMITED);
-    set(group, CGM_MIN, settings->min_bytes);
-    set(group, CGM_LOW, settings->low_bytes);
-    set(group, CGM_RESERVE, settings->reserve_bytes);
-    set(group, CGM_HIGH, settings->high_bytes);
-    set(group, CGM_MAX, settings->max_bytes);
+    apply(settings, SETTINGS_OPTIONS, group);
+}
+
+void settings_update(const struct settings *settings, cgm_group group)
+{
+    apply(settings, settings->given, group);
 }

@@ -13,6 +13,7 @@
 
 struct settings {
     bool any_given;
+    unsigned given; /* A set of OPTION_BITs. */
     uint64_t max_bytes;
     uint64_t high_bytes;
     uint64_t low_bytes;
@@ -22,9 +23,10 @@ struct settings {
     bool count_only;
 };
 
-/* All three exit with a message when they fail. `what` names the option or file. */
+/* All exit with a message when they fail. `what` names the option or file. */
 uint64_t settings_parse_size(const char *what, const char *text);
 struct settings settings_parse(const struct arguments *arguments);
 void settings_apply(const struct settings *settings, cgm_group group);
+void settings_update(const struct settings *settings, cgm_group group); /* Only those given. */
 
 #endif

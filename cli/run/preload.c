@@ -1,5 +1,6 @@
 #include "cli/run/preload.h"
 
+#include "cli/common/groups.h"
 #include "cli/common/message.h"
 
 #include <limits.h>
@@ -54,10 +55,25 @@ static const char *get_list(const char *name)
     return list != NULL ? list : "";
 }
 
+/*
+ * Each loader puts its own platform in place of the token. So a 32-bit program finds an empty
+ * library instead of one that it complains about, and musl, which has no tokens, finds nothing.
+ * Only an installation has these folders.
+ */
+static bool has_platform_folders(const char *directory)
+{
+    const char *platform = (const char *)getauxval(AT_PLATFORM);
+    char relative[NAME_MAX];
+    char found[PATH_MAX];
+
+    snprintf(relative, sizeof(relative), "cgmalloc/%s", platform != NULL ? platform : "none");
+    return holds_library(directory, relative, found);
+}
+
 void preload_library(void)
 {
     char directory[PATH_MAX];
-    char library[PATH_MAX + sizeof(CLI_LIBRARY_NAME)];
+    char library[2 * PATH_MAX];
 
     /* The loader only warns about a bad path, and the command would run with no budget. */
     find_library_directory(directory);
@@ -74,7 +90,8 @@ void preload_library(void)
             set_list("LD_LIBRARY_PATH", get_list("LD_LIBRARY_PATH"), directory);
         snprintf(library, sizeof(library), "%s", CLI_LIBRARY_NAME);
     } else {
-        snprintf(library, sizeof(library), "%s/%s", directory, CLI_LIBRARY_NAME);
+        snprintf(library, sizeof(library), "%s/%s%s", directory,
+                 has_platform_folders(directory) ? "cgmalloc/$PLATFORM/" : "", CLI_LIBRARY_NAME);
     }
 
     /* The first malloc in the list wins. In a nested run, ours is there already. */
@@ -87,4 +104,38 @@ void preload_library(void)
     if (setenv("CGMALLOC_RUN", "1", 1) != 0 ||
         setenv("CGMALLOC_CHECKS", "1", *get_list("CGMALLOC_CHECKS") == '\0') != 0)
         fail("out of memory");
+}
+
+/* A descendant that reads another figure there has a seccomp filter that we lack. */
+static void name_own_filters(void)
+{
+    FILE *status = fopen("/proc/self/status", "re");
+    char line[256];
+
+    unsetenv("CGMALLOC_RUN_FILTERS");
+    if (status == NULL)
+        return;
+    while (fgets(line, sizeof(line), status) != NULL) {
+        line[strcspn(line, "\n")] = '\0';
+        if (strncmp(line, "Seccomp", strlen("Seccomp")) == 0)
+            set_list("CGMALLOC_RUN_FILTERS", line + strcspn(line, "0123456789"), "");
+    }
+    fclose(status);
+}
+
+void preload_name_group(cgm_group group, const char *typed)
+{
+    if (cgm_ledger_path() == NULL) {
+        if (typed != NULL)
+            say("the ledger cannot be used under this ulimit or sandbox, so no limit that it has "
+                "for '%s' applies",
+                typed);
+        unsetenv("CGMALLOC_LEDGER");
+        unsetenv("CGMALLOC_GROUP");
+        return;
+    }
+    set_list("CGMALLOC_LEDGER", cgm_ledger_path(), "");
+    set_list("CGMALLOC_GROUP", groups_path(group).text, "");
+    set_list("CGMALLOC_RUN_GROUP", groups_path(group).text, "");
+    name_own_filters();
 }

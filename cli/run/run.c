@@ -75,9 +75,7 @@ int command_run(const struct arguments *arguments)
     preload_library();
 
     cgm_group group = place(arguments->options[OPTION_GROUP], &settings);
-    if (setenv("CGMALLOC_LEDGER", cgm_ledger_path(), 1) != 0 ||
-        setenv("CGMALLOC_GROUP", groups_path(group).text, 1) != 0)
-        fail("out of memory");
+    preload_name_group(group, arguments->options[OPTION_GROUP]);
 
     struct report report;
     struct supervisor supervisor;

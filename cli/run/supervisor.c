@@ -61,7 +61,7 @@ void supervisor_start(struct supervisor *supervisor, cgm_group group)
     }
 
     if (supervisor->can_sample)
-        footprint_init(cgm_ledger_path());
+        footprint_init(cgm_ledger_path() != NULL ? cgm_ledger_path() : "");
     else
         say("/proc does not show our processes, so memory that bypasses malloc is not watched");
     supervisor->started_ms = now_ms();

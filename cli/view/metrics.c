@@ -15,6 +15,19 @@
 
 #define EVENTS_METRIC "cgmalloc_memory_events_total"
 
+/* One collector takes several users' ledgers, whose series must differ. */
+static void print_series(FILE *out, const char *metric, const char *group_path)
+{
+    fprintf(out, "%s{", metric);
+    if (groups_viewed_ledger() != NULL) {
+        fputs("ledger=", out);
+        text_print_label(out, groups_viewed_ledger());
+        fputc(',', out);
+    }
+    fputs("group=", out);
+    text_print_label(out, group_path);
+}
+
 static void print_gauge(FILE *out, const struct snapshot *snapshot, enum figure figure)
 {
     char metric[64];
@@ -24,8 +37,7 @@ static void print_gauge(FILE *out, const struct snapshot *snapshot, enum figure 
     for (size_t i = 0; i < snapshot->count; i++) {
         const struct row *row = &snapshot->rows[i];
 
-        fprintf(out, "%s{group=", metric);
-        text_print_label(out, row->path);
+        print_series(out, metric, row->path);
         if (row->bytes[figure] == CGM_UNLIMITED)
             fputs("} +Inf\n", out);
         else
@@ -43,8 +55,7 @@ static void print_metrics(FILE *out, const struct snapshot *snapshot)
           out);
     for (size_t i = 0; i < snapshot->count; i++) {
         for (enum event event = 0; event < EVENT_END; event++) {
-            fputs(EVENTS_METRIC "{group=", out);
-            text_print_label(out, snapshot->rows[i].path);
+            print_series(out, EVENTS_METRIC, snapshot->rows[i].path);
             fprintf(out, ",event=\"%s\"} %" PRIu64 "\n", event_fields[event].name,
                     snapshot->rows[i].events[event]);
         }

@@ -108,8 +108,10 @@ static const char *watch(cgm_group top, int interval_ms)
     for (long first = 0;;) {
         long page_rows = screen_size().lines - FRAME_LINES;
         struct snapshot snapshot;
-        const char *failure = snapshot_take(&snapshot, top);
+        const char *failure = groups_refresh();
 
+        if (failure == NULL)
+            failure = snapshot_take(&snapshot, top);
         if (failure != NULL)
             return failure;
         first = draw(&snapshot, first, page_rows);

@@ -10,6 +10,13 @@ SUBCOMMANDS = ["run", "create", "remove", "get", "set", "ls", "top", "metrics"]
 
 
 class Groups(CommandTest):
+    def test_create_update_makes_a_group_or_changes_only_what_it_names(self):
+        for _ in range(2):
+            self.cgmalloc("create", "--update", "ci/a", "--max", "8M", "--min", "1M")
+        self.cgmalloc("create", "ci/a", "--update", "--max", "4M", "--high", "2M")
+        values = [self.get("ci/a", f"memory.{name}") for name in ["max", "min", "throttle"]]
+        self.assertEqual(values, [str(4 << 20), str(1 << 20), "1"])
+
     def test_created_group_and_its_parents_persist(self):
         self.cgmalloc("create", "ci/linux")
         self.assertEqual(list(self.groups()), ["/", "/ci", "/ci/linux"])

@@ -112,6 +112,13 @@ class Placement(CommandTest):
             job.finish()
             self.assertEqual(list(self.groups()), ["/", "/ci"])
 
+    def test_create_update_makes_a_runs_group_stay(self):
+        job = self.start("--group job", shell("echo; read line"))
+        job.line()
+        self.cgmalloc("create", "--update", "job")
+        job.finish()
+        self.assertIn("/job", self.groups())
+
     def test_group_stays_for_a_daemon_and_goes_with_it(self):
         daemon = workload("wait malloc 100 wait")
         job = self.start("--group job --max 64M", shell("exec 3<&0; {} <&3 &", daemon))

@@ -105,6 +105,9 @@ class Install(OutsideTest):
             *(f"share/man/man3/{function}.3" for function in self.public_functions(prefix)),
         }
         files = [path for path in prefix.rglob("*") if path.is_file() and path.suffix != ".cmake"]
+        platforms = {"x86_64": ["x86_64", "haswell", "xeon_phi", "i586", "i686"],
+                     "aarch64": ["aarch64"]}.get(os.uname().machine, [])
+        expected |= {f"{LIBDIR}/cgmalloc/{name}/libcgmalloc.so.0" for name in platforms}
         self.assertEqual({str(path.relative_to(prefix)) for path in files}, expected)
 
     def test_no_build_description_points_into_the_checkout(self):
@@ -120,6 +123,22 @@ class Install(OutsideTest):
 
     def test_the_command_and_the_preload_work(self):
         self.assert_command_and_preload_work(self.install())
+
+    def test_programs_that_cannot_load_the_library_run_quietly(self):
+        run = [self.install() / "bin" / "cgmalloc", "run", "--max", "64M", "--"]
+        (self.folder / "empty.c").write_text("int main(void) { return 0; }\n")
+        for needed, program in ("musl-gcc", "./a.out"), ("/lib32/libc.so.6", "/lib32/libc.so.6"):
+            with self.subTest(needed):
+                if not shutil.which(needed):
+                    self.skipTest(f"needs {needed}")
+                if program != needed:
+                    self.output(needed, "empty.c")
+                result = self.attempt(*run, "env", program)
+                self.assertEqual((result.returncode, result.stderr), (0, ""))
+
+    def test_run_preloads_the_library_whatever_the_processor(self):
+        run = [self.install() / "bin" / "cgmalloc", "run", "cat", "/proc/self/maps"]
+        self.assertIn("libcgmalloc", self.output(*run, GLIBC_TUNABLES="glibc.cpu.hwcaps=-AVX2"))
 
     def test_a_program_built_without_the_library_fails_the_check(self):
         self.output(os.environ["CXX"], "-std=c++17", "bad_alloc.cpp", "-o", "plain")

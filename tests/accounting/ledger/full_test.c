@@ -69,6 +69,27 @@ static void a_full_table_of_rows_refuses_until_their_holder_dies(void **state)
     assert_nothing_left(actor_join(NULL));
 }
 
+static uint64_t job_is_private(const struct job *job)
+{
+    return job_hold(job) && cgm_ledger_path() == NULL;
+}
+
+static void under_a_supervisor_a_full_ledger_means_a_private_one(void **state)
+{
+    (void)state;
+    setenv("CGMALLOC_RUN", "1", 1);
+
+    struct actor *hog = actor_join(NULL);
+
+    assert_true(ask(hog, job_hold, .value = 16));
+    assert_int_equal(ask(hog, job_take_every_row), ENOSPC);
+    assert_true(ask(actor_start(), job_is_private, .value = MIB));
+    assert_true(ask(actor_fork(hog), job_is_private, .value = MIB));
+    assert_true(ask(actor_clone(hog), job_is_private, .value = MIB));
+    assert_string_equal(stage_errors(), "");
+    unsetenv("CGMALLOC_RUN");
+}
+
 /* One lock on every place stands in for 4,096 processes. */
 static void a_full_table_of_processes_refuses_a_newcomer_and_a_child(void **state)
 {
@@ -270,6 +291,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         stage_test(a_full_table_of_groups_refuses_until_their_user_dies),
         stage_test(a_full_table_of_rows_refuses_until_their_holder_dies),
+        stage_test(under_a_supervisor_a_full_ledger_means_a_private_one),
         stage_test(a_full_table_of_processes_refuses_a_newcomer_and_a_child),
         filesystem_test(a_new_ledger_that_does_not_fit_is_left_empty),
         filesystem_test(a_ledger_that_cannot_grow_still_serves_its_members),
