@@ -7,7 +7,7 @@ if(NOT URCU_INCLUDE_DIR)
 endif()
 
 file(GLOB_RECURSE common_sources CONFIGURE_DEPENDS base/*.c accounting/*.c alloc/*.c api/*.c)
-list(FILTER common_sources EXCLUDE REGEX "/alloc/libc/(malloc|mallinfo|interpose|prctl)\\.c$")
+list(FILTER common_sources EXCLUDE REGEX "/alloc/libc/(malloc|mallinfo|interpose|self_limits)\\.c$")
 set(entry_sources alloc/libc/malloc.c alloc/libc/mallinfo.c)
 
 function(cgm_add_objects name)
@@ -38,7 +38,7 @@ if(CGM_SANITIZE)
     return()
 endif()
 
-cgm_add_objects(cgmalloc_entries ${entry_sources} alloc/libc/interpose.c alloc/libc/prctl.c)
+cgm_add_objects(cgmalloc_entries ${entry_sources} alloc/libc/interpose.c alloc/libc/self_limits.c)
 target_compile_definitions(cgmalloc_entries PRIVATE CGM_INTERPOSE)
 set(objects $<TARGET_OBJECTS:cgmalloc_entries> $<TARGET_OBJECTS:cgmalloc_common>)
 

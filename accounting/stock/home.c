@@ -3,12 +3,15 @@
 #include "accounting/ledger/attach.h"
 #include "accounting/ledger/file.h"
 #include "accounting/ledger/file_map.h"
+#include "accounting/ledger/member_pid.h"
 #include "accounting/ledger/reaper.h"
 #include "accounting/ledger/tree_copy.h"
 #include "accounting/ledger/view.h"
 #include "accounting/stock/drain.h"
+#include "base/host.h"
 #include "base/os.h"
 #include "base/stat.h"
+#include "base/syscall.h"
 
 #include <errno.h>
 #include <string.h>
@@ -214,7 +217,6 @@ static bool move_to_private_ledger(void)
 {
     struct tree_copy copy;
 
-    member_resign();
     if (!tree_copy_from_mapped_file(&copy))
         return false;
     tree_copy_want_subtree(&copy, home);
@@ -225,6 +227,7 @@ static bool move_to_private_ledger(void)
     if (!tree_copy_build(&copy))
         return false;
     tree_copy_end(&copy);
+    member_resign();
     home = group_survivor(handle_slot(home));
     if (open_late_rows() != 0)
         return false;
@@ -232,11 +235,29 @@ static bool move_to_private_ledger(void)
     return true;
 }
 
+static void switch_to_late_rows(void)
+{
+    obj_cgroup_inherit_all();
+    stocks_reset_after_fork(true);
+}
+
 /* The child has one thread, because creating another joins first. */
 void home_join_late(void)
 {
     if (!join_late() && !(is_supervised && move_to_private_ledger()))
         ledger_file_give_up();
-    obj_cgroup_inherit_all();
-    stocks_reset_after_fork(true);
+    switch_to_late_rows();
+}
+
+/* Another thread could be using the mapping, and the child of a vfork would take its parent's. */
+void home_leave_if_crowded(void)
+{
+    if (!is_supervised || !ledger_is_shared() || !host_is_single_threaded() ||
+        !ledger_file_would_crowd() ||
+        (!member_must_join() && member_pid(ledger.self) != SYSCALL(getpid, 0)))
+        return;
+    if (!move_to_private_ledger())
+        report_and_exit(
+            "cannot map a private ledger under this limit on address space (ulimit -v)");
+    switch_to_late_rows();
 }

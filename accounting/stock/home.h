@@ -30,6 +30,9 @@ void home_after_fork_in_child(void);
 
 SLOW_PATH void home_join_late(void);
 
+/* After `ulimit -v` has changed: a supervised process may give the file's mapping up. */
+void home_leave_if_crowded(void);
+
 /* Before writing to the ledger: a child that has not joined, as after _Fork or clone, joins. */
 static inline void home_ensure_joined(void)
 {

@@ -14,7 +14,8 @@ ARCHIVE = os.environ["CGM_TEST_ARCHIVE"]
 INTERPOSED = set(
     """malloc free calloc realloc reallocarray aligned_alloc memalign posix_memalign valloc pvalloc
     malloc_usable_size free_sized free_aligned_sized cfree mallopt mallinfo mallinfo2 malloc_trim
-    malloc_info malloc_stats prctl pthread_create thrd_create""".split()
+    malloc_info malloc_stats pthread_create thrd_create
+    prctl prlimit prlimit64 setrlimit setrlimit64""".split()
 )
 
 # A library loaded with dlopen takes its TLS from a spare area of about 1.6 KiB that all share.

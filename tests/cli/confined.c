@@ -5,6 +5,7 @@
  *   user N         becomes that user
  *   unlink         deletes the ledger
  *   descriptors    leaves no descriptor free
+ *   space N        limits its address space to N MiB
  *   tenant         makes a group with a budget of 4 MiB, which holds an object
  *   use-tenant     frees that object, fills the group, and prints how many MiB it took
  *   child          forks; the parent passes the child's status on
@@ -84,6 +85,11 @@ static void filter(const char *action)
     check(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) == 0, "seccomp");
 }
 
+static void limit(int resource, rlim_t value)
+{
+    check(setrlimit(resource, &(struct rlimit){value, value}) == 0, "setrlimit");
+}
+
 static size_t hold(size_t bytes)
 {
     size_t held = 0;
@@ -137,7 +143,9 @@ int main(int argc, char **argv)
         else if (strcmp(*word, "unlink") == 0)
             check(remove("ledger") == 0, "remove");
         else if (strcmp(*word, "descriptors") == 0)
-            check(setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, 3}) == 0, "setrlimit");
+            limit(RLIMIT_NOFILE, 3);
+        else if (strcmp(*word, "space") == 0)
+            limit(RLIMIT_AS, strtoul(*++word, NULL, 10) * MIB);
         else if (strcmp(*word, "tenant") == 0)
             make_tenant();
         else if (strcmp(*word, "use-tenant") == 0)

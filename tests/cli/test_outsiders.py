@@ -102,6 +102,12 @@ class AtStart(OutsiderTest):
         result = self.call(run("", after("ulimit -v 200000", confined("hold 100"))))
         self.assertEqual(result.stdout, "held\n")
 
+    def test_a_program_that_lowers_its_own_address_space_can_use_it(self):
+        script = "ulimit -v 100000; x=$(seq 1000000); echo ${#x}"
+        self.assertEqual(self.call(run("", ["bash", "-c", script])).stdout, "6888895\n")
+        self.assert_runs_quietly(confined("tenant hold 2 space 90 hold 8 use-tenant child hold 2"),
+                                 "held\nheld\n4\nheld\n")
+
     def test_small_limits_on_files_still_let_a_process_join(self):
         for limit in "-f 1", "-n 4":
             result = self.call(self.under_run(after(f"ulimit {limit}", confined("hold 50"))), 99)
