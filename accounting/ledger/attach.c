@@ -5,6 +5,7 @@
 #include "accounting/ledger/file_lock.h"
 #include "accounting/ledger/file_map.h"
 #include "accounting/ledger/ledger.h"
+#include "accounting/ledger/migrate.h"
 #include "base/syscall.h"
 #include "base/text.h"
 
@@ -63,7 +64,12 @@ static bool check_contents(int descriptor)
         return ledger_file_try(-ENOSPC, "cannot fill its holes");
     if (fault != NULL)
         return ledger_file_fail("corrupt", fault);
-    return !is_first || fill_all_holes(descriptor);
+    if (!is_first)
+        return true;
+    if (!fill_all_holes(descriptor))
+        return false;
+    ledger_file_migrate(descriptor);
+    return true;
 }
 
 bool ledger_file_attach(int descriptor)

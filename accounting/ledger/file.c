@@ -68,6 +68,9 @@ int open_above_stderr(const char *path, int flags)
 {
     long opened = SYSCALL(openat, AT_FDCWD, path, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0600);
 
+    /* Another process holds a lease for a moment, while it migrates the file. */
+    while (opened == -EWOULDBLOCK || opened == -EINTR)
+        opened = SYSCALL(openat, AT_FDCWD, path, flags | O_CLOEXEC | O_NOCTTY, 0600);
     if (opened < 0 || opened > STDERR_FILENO)
         return (int)opened;
 
@@ -184,6 +187,15 @@ static bool identify(int descriptor, bool is_default)
     identity.device = status.st_dev;
     identity.inode = status.st_ino;
     return true;
+}
+
+int ledger_file_resize(int descriptor, size_t bytes)
+{
+    struct rlimit file_size = {.rlim_cur = RLIM_INFINITY};
+
+    /* Passing this limit would raise SIGXFSZ. */
+    SYSCALL(prlimit64, 0, RLIMIT_FSIZE, NULL, &file_size);
+    return file_size.rlim_cur < bytes ? EFBIG : (int)-SYSCALL(ftruncate, descriptor, bytes);
 }
 
 int ledger_file_choose(const char *path, const char *runtime_directory, bool may_create)

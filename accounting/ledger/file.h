@@ -8,6 +8,7 @@
 #define ACCOUNTING_LEDGER_FILE_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <sys/stat.h>
 
 /* Opens `path`, or the user's default if it is NULL. Returns a descriptor or a negated error. */
@@ -19,6 +20,9 @@ void ledger_file_forget(void);
 
 /* A new descriptor, or a negated error number; -ESTALE if the path now names another file. */
 int ledger_file_open(int flags);
+
+/* Returns 0 or an error number. */
+int ledger_file_resize(int descriptor, size_t bytes);
 
 /* Never takes the number of a closed standard stream, or output would land in the file. */
 int open_above_stderr(const char *path, int flags);

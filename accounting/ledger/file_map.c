@@ -10,10 +10,12 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 
 #define FILE_BYTES sizeof(struct ledger_file)
-#define SET_UP_BYTE 0 /* Members lock the bytes from 1 up. */
+
+/* Members lock the bytes in between. */
+#define FORMAT_1_SET_UP_BYTE 0
+#define SET_UP_BYTE (MEMBERS_MAX + 1)
 
 static long size_of(int descriptor)
 {
@@ -69,19 +71,12 @@ static long map_file(int descriptor, uint32_t format)
 }
 
 /* Every step can be repeated, so nobody waits for a process that stops or dies on the way. */
-static int format_file(int descriptor)
+static int format_file(int descriptor, uint32_t format)
 {
-    struct rlimit file_size = {.rlim_cur = RLIM_INFINITY};
-
-    /* Passing this limit would raise SIGXFSZ. */
-    SYSCALL(prlimit64, 0, RLIMIT_FSIZE, NULL, &file_size);
-    if (file_size.rlim_cur < FILE_BYTES)
-        return EFBIG;
-
-    long result = SYSCALL(ftruncate, descriptor, FILE_BYTES);
+    long result = -ledger_file_resize(descriptor, format == 1 ? FORMAT_1_BYTES : FILE_BYTES);
 
     if (result >= 0)
-        result = map_file(descriptor, LEDGER_FORMAT);
+        result = map_file(descriptor, format);
     if (result < 0)
         return (int)-result;
 
@@ -90,9 +85,24 @@ static int format_file(int descriptor)
     if (error != 0)
         return error;
     group_format_ledger();
-    ledger.header->format = LEDGER_FORMAT;
+    ledger.header->format = format;
     result = SYSCALL(pwrite64, descriptor, LEDGER_MAGIC, LEDGER_MAGIC_BYTES, 0);
     return result < 0 ? (int)-result : 0;
+}
+
+/*
+ * Release 0.1 sets a file up under a read lock on its own byte. If it may be at work, we go along
+ * with its format. Otherwise a write lock, ours or another newcomer's, keeps it out.
+ */
+static uint32_t choose_format(int descriptor)
+{
+    struct flock holder = {.l_type = F_WRLCK, .l_start = FORMAT_1_SET_UP_BYTE, .l_len = 1};
+    bool is_at_work = file_lock_byte(descriptor, F_OFD_SETLK, F_WRLCK, FORMAT_1_SET_UP_BYTE) != 0 &&
+                      SYSCALL(fcntl, descriptor, F_OFD_GETLK, &holder) == 0 &&
+                      holder.l_type == F_RDLCK;
+    size_t size = (size_t)size_of(descriptor);
+
+    return size == FORMAT_1_BYTES || (size == 0 && is_at_work) ? 1 : LEDGER_FORMAT;
 }
 
 /* Each process that sets up holds a read lock, so one that fails empties the file only if alone. */
@@ -102,13 +112,15 @@ static bool set_up(int descriptor)
                          "cannot lock it"))
         return false;
 
-    int error = ledger_file_is_new(descriptor) ? format_file(descriptor) : 0;
+    uint32_t format = choose_format(descriptor);
+    int error = ledger_file_is_new(descriptor) ? format_file(descriptor, format) : 0;
 
+    file_lock_byte(descriptor, F_OFD_SETLK, F_UNLCK, FORMAT_1_SET_UP_BYTE);
     file_lock_byte(descriptor, F_OFD_SETLK, F_UNLCK, SET_UP_BYTE);
     if (error == 0)
         return true;
     if (file_lock_byte(descriptor, F_OFD_SETLK, F_WRLCK, SET_UP_BYTE) == 0 &&
-        ledger_file_is_new(descriptor))
+        format == LEDGER_FORMAT && ledger_file_is_new(descriptor))
         SYSCALL(ftruncate, descriptor, 0);
     /* The mapping would keep the lock, and printing the message may block. */
     file_lock_byte(descriptor, F_OFD_SETLK, F_UNLCK, SET_UP_BYTE);
@@ -131,7 +143,8 @@ const char *ledger_signature_fault(const struct signature *signature)
     }
     if (signature->size < right_size)
         return "the file is truncated";
-    if (signature->format == 0 || signature->size > right_size)
+    /* A migration that was cut short leaves format 1 with the size of format 2. */
+    if (signature->format == 0 || (signature->size != right_size && signature->size != FILE_BYTES))
         return "corrupt: wrong format or size";
     return NULL;
 }
