@@ -20,7 +20,10 @@ static uint32_t try_hard(struct counter_charge *charge)
     uint32_t refuser = drain_and_charge(charge);
     unsigned rounds = 0;
 
-    /* Reap again after a death: more may follow, and its children's bytes briefly count twice. */
+    /*
+     * While a dead process is reaped, what its children inherited counts twice for a moment. So if
+     * we found one, and the charge still does not fit, we look again.
+     */
     for (bool again = ledger_is_shared(); refuser != 0 && again && rounds++ < REAP_ROUNDS_MAX;) {
         again = reap_all();
         refuser = drain_and_charge(charge);
@@ -119,7 +122,10 @@ static bool is_past_a_limit(const struct counter_charge *counter)
     return counter->enforcement != ENFORCE_ALL || counter->overdrawn_levels != 0;
 }
 
-/* A charge that was let past one limit may have passed others, whose stocks were not drained. */
+/*
+ * A group that is over its limit must have no stocks, or other threads would go on spending them.
+ * Only groups that refused this charge were drained, and it may have passed others too.
+ */
 static void close_stocks_over_limit(uint32_t slot)
 {
     uint32_t highest = 0;

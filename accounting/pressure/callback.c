@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <linux/futex.h>
-#include <string.h>
 
 THREAD_LOCAL struct callback *running_callback;
 _Atomic uint64_t last_callback_serial;
@@ -162,8 +161,9 @@ static bool waits_for_us(const struct callback *callback)
 }
 
 /*
- * Called under the lock, which it releases while it sleeps. Waiting for a run that waits for us
- * would deadlock, so that run's reference is left out of the count until the others have gone.
+ * Called under the lock, which it releases while it sleeps until no thread is running the callback.
+ * One run may be unable to end before we return (see waits_for_us). We drop that run's reference
+ * so as not to wait for it, and give the reference back once the other runs have ended.
  */
 static void remove_and_wait(struct callback *callback)
 {
@@ -231,20 +231,17 @@ void callbacks_before_fork(void)
 }
 
 /*
- * The child of a fork has lost the other threads, so it discards their references. It writes only
- * what differs, to copy few pages. A callback that they were removing is unlisted but not freed,
- * because freeing can write to a ledger that the child has not joined.
+ * The child of a fork has lost the other threads, so it discards their references. A callback
+ * that they were removing is unlisted but not freed, because freeing can write to a ledger that
+ * the child has not joined.
  */
 static void forget_other_threads(struct callback *callback)
 {
     enum callback_state state = is_removed(callback) ? CALLBACK_REMOVED : CALLBACK_ACTIVE;
-    struct urcu_ref references;
 
-    urcu_ref_set(&references, (state == CALLBACK_ACTIVE) + (callback == running_callback));
-    if (memcmp(&callback->references, &references, sizeof(references)) != 0)
-        callback->references = references;
-    if (load_relaxed(&callback->state) != state)
-        store_relaxed(&callback->state, state);
+    urcu_ref_set(&callback->references,
+                 (state == CALLBACK_ACTIVE) + (callback == running_callback));
+    store_relaxed(&callback->state, state);
     if (callback == running_callback)
         callback->awaited_from = NULL;
     else if (state == CALLBACK_REMOVED)

@@ -48,9 +48,8 @@ void callback_walk_advance(struct callback_walk *walk)
 
     struct callback *next = find_next(walk);
 
-    /* Not urcu_ref_get, which is longer than the inline code that the LGPL leaves unrestricted. */
     if (next != NULL)
-        uatomic_inc(&next->references.refcount);
+        urcu_ref_get(&next->references);
     if (walk->pinned != NULL)
         callback_put(walk->pinned);
     walk->pinned = next;

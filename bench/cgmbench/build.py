@@ -10,7 +10,7 @@ from pathlib import Path
 from . import host
 
 SOURCE_DIR = Path(__file__).resolve().parents[2]
-NEEDS = ("cc", "cmake", "g++", "make", "pkg-config", "liburcu-mb.so")
+NEEDS = ("cc", "cmake", "g++", "make", "pkg-config")
 
 
 def _cmake(*arguments: str) -> None:

@@ -29,7 +29,6 @@ PACKAGES = {
     "libjemalloc.so.2": "libjemalloc2",
     "libmimalloc.so.2": "libmimalloc2.0",
     "libtcmalloc_minimal.so.4": "libtcmalloc-minimal4",
-    "liburcu-mb.so": "liburcu-dev",
 }
 
 

@@ -27,3 +27,5 @@ add_model_check(fails_without_waiting_for_an_undo -DWITHOUT_WAITING_FOR_UNDO nev
 add_model_check(fails_without_asking_again -DWITHOUT_ASKING_AGAIN never_early slow)
 add_model_check(fails_without_honouring_a_paid_charge -DWITHOUT_HONOURING_PAID_CHARGE
     never_early slow)
+add_model_check(fails_if_the_ceiling_refuses_before_a_paid_charge_is_claimed
+    -DWITHOUT_BEGINNING_THE_CHARGE_FIRST "(books_balance|never_early)" slow)

@@ -5,6 +5,7 @@
  * change of tenant evicts. Spin tries every order of their steps, and checks that:
  *   never over    live bytes stay within every max;
  *   never early   a refused request did not fit beside objects and calls that succeed;
+ *                 (or that paid from a stock, and give it back when the ceiling refuses them);
  *   the books     at rest, usage is live bytes plus stocks, and closed stocks are empty;
  *   no deadlock   both threads finish.
  *
@@ -52,6 +53,7 @@ short usage[3];
 short grants[3];
 byte suspended = NOBODY;
 bool drain_locked;
+bool ceiling_has_refused; /* It refuses the memory of any one request. */
 
 /* In place of the count of openings: the level that a thread watches, until a grant changes. */
 byte unchanged[THREADS] = NOBODY;
@@ -442,9 +444,34 @@ decided:
 
 /* ---- charge.c and alloc/object/object.h ---- */
 
+inline uncharge_own_stock()
+{
+    move_used(-bytes);
+    if
+    :: mine.used < mine.used_min -> lock_own_stock(); byte_stock_trim(); mine.locked = false
+    :: else
+    fi
+}
+
+/* Step 2 of acquire. If the ceiling refuses, charge_cancel gives back what a stock has paid. */
+inline memory_insist(is_prepaid)
+{
+    if
+    :: d_step { !ceiling_has_refused -> ceiling_has_refused = true; no_memory = true };
+        if
+        :: is_prepaid -> uncharge_own_stock()
+        :: else
+        fi;
+        d_step { ok = false; is_trial = false };
+        goto returning
+    :: skip
+    fi
+}
+
 inline observe_malloc()
 {
     if
+    :: no_memory
     :: ok ->
         add_to_levels(live, tenant, bytes);
         add_to_levels(held, tenant, bytes);
@@ -455,7 +482,8 @@ inline observe_malloc()
         assert(never_early);
         must_succeed[other] = must_succeed[other] || verdict[me] == DEPENDS
     fi;
-    verdict[other] = (verdict[other] != DEPENDS -> verdict[other] : (ok -> FAIR : EARLY));
+    verdict[other] = (verdict[other] != DEPENDS -> verdict[other] : (ok || no_memory -> FAIR : EARLY));
+    no_memory = false;
     verdict[me] = FAIR;
     must_succeed[me] = false;
     asking[me] = 0;
@@ -472,11 +500,19 @@ inline malloc()
     /* Once in object_try_alloc, and once more in charge_begin. */
     byte_stock_try_charge();
     if
-    :: !ok -> byte_stock_try_charge()
+    :: ok -> goto returning
+    :: else
+    fi;
+#ifdef WITHOUT_BEGINNING_THE_CHARGE_FIRST
+    memory_insist(false);
+#endif
+    byte_stock_try_charge();
+    if
+    :: !ok && mine.used_max == -POISON -> claim_from_drain()
     :: else
     fi;
     if
-    :: !ok && mine.used_max == -POISON -> claim_from_drain()
+    :: ok -> memory_insist(true)
     :: else
     fi;
 
@@ -488,22 +524,19 @@ inline malloc()
         drain_and_charge();
         if
         :: d_step { ok && is_trial -> is_trial = false };
+            memory_insist(false);
             lock_own_stock(); byte_stock_refill(); mine.locked = false
         :: else -> is_trial = false; break
         fi
     od;
+returning:
     atomic { skip; d_step { observe_malloc() } }
 }
 
 inline free()
 {
     if
-    :: mine.owner == tenant ->
-        move_used(-bytes);
-        if
-        :: mine.used < mine.used_min -> lock_own_stock(); byte_stock_trim(); mine.locked = false
-        :: else
-        fi
+    :: mine.owner == tenant -> uncharge_own_stock()
     :: mine.owner != tenant ->
         lock_own_stock();
         occupy();
@@ -524,7 +557,7 @@ proctype worker(byte me; byte calls; bool is_mixed)
 {
     byte tenant, refuser = NOBODY, drained = NOBODY;
     short bytes, amount_wanted, batch;
-    bool ok, is_trial;
+    bool ok, is_trial, no_memory;
 
     do
     :: atomic {
