@@ -2,3 +2,4 @@
 
 const char *_Atomic host_single_threaded_flag = "";
 const char *(*host_describe_error)(int error);
+int (*host_read_clock)(clockid_t, struct timespec *) = clock_gettime;

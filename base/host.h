@@ -8,8 +8,11 @@
 
 #include "base/compiler.h"
 
+#include <time.h>
+
 INTERNAL const char *_Atomic host_single_threaded_flag;
-INTERNAL const char *(*host_describe_error)(int error); /* Must not allocate. */
+INTERNAL const char *(*host_describe_error)(int error);                 /* Must not allocate. */
+INTERNAL int (*host_read_clock)(clockid_t clock, struct timespec *now); /* Not hooked. */
 
 /* False whenever the process may have a second thread. */
 static inline bool host_is_single_threaded(void)

@@ -1,5 +1,6 @@
 #include "base/os.h"
 
+#include "base/host.h"
 #include "base/syscall.h"
 
 #include <errno.h>
@@ -142,7 +143,7 @@ uint64_t os_coarse_ms(void)
     struct timespec now = {0};
     int saved_errno = errno;
 
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    host_read_clock(CLOCK_MONOTONIC_COARSE, &now);
     errno = saved_errno;
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }

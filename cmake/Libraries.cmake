@@ -7,8 +7,14 @@ if(NOT URCU_INCLUDE_DIR)
 endif()
 
 file(GLOB_RECURSE common_sources CONFIGURE_DEPENDS base/*.c accounting/*.c alloc/*.c api/*.c)
-list(FILTER common_sources EXCLUDE REGEX "/alloc/libc/(malloc|mallinfo|interpose|self_limits)\\.c$")
-set(entry_sources alloc/libc/malloc.c alloc/libc/mallinfo.c)
+file(GLOB shared_sources CONFIGURE_DEPENDS alloc/libc/shared/*.c)
+set(entry_sources alloc/libc/malloc.c alloc/libc/derived.c alloc/libc/mallinfo.c)
+set(interposing_sources alloc/libc/interpose.c alloc/libc/redirect.c alloc/libc/self_limits.c
+    alloc/libc/winner.c)
+foreach(source IN LISTS shared_sources entry_sources interposing_sources)
+    cmake_path(ABSOLUTE_PATH source)
+    list(REMOVE_ITEM common_sources ${source})
+endforeach()
 
 function(cgm_add_objects name)
     add_library(${name} OBJECT ${ARGN})
@@ -38,18 +44,23 @@ if(CGM_SANITIZE)
     return()
 endif()
 
-cgm_add_objects(cgmalloc_entries ${entry_sources} alloc/libc/interpose.c alloc/libc/self_limits.c)
+cgm_add_objects(cgmalloc_entries ${entry_sources} ${interposing_sources})
 target_compile_definitions(cgmalloc_entries PRIVATE CGM_INTERPOSE)
 set(objects $<TARGET_OBJECTS:cgmalloc_entries> $<TARGET_OBJECTS:cgmalloc_common>)
 
-add_library(cgmalloc SHARED ${objects})
+# What only the loader can put in another library's place. C++ exceptions pass through it.
+cgm_add_objects(cgmalloc_shared_only ${shared_sources})
+target_compile_options(cgmalloc_shared_only PRIVATE -fexceptions)
+
+add_library(cgmalloc SHARED ${objects} $<TARGET_OBJECTS:cgmalloc_shared_only>)
 add_library(cgmalloc::cgmalloc ALIAS cgmalloc)
 cgm_publish(cgmalloc)
 set_target_properties(cgmalloc PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
     LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/cgmalloc.map)
 # nodelete: threads outlive dlclose. now: lazy binding needs stack, and may allocate.
 # initfirst: our fork handlers must be registered before any that allocate.
-target_link_options(cgmalloc PRIVATE LINKER:-z,nodelete,-z,now,-z,initfirst
+# separate-code: we edit our symbol table, and no page may be writable and executable at once.
+target_link_options(cgmalloc PRIVATE LINKER:-z,nodelete,-z,now,-z,initfirst,-z,separate-code
     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/cgmalloc.map)
 
 # One object, so that a static link takes the whole malloc family or none of it, with our

@@ -23,6 +23,7 @@ LIBRARY = [
     "alloc/slab",
     "alloc/object",
     "alloc/libc",
+    "alloc/libc/shared",
     "api",
 ]
 COMMAND = ["cli/common", "cli/view cli/run", "cli"]
@@ -140,7 +141,7 @@ def find_faults(root: Path) -> Iterator[str]:
                 yield f"{include}, but {reason}"
             else:
                 allowed.append(include)
-        if str(source.parent) in LIBRARY_FOLDERS and str(source.parent) != GLIBC_FOLDER:
+        if str(source.parent) in LIBRARY_FOLDERS and not source.is_relative_to(GLIBC_FOLDER):
             yield from find_glibc_uses(root, source)
     yield from find_cycles(allowed)
 

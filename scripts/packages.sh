@@ -9,8 +9,11 @@ BUILD_PACKAGES=(gcc libc6-dev make cmake pkg-config liburcu-dev)
 DEMO_PACKAGES=("${BUILD_PACKAGES[@]}" python3)
 TEST_PACKAGES=("${DEMO_PACKAGES[@]}" g++ libcmocka-dev liblua5.4-dev spin
     binutils dpkg-dev file git man-db musl-tools perl redis-tools sqlite3)
-SLOW_TEST_PACKAGES=(default-jdk-headless lintian nodejs stress-ng)
-LINT_PACKAGES=(clang clang-format clang-tidy flake8 mandoc mypy shellcheck)
+SLOW_TEST_PACKAGES=(default-jdk-headless lintian nodejs stress-ng
+    clang libc++-dev libc++abi-dev libclang-rt-dev valgrind eatmydata fakeroot libfaketime
+    libjemalloc-dev libmimalloc-dev libtcmalloc-minimal4)
+LINT_PACKAGES=(clang clang-format clang-tidy flake8 mandoc mypy shellcheck
+    libjemalloc-dev libmimalloc-dev)
 FUZZ_PACKAGES=(clang libclang-rt-dev)
 AARCH64_PACKAGES=(gcc-aarch64-linux-gnu g++-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
 AARCH64_LIBRARY_PATTERN='lib(cmocka|urcu)(-dev|[0-9]+(t64)?)'

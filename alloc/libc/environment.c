@@ -29,6 +29,11 @@ static const char *text_of(const char *name)
     return NULL;
 }
 
+const char *environment_text(const char *name)
+{
+    return text_of(name);
+}
+
 static uint64_t size_of(const char *name, uint64_t default_bytes)
 {
     const char *text = text_of(name);

@@ -20,4 +20,7 @@ struct environment {
 /* A bad value ends the process. Setuid programs get the defaults. */
 struct environment environment_read(void);
 
+/* Any variable. NULL if it is unset or empty, and in setuid programs. */
+const char *environment_text(const char *name);
+
 #endif

@@ -17,9 +17,27 @@ void _IO_list_lock(void);
 void _IO_list_unlock(void);
 void _IO_list_resetlock(void);
 
+static pthread_mutex_t gate = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+
+int fork_hold_off(void)
+{
+    int cancel_state;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pthread_mutex_lock(&gate);
+    return cancel_state;
+}
+
+void fork_allow(int cancel_state)
+{
+    pthread_mutex_unlock(&gate);
+    pthread_setcancelstate(cancel_state, &cancel_state);
+}
+
 /* Fork takes every lock in rank order, so that the child finds every structure whole. */
 static void before_fork(void)
 {
+    pthread_mutex_lock(&gate);
     _IO_list_lock();
     callbacks_before_fork();
     events_before_fork();
@@ -38,6 +56,7 @@ static void after_fork_in_parent(void)
     events_after_fork(false);
     callbacks_after_fork(false);
     _IO_list_unlock();
+    pthread_mutex_unlock(&gate);
 }
 
 static void after_fork_in_child(void)
@@ -49,6 +68,7 @@ static void after_fork_in_child(void)
     events_after_fork(true);
     callbacks_after_fork(true);
     _IO_list_resetlock();
+    gate = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     threads_reset_after_fork();
 }
 

@@ -1,12 +1,19 @@
-/* interpose.c: hooks on loading and on thread creation. The core has none of these. */
+/* interpose.c: hooks on loading, on thread creation and around fork. The core has none of these. */
+#include "alloc/libc/fork.h"
+#include "alloc/libc/redirect.h"
 #include "alloc/libc/startup.h"
+#include "alloc/libc/winner.h"
 #include "alloc/object/thread.h"
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <gnu/libc-version.h>
 #include <mqueue.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <string.h>
 #include <threads.h>
+#include <unistd.h>
 
 #define EXPORTED __attribute__((visibility("default")))
 
@@ -20,9 +27,16 @@ extern create_fn __pthread_create __attribute__((weak));
 static __typeof__(mq_notify) *const pull_in_pthread_create __attribute__((used)) = mq_notify;
 
 /* Even a program that never allocates must not run with a bad setting. */
-__attribute__((constructor(101))) static void on_load(void)
+__attribute__((constructor(102))) static void on_load(void)
 {
+    /* We start before the C library sets `environ`. Who loads us later wants only the cgm_ calls.
+     */
+    bool is_dlopened = environ != NULL && !modules_put_us_before_libc();
+
+    redirect_libc();
     ensure_started();
+    if (!malloc_is_ours() && !is_dlopened)
+        report_unused_budget(NULL);
 }
 
 static create_fn *real_pthread_create(void)
@@ -51,6 +65,12 @@ static int create_thread(pthread_t *id, const pthread_attr_t *attributes, struct
     ensure_started();
 
     create_fn *create = real_pthread_create();
+
+    /* There is no group to pass on, and a sanitizer must see its thread before we work in it. */
+    if (create != NULL && start.posix_routine != NULL && this_thread == &no_thread &&
+        !malloc_is_ours())
+        return create(id, attributes, start.posix_routine, start.argument);
+
     struct thread *thread = create == NULL ? NULL : thread_prepare();
 
     if (thread == NULL)
@@ -77,4 +97,43 @@ EXPORTED int thrd_create(thrd_t *thread, thrd_start_t routine, void *argument)
     int error = create_thread(thread, NULL, (struct thread_start){NULL, routine, argument});
 
     return error == 0 ? thrd_success : error == ENOMEM ? thrd_nomem : thrd_error;
+}
+
+/* ---- Functions that allocate under a lock which fork takes after our handler: see fork.h ---- */
+
+typedef void fork_handler(void);
+typedef int register_fn(fork_handler *, fork_handler *, fork_handler *, void *);
+
+FILE *_IO_popen(const char *command, const char *mode); /* Static glibc's other name for popen. */
+register_fn __register_atfork;
+
+/* Both are weak, so that a static link may have others. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+EXPORTED __attribute__((weak)) FILE *popen(const char *command, const char *mode)
+{
+    __typeof__(popen) *real = (__typeof__(popen) *)modules_find_wrapped("popen");
+    int cancel_state = fork_hold_off();
+    FILE *stream = real != NULL ? real(command, mode) : _IO_popen(command, mode);
+
+    fork_allow(cancel_state);
+    return stream;
+}
+
+/* What pthread_atfork calls. A static program has glibc's, unless it has no fork either. */
+EXPORTED __attribute__((weak)) int __register_atfork(fork_handler *prepare, fork_handler *parent,
+                                                     fork_handler *child, void *library)
+{
+    register_fn *real = (register_fn *)modules_find_wrapped("__register_atfork");
+
+    if (real == NULL)
+        return 0;
+    /* Until 2.36, fork took the list's lock before any handler, and so before ours. */
+    if (strverscmp(gnu_get_libc_version(), "2.36") < 0)
+        return real(prepare, parent, child, library);
+
+    int cancel_state = fork_hold_off();
+    int error = real(prepare, parent, child, library);
+
+    fork_allow(cancel_state);
+    return error;
 }

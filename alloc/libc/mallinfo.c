@@ -4,6 +4,7 @@
 #include "accounting/stock/drain.h"
 #include "accounting/stock/home.h"
 #include "alloc/libc/startup.h"
+#include "alloc/libc/winner.h"
 #include "alloc/object/check.h"
 #include "base/resident.h"
 #include "base/stat.h"
@@ -26,9 +27,8 @@ static struct mallinfo2 measure(void)
 /* Every parameter is accepted, as in glibc, and none applies. */
 int ENTRY(mallopt)(int parameter, int value)
 {
-    (void)parameter;
     (void)value;
-    return 1;
+    return parameter == MALLOPT_ECHO ? MALLOPT_ECHO : 1;
 }
 
 struct mallinfo2 ENTRY(mallinfo2)(void)
@@ -83,6 +83,10 @@ void ENTRY(malloc_stats)(void)
 }
 
 #ifdef CGM_INTERPOSE
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+ENTRY_POINT int __libc_mallopt(int parameter, int value) ALIAS_OF(mallopt);
+ENTRY_POINT struct mallinfo __libc_mallinfo(void) ALIAS_OF(mallinfo);
+
 __attribute__((destructor(101))) static void report_at_exit(void)
 {
     if (CGM_DEBUG)

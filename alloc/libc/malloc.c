@@ -42,24 +42,6 @@ void ENTRY(free)(void *object)
     object_free(object);
 }
 
-void ENTRY(cfree)(void *object)
-{
-    object_free(object);
-}
-
-void ENTRY(free_sized)(void *object, size_t size)
-{
-    (void)size;
-    object_free(object);
-}
-
-void ENTRY(free_aligned_sized)(void *object, size_t alignment, size_t size)
-{
-    (void)alignment;
-    (void)size;
-    object_free(object);
-}
-
 void *ENTRY(calloc)(size_t count, size_t size)
 {
     struct thread *thread = this_thread;
@@ -74,13 +56,6 @@ void *ENTRY(calloc)(size_t count, size_t size)
 void *ENTRY(realloc)(void *object, size_t size)
 {
     return object == NULL ? alloc(size) : object_resize(object, size);
-}
-
-void *ENTRY(reallocarray)(void *object, size_t count, size_t size)
-{
-    size_t bytes = array_bytes(count, size);
-
-    return object == NULL ? alloc(bytes) : object_resize(object, bytes);
 }
 
 /* `alignment` is a power of two. */
@@ -105,6 +80,10 @@ void *ENTRY(memalign)(size_t alignment, size_t size)
     return alloc_rounding_alignment(alignment, size);
 }
 
+/* Older Valgrinds replace memalign but not aligned_alloc, so the call must not be inlined. */
+static void *own_memalign(size_t alignment, size_t size) ALIAS_OF(memalign);
+static __typeof__(memalign) *const volatile call_memalign = own_memalign;
+
 void *ENTRY(aligned_alloc)(size_t alignment, size_t size)
 {
     /* Until 2.38, glibc treated this as memalign. Follow the one that the program runs on. */
@@ -112,7 +91,7 @@ void *ENTRY(aligned_alloc)(size_t alignment, size_t size)
         errno = EINVAL;
         return NULL;
     }
-    return alloc_rounding_alignment(alignment, size);
+    return call_memalign(alignment, size);
 }
 
 int ENTRY(posix_memalign)(void **object, size_t alignment, size_t size)
@@ -156,3 +135,14 @@ int ENTRY(malloc_trim)(size_t pad)
     memory_trim();
     return resident_bytes() < before;
 }
+
+/* Wrappers call these, to reach the allocator that lies under them. */
+#ifdef CGM_INTERPOSE
+ENTRY_POINT void *__libc_malloc(size_t size) ALIAS_OF(malloc);
+ENTRY_POINT void *__libc_calloc(size_t count, size_t size) ALIAS_OF(calloc);
+ENTRY_POINT void *__libc_realloc(void *object, size_t size) ALIAS_OF(realloc);
+ENTRY_POINT void *__libc_memalign(size_t alignment, size_t size) ALIAS_OF(memalign);
+ENTRY_POINT void *__libc_valloc(size_t size) ALIAS_OF(valloc);
+ENTRY_POINT void *__libc_pvalloc(size_t size) ALIAS_OF(pvalloc);
+ENTRY_POINT void __libc_free(void *object) ALIAS_OF(free);
+#endif

@@ -11,12 +11,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* gcc wants an alias to have the attributes of its target. */
+#if __has_attribute(copy)
+#define LIKE(name) copy(name)
+#else
+#define LIKE(name)
+#endif
+
 #ifdef CGM_INTERPOSE
 #define ENTRY(name) name
 #define ENTRY_POINT __attribute__((visibility("default")))
+#define ALIAS_OF(name) __attribute__((alias(#name), LIKE(name)))
 #else
 #define ENTRY(name) core_##name
 #define ENTRY_POINT
+#define ALIAS_OF(name) __attribute__((alias("core_" #name)))
 #endif
 
 /* NOLINTBEGIN(readability-redundant-declaration,

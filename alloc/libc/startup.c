@@ -2,6 +2,7 @@
 
 #include "alloc/libc/environment.h"
 #include "alloc/libc/fork.h"
+#include "alloc/libc/module.h"
 #include "alloc/libc/sandbox.h"
 #include "alloc/object/object.h"
 #include "base/resident.h"
@@ -51,6 +52,15 @@ static void apply_environment(void)
         limit_home(&environment);
 }
 
+/* libfaketime allocates while it starts, and its clock_gettime would then start it again. */
+static void find_real_clock(void)
+{
+    const struct module libc = module_of_libc();
+
+    if (libc.map != NULL)
+        host_read_clock = (__typeof__(clock_gettime) *)module_address(&libc, "clock_gettime");
+}
+
 void start_up(void)
 {
     int saved_errno = errno;
@@ -61,6 +71,7 @@ void start_up(void)
     if (is_first) {
         store_relaxed(&host_single_threaded_flag, &__libc_single_threaded);
         host_describe_error = strerrordesc_np;
+        find_real_clock();
         describe_owner = add_owners_path;
         apply_environment();
         thread_watch_exits();

@@ -14,8 +14,15 @@ ARCHIVE = os.environ["CGM_TEST_ARCHIVE"]
 INTERPOSED = set(
     """malloc free calloc realloc reallocarray aligned_alloc memalign posix_memalign valloc pvalloc
     malloc_usable_size free_sized free_aligned_sized cfree mallopt mallinfo mallinfo2 malloc_trim
-    malloc_info malloc_stats pthread_create thrd_create
-    prctl prlimit prlimit64 setrlimit setrlimit64""".split()
+    malloc_info malloc_stats pthread_create thrd_create popen __register_atfork __libc_malloc
+    __libc_calloc __libc_realloc __libc_memalign __libc_valloc __libc_pvalloc __libc_free
+    __libc_mallopt __libc_mallinfo prctl prlimit prlimit64 setrlimit setrlimit64""".split()
+)
+
+# Other libraries' functions. With one "@" a symbol has no default version, so no link can use it.
+STAND_IN = re.compile(
+    r"(_Z(nw|na|dl|da)\w+|_ZN22TCMalloc\w+|\w+allocx|(tc|mi)_\w+|__libc_cfree|__posix_memalign"
+    r"|malloc_size|reallocf|vfree)@(CGMALLOC_STAND_IN|GLIBCXX_3.4|CXXABI_1.3.9|CXXABI_1.3.11)"
 )
 
 # A library loaded with dlopen takes its TLS from a spare area of about 1.6 KiB that all share.
@@ -79,7 +86,15 @@ class Header(unittest.TestCase):
 class Exports(unittest.TestCase):
     def test_the_shared_library_versions_our_functions_and_not_the_interposed_ones(self):
         ours = {f"{name}@@{version}" for name, version, _ in released_functions()}
-        self.assertEqual(symbols(SHARED, "--dynamic", "--defined-only"), ours | INTERPOSED)
+        exported = symbols(SHARED, "--dynamic", "--defined-only")
+        self.assertEqual(exported - set(filter(STAND_IN.fullmatch, exported)), ours | INTERPOSED)
+
+    def test_it_stands_in_for_each_operator_of_the_cxx_runtime(self):
+        runtime = tool("CC", "-print-file-name=libstdc++.so").strip()
+        theirs = {name.replace("@@", "@") for name in symbols(runtime, "--dynamic")}
+        operators = set(filter(STAND_IN.fullmatch, theirs))
+        self.assertEqual(len(operators), 20)
+        self.assertEqual(operators - symbols(SHARED, "--dynamic", "--defined-only"), set())
 
     def test_the_archive_has_the_same_and_no_internal_name(self):
         ours = {name for name, _, _ in released_functions()}

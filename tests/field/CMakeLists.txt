@@ -49,3 +49,26 @@ endforeach()
 add_dependencies(field_side_effects field_plain_host cgmalloc)
 target_compile_definitions(field_loader PRIVATE ${paths})
 target_compile_definitions(field_side_effects PRIVATE ${paths})
+
+# Never built. It tells clang-tidy how these are compiled.
+file(GLOB neighbours CONFIGURE_DEPENDS neighbours/*.c neighbours/*.cpp)
+add_library(field_neighbours OBJECT EXCLUDE_FROM_ALL ${neighbours})
+target_include_directories(field_neighbours PRIVATE "${PROJECT_SOURCE_DIR}")
+set_target_properties(field_neighbours PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
+
+# These build their own programs, in many combinations, and run them.
+function(add_neighbours_test name unittest_name)
+    add_test(NAME field_${name} COMMAND /usr/bin/python3 -B -m unittest -v ${unittest_name}
+        WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/neighbours)
+    set(environment CGM_TEST_LIBRARY=$<TARGET_FILE:cgmalloc>
+        CGM_TEST_ARCHIVE=$<TARGET_FILE:cgmalloc_static> CGM_TEST_CLI=${PROJECT_BINARY_DIR}/cgmalloc)
+    set_tests_properties(field_${name} PROPERTIES
+        LABELS "${ARGN}" TIMEOUT 900 ENVIRONMENT "${environment}")
+endfunction()
+
+if(NOT CMAKE_CROSSCOMPILING)
+    add_neighbours_test(libc test_libc)
+    add_neighbours_test(operators test_operators.Libstdcxx)
+    add_neighbours_test(operators_libcxx test_operators.Libcxx slow)
+    add_neighbours_test(allocators test_allocators slow)
+endif()

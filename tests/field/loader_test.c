@@ -6,12 +6,10 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <locale.h>
-#include <signal.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
 #define PLUGIN_COUNT 40
-#define HOST_TIMEOUT_S 20
 
 static cgm_group tenant;
 static struct churn churn;
@@ -128,9 +126,9 @@ static void forty_tls_libraries_come_and_go_while_threads_allocate(void)
 
 /* ---- RTLD_DEEPBIND ---- */
 
-static void a_deep_bound_plugin_that_links_the_library_shares_blocks_with_the_host(void)
+static void assert_shares_blocks_when_deep_bound(const char *path)
 {
-    const struct plugin *plugin = plugin_in(dlopen(LINKED_PLUGIN, RTLD_NOW | RTLD_DEEPBIND));
+    const struct plugin *plugin = plugin_in(dlopen(path, RTLD_NOW | RTLD_DEEPBIND));
 
     tenant = test_group(cgm_home(), 1 * MIB);
     assert_ok(cgm_switch(tenant));
@@ -143,24 +141,14 @@ static void a_deep_bound_plugin_that_links_the_library_shares_blocks_with_the_ho
     assert_int_equal(test_live(tenant), 0);
 }
 
-static void free_a_plugins_block(void *plugin)
+static void a_deep_bound_plugin_that_links_the_library_shares_blocks_with_the_host(void)
 {
-    free(((const struct plugin *)plugin)->allocate(100));
+    assert_shares_blocks_when_deep_bound(LINKED_PLUGIN);
 }
 
-static void any_other_deep_bound_plugin_has_glibcs_heap_whose_blocks_we_recognise(void)
+static void so_does_any_other_deep_bound_plugin(void)
 {
-    const struct plugin *plugin = plugin_in(dlopen(PLUGIN, RTLD_NOW | RTLD_DEEPBIND));
-    void *object = plugin->allocate(100);
-    struct test_child child;
-
-    assert_non_null(object);
-    assert_fails(cgm_owner(object), 0, EINVAL);
-    plugin->release(object);
-
-    test_run_child(&child, free_a_plugins_block, (void *)plugin, HOST_TIMEOUT_S);
-    assert_child_killed(&child, SIGABRT);
-    assert_contains(child.errors, "not our pointer");
+    assert_shares_blocks_when_deep_bound(PLUGIN);
 }
 
 /* ---- The runtime's own allocations ---- */
@@ -281,7 +269,7 @@ int main(int argc, char **argv)
         isolated_test(a_thread_that_used_the_library_outlives_dlclose),
         isolated_test(forty_tls_libraries_come_and_go_while_threads_allocate),
         isolated_test(a_deep_bound_plugin_that_links_the_library_shares_blocks_with_the_host),
-        isolated_test(any_other_deep_bound_plugin_has_glibcs_heap_whose_blocks_we_recognise),
+        isolated_test(so_does_any_other_deep_bound_plugin),
         isolated_test(at_the_limit_threads_plugins_and_streams_fail_and_later_work),
         isolated_test(a_nofail_scope_carries_a_first_use_of_tls_past_the_limit),
         isolated_test(the_reserve_serves_a_first_use_of_tls_after_a_refusal),

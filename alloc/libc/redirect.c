@@ -1,0 +1,100 @@
+#include "alloc/libc/redirect.h"
+
+#include <sys/mman.h>
+
+/* glibc's other functions, such as reallocarray, call whichever malloc the program uses. */
+static const struct {
+    const char *name;
+    const char *aliases[2];
+} family[] = {
+    {"malloc", {"__libc_malloc"}},
+    {"free", {"__libc_free", "cfree"}},
+    {"calloc", {"__libc_calloc"}},
+    {"realloc", {"__libc_realloc"}},
+    {"memalign", {"__libc_memalign"}},
+    {"valloc", {"__libc_valloc"}},
+    {"pvalloc", {"__libc_pvalloc"}},
+    {"mallinfo", {"__libc_mallinfo"}},
+    {"aligned_alloc", {NULL}},
+    {"posix_memalign", {NULL}},
+    {"malloc_usable_size", {NULL}},
+    {"malloc_trim", {NULL}},
+    {"mallinfo2", {NULL}},
+    {"malloc_info", {NULL}},
+    {"malloc_stats", {NULL}},
+};
+
+static bool set_protection(const struct module *library, const void *address, int extra)
+{
+    /* Our own imports may still lead to another library's hooks. */
+    const struct module libc = module_of_libc();
+    __typeof__(mprotect) *protect = (__typeof__(mprotect) *)module_address(&libc, "mprotect");
+    size_t page_bytes = (size_t)((int (*)(void))module_address(&libc, "getpagesize"))();
+    const Elf64_Ehdr *header = (const void *)library->base;
+    uintptr_t start = 0;
+    uintptr_t end = 0;
+    int protection = PROT_READ;
+
+    /* Linkers start a library at address 0, with its headers. Prelinking moves it to no base. */
+    if (header == NULL)
+        return false;
+
+    const Elf64_Phdr *segments = (const void *)(library->base + header->e_phoff);
+
+    for (const Elf64_Phdr *each = segments; each < segments + header->e_phnum; each++) {
+        bool is_relro = each->p_type == PT_GNU_RELRO;
+        uintptr_t first = library->base + each->p_vaddr;
+
+        if ((uintptr_t)address - first >= each->p_memsz ||
+            !(is_relro || (each->p_type == PT_LOAD && (each->p_flags & PF_W) == 0)))
+            continue;
+        start = align_down(first, page_bytes);
+        end = is_relro ? align_down(first + each->p_memsz, page_bytes) : first + each->p_memsz;
+        protection |= (each->p_flags & PF_X) != 0 ? PROT_EXEC : 0;
+    }
+    return start == end || protect((void *)start, end - start, protection | extra) == 0;
+}
+
+bool library_unprotect(const struct module *library, const void *address)
+{
+    return set_protection(library, address, PROT_WRITE);
+}
+
+void library_protect(const struct module *library, const void *address)
+{
+    set_protection(library, address, 0);
+}
+
+void redirect_symbol(const struct module *library, const char *name, uintptr_t target)
+{
+    for (Elf64_Sym *each = NULL; (each = module_find_next(library, name, each)) != NULL;) {
+        each->st_info = (unsigned char)ELF64_ST_INFO(ELF64_ST_BIND(each->st_info), STT_FUNC);
+        each->st_value = target - library->base;
+    }
+}
+
+/* Always to our own, even if another malloc comes first: that may be a wrapper that calls these. */
+void redirect_malloc_family(const struct module *library)
+{
+    const struct module ours = module_of_ours();
+
+    for (size_t i = 0; i < ARRAY_COUNT(family); i++) {
+        uintptr_t target = module_address(&ours, family[i].name);
+
+        if (target == 0)
+            continue;
+        redirect_symbol(library, family[i].name, target);
+        for (size_t j = 0; j < ARRAY_COUNT(family[i].aliases) && family[i].aliases[j] != NULL; j++)
+            redirect_symbol(library, family[i].aliases[j], target);
+    }
+}
+
+void redirect_libc(void)
+{
+    const struct module libc = module_of_libc();
+
+    if (modules_put_us_before_libc() && library_unprotect(&libc, libc.symbols)) {
+        redirect_malloc_family(&libc);
+        library_protect(&libc, libc.symbols);
+    }
+}

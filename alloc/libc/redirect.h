@@ -1,0 +1,26 @@
+/*
+ * redirect.h: changes what the loader finds in a library's symbol table.
+ *
+ * RTLD_DEEPBIND and dlsym on a handle look in a library directly, past our definitions. Their
+ * blocks would then meet our free, and ours theirs. Only for constructors. If the kernel refuses
+ * to let us write, the library stays as it was.
+ */
+#ifndef ALLOC_LIBC_REDIRECT_H
+#define ALLOC_LIBC_REDIRECT_H
+
+#include "alloc/libc/module.h"
+
+/* Makes the read-only part of a library that holds `address` writable, and puts it back. */
+bool library_unprotect(const struct module *library, const void *address);
+void library_protect(const struct module *library, const void *address);
+
+/* Makes every version of `name` lead to `target`. The symbol table must be writable. */
+void redirect_symbol(const struct module *library, const char *name, uintptr_t target);
+
+/* Makes a library's malloc family lead to ours. The symbol table must be writable. */
+void redirect_malloc_family(const struct module *library);
+
+/* Does so for the C library, if we stand before it. */
+void redirect_libc(void);
+
+#endif

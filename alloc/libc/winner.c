@@ -1,0 +1,110 @@
+#include "alloc/libc/winner.h"
+
+#include "alloc/libc/environment.h"
+#include "base/text.h"
+
+#include <malloc.h>
+#include <string.h>
+#include <sys/auxv.h>
+
+enum verdict {
+    UNKNOWN,
+    OURS,
+    NOT_OURS
+};
+
+/* Valgrind changes no symbol. It diverts calls to the addresses of the functions that it knows. */
+static bool is_diverted(void)
+{
+    const struct module ours = module_of_ours();
+    __typeof__(mallopt) *call = (__typeof__(mallopt) *)module_address(&ours, "mallopt");
+
+    return call != NULL && call(MALLOPT_ECHO, 0) != MALLOPT_ECHO;
+}
+
+static bool comes_first(void)
+{
+    struct module each = module_first();
+
+    for (; each.map != NULL && !module_is_ours(&each); each = module_next(&each)) {
+        if (module_defines(&each, "malloc") || module_defines(&each, "free"))
+            return false;
+    }
+    return true;
+}
+
+bool malloc_is_ours(void)
+{
+    static _Atomic enum verdict verdict;
+
+    if (load_relaxed(&verdict) == UNKNOWN)
+        store_relaxed(&verdict, comes_first() && !is_diverted() ? OURS : NOT_OURS);
+    return load_relaxed(&verdict) == OURS;
+}
+
+/* Whether a module's constants hold this string. The names of its symbols do not count. */
+static bool mentions(const struct module *module, const char *text)
+{
+    const Elf64_Ehdr *header = (const void *)module->base;
+    bool is_program = module->map->l_prev == NULL;
+    const Elf64_Phdr *segments =
+        (const void *)(is_program ? getauxval(AT_PHDR) : module->base + header->e_phoff);
+    size_t names_bytes = module_number(module, DT_STRSZ);
+
+    for (size_t i = is_program ? getauxval(AT_PHNUM) : header->e_phnum; i-- > 0;) {
+        const char *at = (const char *)(module->base + segments[i].p_vaddr);
+        const char *end = at + segments[i].p_filesz;
+
+        if (segments[i].p_type != PT_LOAD || (segments[i].p_flags & (PF_R | PF_W)) != PF_R)
+            continue;
+        for (; (at = memmem(at, (size_t)(end - at), text, strlen(text) + 1)) != NULL; at++) {
+            if ((uintptr_t)at - (uintptr_t)module->strings >= names_bytes)
+                return true;
+        }
+    }
+    return false;
+}
+
+/*
+ * Calling a stranger's malloc before its constructors could crash, so we judge by what it holds.
+ * A wrapper has to name the malloc under it, and has no need to know the size of a block.
+ */
+static bool is_wrapper(const struct module *module)
+{
+    return module_imports(module, "__libc_malloc") ||
+           ((module_imports(module, "dlsym") || module_imports(module, "dlvsym")) &&
+            !module_defines(module, "malloc_usable_size") && mentions(module, "malloc"));
+}
+
+/* The name of an allocator that serves the program without calling us, or NULL. */
+static const char *other_allocator(void)
+{
+    struct module each = module_first();
+
+    for (; each.map != NULL && !module_is_ours(&each); each = module_next(&each)) {
+        if (module_defines(&each, "malloc") && !is_wrapper(&each))
+            return *module_file_name(&each) == '\0' ? "the program" : module_file_name(&each);
+    }
+    return is_diverted() ? "Valgrind" : NULL;
+}
+
+static const char *unsupervised_budget(void)
+{
+    static const char *const budgets[] = {"CGMALLOC_MAX", "CGMALLOC_HIGH", "CGMALLOC_RESIDENT_MAX",
+                                          "CGMALLOC_GROUP"};
+
+    for (size_t i = 0; i < ARRAY_COUNT(budgets) && environment_text("CGMALLOC_RUN") == NULL; i++) {
+        if (environment_text(budgets[i]) != NULL)
+            return budgets[i];
+    }
+    return NULL;
+}
+
+void report_unused_budget(const char *allocator)
+{
+    const char *budget = unsupervised_budget();
+
+    if (budget != NULL && (allocator != NULL || (allocator = other_allocator()) != NULL))
+        report("%s does not limit malloc, which comes from %s; use \"cgmalloc run\"", budget,
+               allocator);
+}

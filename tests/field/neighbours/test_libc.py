@@ -1,0 +1,107 @@
+"""Other ways to glibc's allocator, other mallocs, hooks on what we call, and fork's locks."""
+
+import subprocess
+
+from harness import ARCHIVE, LIBRARY, LINKED, PLUGIN, NeighbourTest
+
+HOOK_THAT_TRAPS = "void {}(void) {{ __builtin_trap(); }}\n"
+
+
+class BackDoors(NeighbourTest):
+    def test_each_leads_to_our_heap(self):
+        program = self.build("back_doors.c")
+        self.assert_prints(self.start([program]), "unlimited\n")
+        self.assert_prints(self.budgeted([program]), "limited\n")
+
+    def test_also_with_the_archive(self):
+        self.assert_prints(self.budgeted([self.build("back_doors.c", ARCHIVE)], []), "limited\n")
+
+    def test_libc_keeps_its_protections(self):
+        def protections(*preload):
+            maps = self.start(["cat", "/proc/self/maps"], preload).stdout.splitlines()
+            return [line.split()[1] for line in maps if line.endswith("/libc.so.6")]
+
+        self.assertIn("r-xp", protections())
+        self.assertEqual(protections(LIBRARY), protections())
+
+    def test_dlopen_leaves_libc_alone_and_says_nothing(self):
+        script = (f"import ctypes; ctypes.CDLL('{LIBRARY}'); libc = ctypes.CDLL('libc.so.6');"
+                  "print(libc.posix_memalign(ctypes.byref(ctypes.c_void_p()), 8, 100 << 20))")
+        self.assert_prints(self.budgeted(["/usr/bin/python3", "-c", script], []), "0\n")
+
+
+class Wrappers(NeighbourTest):
+    def test_one_in_the_program_is_served_and_budgeted(self):
+        for way in ("-DNEXT=BY_ALIAS", "-DNEXT=BY_DLSYM"):
+            with self.subTest(way):
+                program = self.build("family.c", "wrapper.c", way, "-Wl,-z,now")
+                self.assert_prints(self.budgeted([program]), "limited\n")
+
+    def test_so_is_a_preloaded_one_in_either_order(self):
+        program = self.build("family.c")
+        wrapper = self.build("wrapper.c", "-DNEXT=BY_DLSYM", *PLUGIN)
+        self.assert_prints(self.budgeted([program], [wrapper, LIBRARY]), "limited\n")
+        self.assert_prints(self.budgeted([program], [LIBRARY, wrapper]), "limited\n")
+
+
+class AnotherMallocWins(NeighbourTest):
+    def test_one_in_the_program_is_reported_only_if_a_budget_goes_unenforced(self):
+        for table in ("gnu", "sysv"):
+            with self.subTest(table):
+                program = self.build("family.c", "own_malloc.c", f"-Wl,--hash-style={table}")
+                self.assert_reports(self.budgeted([program]), "the program")
+                self.assert_prints(self.start([program], [LIBRARY]), "unlimited\n")
+                self.assert_prints(self.supervised([program]), "unlimited\n")
+
+    def test_one_that_is_preloaded_first_is_named(self):
+        other = self.build("own_malloc.c", *PLUGIN)
+        self.assert_reports(self.budgeted([self.build("family.c")], [other, LIBRARY]), "built0")
+
+    def test_so_is_glibcs_if_the_program_is_linked_with_it_first(self):
+        program = self.build("family.c", "-lc", *LINKED)
+        self.assert_reports(self.budgeted([program], []), "libc.so.6")
+
+    def test_a_program_that_takes_the_address_of_malloc_does_not_define_it(self):
+        source = self.folder / "address.c"
+        source.write_text("#include <stdlib.h>\nvoid *address(void) { return malloc; }\n")
+        program = self.build("family.c", str(source), "-fno-pie", "-no-pie")
+        self.assert_prints(self.budgeted([program]), "limited\n")
+
+
+class Hooks(NeighbourTest):
+    def test_no_hook_on_a_function_that_we_import_is_called_by_us(self):
+        def imports(path):
+            rows = subprocess.check_output(["nm", "-D", "--undefined-only", path], text=True)
+            return {row.split()[1].split("@")[0] for row in rows.splitlines() if "@" in row}
+
+        program = self.build("family.c")
+        variables = {"environ", "__environ", "__libc_single_threaded", "__libc_stack_end",
+                     "_r_debug", "__stack_chk_guard"}
+        hooked = imports(LIBRARY) - imports(program) - variables
+        self.assertLessEqual({"syscall", "clock_gettime", "getauxval", "strlen"}, hooked)
+        source = self.folder / "traps.c"
+        source.write_text("".join(map(HOOK_THAT_TRAPS.format, hooked)))
+        hooks = self.build(str(source), *PLUGIN)
+
+        for preload in ([hooks, LIBRARY], [LIBRARY, hooks]):
+            result = self.budgeted([program], preload, CGMALLOC_LEDGER=str(self.folder / "ledger"))
+            self.assert_prints(result, "limited\n")
+
+
+class Fork(NeighbourTest):
+    def test_fork_waits_for_a_thread_that_allocates_under_a_lock_of_glibcs(self):
+        program = self.build("fork_locks.c")
+        for user in ("popen", "pthread_atfork"):
+            with self.subTest(user):
+                self.assert_prints(self.start([program, user], [LIBRARY]), "")
+
+    def test_a_static_program_has_popen_and_fork_handlers(self):
+        source = self.folder / "static.c"
+        source.write_text(
+            "#include <pthread.h>\n#include <stdio.h>\n#include <unistd.h>\n"
+            'static void prepare(void) { pclose(popen("echo prepared", "w")); }\n'
+            "int main(void) { return pthread_atfork(prepare, NULL, NULL) || fork() < 0; }\n")
+        for flags in ([], ["-static"], ["-static-pie"]):
+            with self.subTest(flags):
+                program = self.build(str(source), ARCHIVE, *flags)
+                self.assert_prints(self.start([program]), "prepared\n")

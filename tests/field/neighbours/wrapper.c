@@ -1,0 +1,24 @@
+/* wrapper.c: a malloc and a free that pass each call on. NEXT(name) says how they find the next. */
+#include <dlfcn.h>
+#include <stddef.h>
+#include <stdint.h>
+
+void *__libc_malloc(size_t size);
+void __libc_free(void *block);
+
+#define BY_ALIAS(name) __libc_##name
+#define BY_DLSYM(name) ((__typeof__(name) *)(uintptr_t)dlsym(RTLD_NEXT, #name))
+
+#ifndef NEXT
+#define NEXT BY_ALIAS
+#endif
+
+void *malloc(size_t size)
+{
+    return NEXT(malloc)(size);
+}
+
+void free(void *block)
+{
+    NEXT(free)(block);
+}
