@@ -148,8 +148,12 @@ static void write_setting(uint32_t slot, enum group_setting setting, uint64_t va
     /* No charge or grant that was sized for the old limit outlives this call. */
     txn_fence();
     drain_all_stock(slot);
-    page_counter_close_reserve(slot);
-    if (setting == SETTING_RESERVE || txn_read_wide(&group->usage) <= value)
+    if (setting == SETTING_RESERVE) {
+        page_counter_close_reserve(slot);
+        return;
+    }
+    page_counter_settle_reserve(slot);
+    if (txn_read_wide(&group->usage) <= value)
         return;
     reap_all();
     /* A max that only counts must not change what it measures. */

@@ -392,7 +392,17 @@ void page_counter_open_reserve(uint32_t slot)
         settle_reserve(group, true);
 }
 
-void page_counter_close_reserve(uint32_t slot)
+void page_counter_settle_reserve(uint32_t slot)
 {
     settle_reserve(ledger_group(slot), false);
+}
+
+void page_counter_close_reserve(uint32_t slot)
+{
+    struct txn txn;
+
+    do {
+        txn_begin(&txn);
+        txn_write(&txn, &ledger_group(slot)->reserve_is_open, false);
+    } while (!txn_end(&txn, 0));
 }

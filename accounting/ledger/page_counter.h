@@ -69,8 +69,11 @@ uint64_t page_counter_footprint(uint32_t slot);
 /* Whether the group is past its max or its footprint.max. */
 bool page_counter_is_over(uint32_t slot);
 
-/* After a refusal, and after max or the reserve has changed. */
+/* After a refusal, the reserve opens. After max has changed, it closes if the usage is low. */
 void page_counter_open_reserve(uint32_t slot);
+void page_counter_settle_reserve(uint32_t slot);
+
+/* Closes it whatever the usage is. */
 void page_counter_close_reserve(uint32_t slot);
 
 void page_counter_reset_peak(uint32_t slot);

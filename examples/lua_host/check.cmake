@@ -14,12 +14,13 @@ endfunction()
 set(peak " \\(peak [0-9]+ KiB\\)\n")
 set(primes "primes.lua finished: 9592 primes${peak}")
 set(words "words.lua finished: 12550000 letters${peak}")
-set(runaway "runaway.lua failed: not enough memory \\(peak 819[0-2] KiB\\)\n")
+set(runaway "runaway.lua failed: not enough memory \\(peak 806[2-4] KiB\\)\n")
 
 # With more scripts than workers, a thread that ran a runaway goes on to serve a neighbour.
 expect(1 "8M runaway.lua primes.lua runaway.lua words.lua runaway.lua runaway.lua primes.lua words.lua"
     "${runaway}${primes}${runaway}${words}${runaway}${runaway}${primes}${words}")
 expect(0 "8M recovers.lua" "recovers.lua finished: carried on after not enough memory${peak}")
+expect(0 "8M explains.lua" "explains.lua finished: wrote 17000 bytes about it${peak}")
 
 # Too little for the libraries, and too little for the interpreter itself.
 expect(1 "12K primes.lua" "primes.lua failed: not enough memory${peak}")

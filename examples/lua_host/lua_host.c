@@ -3,10 +3,10 @@
  *
  *     lua_host 8M scripts/primes.lua scripts/runaway.lua scripts/words.lua
  *
- * Lua is the system's own library with its default allocator, and knows nothing
- * of us. A worker enters a tenant's group, and whatever Lua then takes from
- * malloc is charged there. A script that wants too much gets Lua's ordinary
- * "not enough memory"; the others finish.
+ * Lua is the system's own library, and knows nothing of us. A worker enters a
+ * tenant's group, and whatever Lua then takes from malloc is charged there. A
+ * script that wants too much gets Lua's ordinary "not enough memory", and has a
+ * reserve with which to handle it; the others finish.
  *
  * This budgets memory and nothing else. It is no sandbox for hostile scripts.
  *
@@ -27,10 +27,13 @@
 #include <lualib.h>
 
 #define WORKER_COUNT 4
+#define RESERVE_SHARE 64 /* The reserve is 1/64 of the budget. */
 
 struct tenant {
     const char *script;
     cgm_group group;
+    uint64_t reserve_bytes;
+    size_t refused_bytes; /* The request that Lua is about to repeat, or 0. */
     bool finished;
     char result[200]; /* What the script returned, or its error. */
 };
@@ -45,6 +48,29 @@ static _Noreturn void die(const char *what, int error)
 {
     fprintf(stderr, "lua_host: %s: %s\n", what, strerror(error));
     exit(2);
+}
+
+/*
+ * When Lua is refused, it collects garbage and asks again before it reports an error. The refusal
+ * has opened the reserve, so we withhold that again, or the script would carry on and spend it.
+ */
+static void *reallocate(void *arg, void *object, size_t old_bytes, size_t bytes)
+{
+    struct tenant *tenant = arg;
+
+    (void)old_bytes;
+    if (bytes == 0) {
+        free(object);
+        return NULL;
+    }
+
+    bool is_retry = bytes == tenant->refused_bytes;
+
+    if (is_retry)
+        cgm_set(tenant->group, CGM_RESERVE, tenant->reserve_bytes);
+    object = realloc(object, bytes);
+    tenant->refused_bytes = object == NULL && !is_retry ? bytes : 0;
+    return object;
 }
 
 /* Even opening the libraries can be refused, so all of it runs in one protected call. */
@@ -68,6 +94,7 @@ static void run_script(struct tenant *tenant)
         snprintf(tenant->result, sizeof(tenant->result), "not enough memory");
         return;
     }
+    lua_setallocf(lua, reallocate, tenant);
     lua_pushcfunction(lua, load_and_run);
     lua_pushlightuserdata(lua, tenant);
     tenant->finished = lua_pcall(lua, 1, 1, 0) == LUA_OK;
@@ -143,7 +170,9 @@ int main(int argc, char **argv)
 
         tenant->script = argv[i + 2];
         tenant->group = cgm_create(cgm_home(), NULL, 0);
-        if (tenant->group == 0 || cgm_set(tenant->group, CGM_MAX, budget_bytes) != 0)
+        tenant->reserve_bytes = budget_bytes / RESERVE_SHARE;
+        if (tenant->group == 0 || cgm_set(tenant->group, CGM_MAX, budget_bytes) != 0 ||
+            cgm_set(tenant->group, CGM_RESERVE, tenant->reserve_bytes) != 0)
             die(tenant->script, errno);
     }
 

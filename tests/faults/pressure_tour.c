@@ -1,4 +1,4 @@
-/* A tour of shrinkers, hooks, the soft limit and watches. */
+/* A tour of shrinkers, hooks, overdrafts, kills, the soft limit and watches. */
 #include "tests/faults/workload.h"
 #include "tests/support/invariants.h"
 
@@ -102,9 +102,9 @@ static void pass_the_limit_twice(void)
     test_require(test_live(group) == cached.usable_bytes);
 }
 
-static void make_room_through_callbacks(void)
+static void make_room_through_callbacks(cgm_key limit)
 {
-    if (!workload_succeeded(cgm_set(group, CGM_MAX, LIMIT_BYTES) == 0))
+    if (!workload_succeeded(cgm_set(group, limit, LIMIT_BYTES) == 0))
         return;
     if (workload_succeeded(cgm_add_shrinker(group, drop_the_cache, NULL, CGM_SHRINK_DIRECT) == 0)) {
         pass_the_limit_twice();
@@ -115,7 +115,7 @@ static void make_room_through_callbacks(void)
         test_require(cgm_remove_max_hook(group, drop_the_cache_and_retry, NULL) == 0);
     }
     test_pile_free(&cached);
-    test_set(group, CGM_MAX, CGM_UNLIMITED);
+    test_set(group, limit, CGM_UNLIMITED);
 }
 
 struct slow_shrinker {
@@ -159,6 +159,33 @@ static void remove_a_running_shrinker(void)
     test_pile_free(&cached);
 }
 
+/* ---- Overdrafts and kills ---- */
+
+static void overdraw_and_be_killed(void)
+{
+    cgm_group task = cgm_create(group, NULL, 0);
+    struct test_pile pile = {0};
+
+    if (!workload_succeeded(task != 0))
+        return;
+
+    cgm_scope scope = cgm_enter(task);
+
+    if (workload_succeeded(scope != 0)) {
+        test_set(task, CGM_MAX, BLOCK_BYTES);
+        test_set(task, CGM_OVERDRAFT, BLOCK_BYTES);
+        test_set(task, CGM_AT_MAX, CGM_AT_MAX_OVERDRAW);
+        if (workload_succeeded(test_pile_add(&pile, task, 2 * BLOCK_BYTES)))
+            test_require(cgm_is_over(task) == 1 && !test_pile_add(&pile, task, BLOCK_BYTES));
+        test_require(cgm_kill(task) == 0 && cgm_realloc(NULL, BLOCK_BYTES) == NULL);
+        cgm_leave(scope);
+        test_pile_free(&pile);
+    } else {
+        kernel_heal();
+        test_require(cgm_kill(task) == 0);
+    }
+}
+
 /* ---- The soft limit ---- */
 
 /* An excess of 1.5% earns nearly the shortest delay that is not waived. */
@@ -181,7 +208,9 @@ void pressure_tour(void)
 
     group = cgm_create(cgm_home(), NULL, 0);
     if (workload_succeeded(group != 0)) {
-        make_room_through_callbacks();
+        make_room_through_callbacks(CGM_MAX);
+        make_room_through_callbacks(CGM_FOOTPRINT_MAX);
+        overdraw_and_be_killed();
         remove_a_running_shrinker();
         sleep_off_a_debt();
         open_a_watch();

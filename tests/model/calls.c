@@ -79,7 +79,7 @@ static size_t cost_for(unsigned choice)
 static void check_outcome(struct run *run, bool succeeded, struct model_group *group,
                           const struct model_group *stop, uint64_t bytes)
 {
-    bool fits = run->nofail_depth > 0 || bytes <= model_room(group, stop);
+    bool fits = bytes <= model_room(group, stop);
     cgm_group refuser = 0;
 
     if (succeeded) {
@@ -88,10 +88,23 @@ static void check_outcome(struct run *run, bool succeeded, struct model_group *g
         return;
     }
     test_require(errno == ENOMEM);
+    if (cgm_last_refusal(&refuser) == CGM_REFUSED_BY_FOOTPRINT) {
+        test_require(model_limits_footprint(group, refuser));
+        return;
+    }
     test_require(!fits); /* Never early. */
     test_require(cgm_last_refusal(&refuser) == CGM_REFUSED_BY_MAX);
     test_require(model_refuse(group, stop, bytes, refuser));
     run->tally.refused_count++;
+}
+
+/* A thread in a killed group gets nothing for that group, or for any other that was killed. */
+static bool check_killed(const struct run *run, bool succeeded, const struct model_group *owner)
+{
+    if (!run->current->killed || !owner->killed)
+        return false;
+    test_require(!succeeded && errno == ENOMEM && cgm_last_refusal(NULL) == CGM_REFUSED_BY_KILL);
+    return true;
 }
 
 static void settle_reserves(struct run *run)
@@ -149,7 +162,7 @@ static void allocate(struct run *run, struct model_group *named)
         named != NULL ? cgm_malloc(named->handle, size_for(choice)) : malloc(size_for(choice));
     if (owner->removed)
         check_failed(bytes == NULL, ENOENT);
-    else
+    else if (named != NULL || !check_killed(run, bytes != NULL, run->current))
         check_outcome(run, bytes != NULL, owner, NULL, cost_bytes);
     if (bytes != NULL) {
         adopt(run, object, bytes, owner);
@@ -178,7 +191,8 @@ static void call_realloc(struct run *run)
     unsigned char *bytes = realloc(object->bytes, size_for(choice));
     if (bytes != NULL)
         needed_bytes = cgm_usable_size(bytes); /* It may leave spare room, if that fits too. */
-    check_outcome(run, bytes != NULL, object->owner, NULL,
+    if (needed_bytes <= object->usable_bytes || !check_killed(run, bytes != NULL, object->owner))
+        check_outcome(run, bytes != NULL, object->owner, NULL,
                   sub_or_zero(needed_bytes, object->usable_bytes));
     if (bytes == NULL)
         return;
@@ -280,6 +294,35 @@ static void call_remove(struct run *run)
         model_remove(group);
 }
 
+static void call_kill(struct run *run)
+{
+    struct model_group *group = pick_group(run);
+
+    if (group->removed)
+        check_failed(cgm_kill(group->handle) == -1, ENOENT);
+    else if (group != run->groups && pick(run, 2) == 0)
+        model_kill(group, run->groups, run->group_count);
+}
+
+static void call_set_overdraft(struct run *run)
+{
+    struct model_group *group = pick_group(run);
+    unsigned choice = pick(run, 256);
+
+    if (!group->removed)
+        model_set_overdraft(group, choice % 8 == 0 ? CGM_UNLIMITED : size_for(choice) - 1,
+                            pick(run, 4) == 0);
+}
+
+static void call_set_footprint_max(struct run *run)
+{
+    static const uint64_t rooms[] = {CGM_UNLIMITED, CGM_UNLIMITED, 0, 256 * KIB, 4 * MIB};
+    struct model_group *group = pick_group(run);
+
+    if (!group->removed)
+        model_leave_footprint_room(group, rooms[pick(run, ARRAY_COUNT(rooms))]);
+}
+
 static void call_set_max(struct run *run)
 {
     struct model_group *group = pick_group(run);
@@ -327,6 +370,7 @@ static void call_enter(struct run *run)
         run->nofail_depth++;
     else
         run->current = group;
+    model_is_nofail = run->nofail_depth > 0;
 }
 
 static void call_leave(struct run *run)
@@ -338,6 +382,7 @@ static void call_leave(struct run *run)
         run->nofail_depth--;
     else
         run->current = run->scopes[run->scope_count].outside;
+    model_is_nofail = run->nofail_depth > 0;
 }
 
 static void call_switch(struct run *run)
@@ -356,7 +401,7 @@ static void call_switch(struct run *run)
 static void call_get(struct run *run)
 {
     model_check(pick_group(run));
-    test_require(cgm_self() == model_survivor(run->current)->handle);
+    test_require(run->current->killed ? cgm_is_over(cgm_self()) == -1 : cgm_self() == model_survivor(run->current)->handle);
 }
 
 static void clean_up(struct run *run)
@@ -391,6 +436,7 @@ struct model_tally model_run_calls(const uint8_t *data, size_t size)
         call_free,     call_free,     call_realloc, call_realloc, call_transfer,   call_charge,
         call_uncharge, call_uncharge, call_create,  call_create,  call_remove,     call_set_max,
         call_set_max,  call_enter,    call_leave,   call_switch,  call_get,        call_set_reserve,
+ call_kill, call_set_overdraft, call_set_footprint_max,
     };
     struct run run = {.next = data, .end = size > 0 ? data + size : data, .group_count = 1};
 

@@ -10,6 +10,7 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include <cgmalloc.h>
@@ -19,18 +20,31 @@ struct model_group {
     struct model_group *parent; /* NULL at the top of the modelled tree. */
     unsigned child_count;
     bool removed;
+    bool killed; /* A thread in it is refused. */
     uint64_t max_bytes;
+    uint64_t overdraft_bytes;
+    bool overdraws;
+    uint64_t footprint_max_bytes;
+    bool may_be_past_footprint_max;
     uint64_t reserve_bytes;
     bool reserve_is_open;
     uint64_t explicit_bytes;     /* This group's own. */
     _Atomic uint64_t live_bytes; /* With descendants. */
 };
 
-/* These four make the real call too, which must succeed. */
+/* These make the real call too, which must succeed. */
 void model_create(struct model_group *group, struct model_group *parent);
 void model_remove(struct model_group *group);
+void model_kill(struct model_group *top, struct model_group *groups, size_t count);
 void model_set_max(struct model_group *group, uint64_t max_bytes);
 void model_set_reserve(struct model_group *group, uint64_t reserve_bytes);
+void model_set_overdraft(struct model_group *group, uint64_t bytes, bool overdraws);
+
+/* Which pages a group needs is the allocator's business, so the limit is set from the real figure. */
+void model_leave_footprint_room(struct model_group *group, uint64_t room_bytes);
+
+/* Whether this thread is in a no-fail scope. */
+extern bool model_is_nofail;
 
 /* Closes the reserve if usage is low enough. Call it whenever usage or a setting has changed. */
 void model_settle_reserve(struct model_group *group);
@@ -48,6 +62,9 @@ uint64_t model_room(const struct model_group *group, const struct model_group *s
  */
 bool model_refuse(struct model_group *group, const struct model_group *stop, uint64_t bytes,
                   cgm_group refuser);
+
+/* Whether `refuser` is `group` or an ancestor, and has a footprint limit. */
+bool model_limits_footprint(const struct model_group *group, cgm_group refuser);
 
 /* Returns false if that took a group past its max. The bytes are added all the same. */
 bool model_add(struct model_group *group, uint64_t bytes);

@@ -36,11 +36,15 @@ static size_t pick_size(uint64_t *random)
     return 16 + test_random_below(random, choice < 20 ? 1 * MIB : choice < 400 ? 32 * KIB : 512);
 }
 
-/* A tenant may be full, or may have been removed a moment ago. */
+/* A tenant may be full, or may have been removed or killed a moment ago. */
 static bool succeeded(bool is_success)
 {
     if (!is_success && errno != ENOENT) {
-        test_require(errno == ENOMEM && cgm_last_refusal(NULL) == CGM_REFUSED_BY_MAX);
+        cgm_refusal reason = cgm_last_refusal(NULL);
+
+        test_require(errno == ENOMEM);
+        test_require(reason == CGM_REFUSED_BY_MAX || reason == CGM_REFUSED_BY_FOOTPRINT ||
+                     reason == CGM_REFUSED_BY_KILL);
         churn_tally.refusal_count++;
     }
     return is_success;
@@ -144,20 +148,24 @@ static void use_memory(uint64_t *random)
 static void replace_a_tenant(uint64_t *random)
 {
     cgm_group tenant = test_group(*PICK(parents, random), CGM_UNLIMITED);
+    int (*end)(cgm_group) = test_random_below(random, 2) == 0 ? cgm_remove : cgm_kill;
 
-    test_require(cgm_remove(atomic_exchange(PICK(tenants, random), tenant)) == 0);
+    test_require(end(atomic_exchange(PICK(tenants, random), tenant)) == 0);
     churn_tally.removal_count++;
 }
 
 /* From 4 KiB to 128 MiB, so often below usage. */
 static void change_a_limit(uint64_t *random)
 {
+    static const cgm_key keys[] = {CGM_MAX, CGM_MAX, CGM_FOOTPRINT_MAX, CGM_OVERDRAFT};
     uint64_t bytes = 4 * KIB << test_random_below(random, 16);
+    cgm_key key = *PICK(keys, random);
+    cgm_group tenant = *PICK(tenants, random);
 
     if (test_random_below(random, 8) == 0)
-        test_set(*PICK(parents, random), CGM_MAX, 64 * bytes);
-    else
-        succeeded(cgm_set(*PICK(tenants, random), CGM_MAX, bytes) == 0);
+        test_set(*PICK(parents, random), key, 64 * bytes);
+    else if (succeeded(cgm_set(tenant, key, bytes) == 0) && key == CGM_OVERDRAFT)
+        succeeded(cgm_set(tenant, CGM_AT_MAX, CGM_AT_MAX_OVERDRAW) == 0);
     churn_tally.limit_count++;
 }
 
@@ -221,6 +229,7 @@ static void check_books(void)
         test_require(test_live(tenants[j]) == tenant_bytes[j]);
     test_require(test_live(top) == total_bytes);
     test_require(test_live(cgm_root()) == total_bytes);
+    test_require(test_get(top, CGM_FOOTPRINT) >= total_bytes);
     test_require(test_get(top, CGM_PEAK) <= CHURN_MAX_BYTES);
     test_require_invariants();
 }
@@ -259,6 +268,7 @@ void churn_empty(void)
     malloc_trim(0);
     check_books();
     test_require(test_stat(top, "nr_dying_descendants") == 0);
+    test_require(test_get(top, CGM_FOOTPRINT) == test_get(top, CGM_CURRENT));
     test_require(test_process_get(CGM_LARGE_BYTES) == 0);
     test_require(test_process_get(CGM_SLAB_BYTES) == 0);
 }

@@ -269,6 +269,19 @@ static void nofail_covers_neither_new_threads_nor_impossible_sizes(void **state)
     cgm_leave(scope);
 }
 
+static void setting_the_reserve_withholds_it_again(void **state)
+{
+    (void)state;
+    cgm_group group = tenant_with_reserve();
+    assert_ok(cgm_charge(group, MAX_BYTES - RESERVE_BYTES));
+    assert_fails(cgm_charge(group, 1), -1, ENOMEM);
+
+    test_set(group, CGM_RESERVE, RESERVE_BYTES);
+
+    assert_fails(cgm_charge(group, 1), -1, ENOMEM);
+    assert_ok(cgm_charge(group, RESERVE_BYTES));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -288,6 +301,7 @@ int main(void)
         cmocka_unit_test(nofail_lasts_through_inner_scopes_and_switches),
         cmocka_unit_test(nofail_covers_neither_new_threads_nor_impossible_sizes),
         cmocka_unit_test(a_reserve_as_large_as_max_opens_in_an_empty_group),
+        cmocka_unit_test(setting_the_reserve_withholds_it_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
