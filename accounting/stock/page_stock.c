@@ -63,6 +63,20 @@ static struct page_grant *grant_for(struct page_stock *stock, struct obj_cgroup 
     return chosen;
 }
 
+/* Batches grow with what the process has charged, so a small one holds a small stock. */
+static uint64_t next_batch_bytes(uint64_t missing_bytes, uint64_t limit)
+{
+    static _Atomic uint64_t charged_bytes; /* Stops once batches are whole. A race does no harm. */
+    uint64_t charged = load_relaxed(&charged_bytes);
+    uint64_t batch =
+        min_u64(max_u64(charged / CHARGE_BATCH_DIVISOR, PAGE_BYTES), CHARGE_BATCH_BYTES);
+    uint64_t bytes = max_u64(missing_bytes, min_u64(batch, limit));
+
+    if (batch < CHARGE_BATCH_BYTES)
+        store_relaxed(&charged_bytes, charged + bytes);
+    return bytes;
+}
+
 bool page_stock_take(struct obj_cgroup *objcg, uint64_t bytes, uint64_t limit,
                      uint64_t *over_high_bytes)
 {
@@ -70,9 +84,8 @@ bool page_stock_take(struct obj_cgroup *objcg, uint64_t bytes, uint64_t limit,
     struct page_grant *grant = grant_for(stock, objcg);
 
     if (grant->bytes < bytes) {
-        struct counter_charge charge = {
-            .row = objcg->row,
-            .bytes = max_u64(bytes - grant->bytes, min_u64(CHARGE_BATCH_BYTES, limit))};
+        struct counter_charge charge = {.row = objcg->row,
+                                        .bytes = next_batch_bytes(bytes - grant->bytes, limit)};
 
         if (page_counter_try_charge(&charge) == 0)
             grant->bytes += charge.bytes;

@@ -29,6 +29,9 @@
 
 #define CHARGE_BATCH_BYTES (CGM_CHARGE_BATCH_PAGES * PAGE_BYTES)
 
+/* A batch is at most this fraction of all that the process has charged. */
+#define CHARGE_BATCH_DIVISOR 2
+
 /*
  * A byte stock's window starts small, so that a thread can serve thousands of tenants, and
  * doubles at each miss: up to the usual size, or to a run of the objects that missed.

@@ -44,6 +44,19 @@ static uint32_t grants_in(const struct obj_cgroup *tenant)
     return grants_open(grant_history(obj_cgroup_slot(tenant)));
 }
 
+/* Comes first, while this process has charged nothing. */
+static void a_small_process_holds_a_small_stock(void **state)
+{
+    (void)state;
+    struct obj_cgroup *tenant = new_tenant(root, CGM_UNLIMITED);
+    struct thread_stock *stocks = new_stocks(tenant);
+
+    while (live_of(tenant) < 4 * CHARGE_BATCH_BYTES) {
+        charge_objects(stocks, 1);
+        assert_in_range(usage_of(tenant), live_of(tenant), 3 * live_of(tenant) + PAGE_BYTES);
+    }
+}
+
 static void small_charges_reach_the_counters_once_for_each_batch(void **state)
 {
     (void)state;
@@ -209,6 +222,7 @@ static void an_evicted_stock_gives_its_balance_back(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        checked_test(a_small_process_holds_a_small_stock),
         checked_test(small_charges_reach_the_counters_once_for_each_batch),
         checked_test(tenants_served_in_turn_do_not_reach_the_counters),
         checked_test(freeing_another_tenants_bytes_does_not_reach_the_counters),
