@@ -2,6 +2,7 @@
 
 #include "accounting/ledger/reaper.h"
 #include "accounting/pressure/abort.h"
+#include "accounting/pressure/appeal.h"
 #include "accounting/pressure/events.h"
 #include "accounting/pressure/high.h"
 #include "accounting/pressure/make_room.h"
@@ -71,10 +72,12 @@ static bool meet_limit(struct charge *charge, struct shortage shortage)
     }
     if ((counter->overdrawn_levels & level_bit(shortage.slot)) != 0)
         return refuse(shortage);
-    if (make_room(shortage, charge->attempt++))
+    if (charge->patience_ms == 0 && make_room(shortage, charge->attempt++))
         return true;
     if (this_task.nofail_depth == 0 && policy != CGM_AT_MAX_OVERDRAW)
-        return refuse(shortage);
+        return (shortage.limit == CGM_REFUSED_BY_MAX &&
+                appeal(shortage.slot, counter->bytes, &charge->patience_ms)) ||
+               refuse(shortage);
     counter->overdrawn_levels |= level_bit(shortage.slot);
     return true;
 }
@@ -165,6 +168,8 @@ static bool insist(struct charge *charge)
         else if (!meet_limit(charge, shortage))
             return false;
     }
+    if (charge->patience_ms != 0)
+        appeal_withdraw(&charge->patience_ms);
     return true;
 }
 

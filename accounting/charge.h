@@ -33,6 +33,7 @@ struct charge {
     uint32_t last_refuser;  /* The group that last counted a max event for this charge. */
     uint16_t attempt;       /* Rounds of shrinkers and hooks so far. */
     uint16_t recheck_count; /* Tries that were repeated because the room turned up by itself. */
+    uint64_t patience_ms;   /* See appeal.h. */
 };
 
 NOINLINE bool charge_begin_slow(struct charge *charge);

@@ -203,6 +203,7 @@ static const struct memory_file *find_file(const char *name)
         {"memory.high", CGM_HIGH, read_size, write_size},
         {"memory.max", CGM_MAX, read_size, write_size},
         {"memory.peak", CGM_PEAK, read_size, write_peak},
+        {"memory.total_peak", CGM_TOTAL_PEAK, read_size, write_peak},
         {"memory.events", CGM_EVENTS_LOW, read_events, NULL},
         {"memory.events.local", CGM_LOCAL_EVENTS_LOW, read_events, NULL},
         {"memory.stat", 0, read_stat, NULL},

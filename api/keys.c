@@ -1,4 +1,5 @@
 /* keys.c: a group's settings and figures. */
+#include "accounting/ledger/notes.h"
 #include "accounting/ledger/reaper.h"
 #include "accounting/pressure/make_room.h"
 #include "accounting/pressure/reclaim.h"
@@ -13,6 +14,7 @@ enum key_kind {
     KEY_BOUND,
     KEY_UNLESS_MARKED, /* 1 by default, and 0 if the group has the mark. */
     KEY_FIGURE,
+    KEY_NOTE,
     KEY_EVENT,
     KEY_LOCAL_EVENT
 };
@@ -46,6 +48,7 @@ static struct key describe(cgm_key key)
         [CGM_FOOTPRINT_MAX] = {KEY_BOUND, BOUND_FOOTPRINT, true, UINT64_MAX},
         [CGM_OVERDRAFT] = {KEY_BOUND, BOUND_OVERDRAFT, true, UINT64_MAX},
         [CGM_INHERIT] = {KEY_UNLESS_MARKED, MARK_NO_INHERIT, true, 1},
+        [CGM_TOTAL_PEAK] = {KEY_NOTE, 0, true, UINT64_MAX},
     };
     unsigned event = (unsigned)key - CGM_EVENTS_LOW;
     unsigned local_event = (unsigned)key - CGM_LOCAL_EVENTS_LOW;
@@ -92,6 +95,8 @@ static uint64_t read_key(uint32_t slot, cgm_key key)
         return group_bound(slot, described.index);
     case KEY_UNLESS_MARKED:
         return !group_has_mark(slot, described.index);
+    case KEY_NOTE:
+        return notes_total_peak(slot);
     case KEY_EVENT:
         return load_acquire(&group->events[described.index]);
     case KEY_LOCAL_EVENT:
@@ -212,6 +217,8 @@ static int write_key(struct obj_cgroup *objcg, cgm_key key, uint64_t value)
         return write_bound(slot, described.index, value);
     } else if (described.kind == KEY_UNLESS_MARKED) {
         return group_set_mark(slot, described.index, value == 0);
+    } else if (described.kind == KEY_NOTE) {
+        notes_set_total_peak(slot, value);
     } else if (key == CGM_PEAK) {
         reap_all();
         page_counter_reset_peak(slot);

@@ -12,7 +12,7 @@
 
 /*
  * Zeroed memory, or NULL. Every mapping is MAP_NORESERVE and has a huge-page policy, which is
- * how the cgmalloc command tells ours from a program's own in /proc/PID/smaps.
+ * how the command of release 0.1 tells ours from a program's own in /proc/PID/smaps.
  */
 void *os_map(size_t bytes, size_t alignment, bool huge_pages);
 

@@ -4,6 +4,21 @@
 static _Atomic size_t held_bytes;
 static _Atomic uint64_t max_bytes = UINT64_MAX;
 
+static void (*_Atomic watcher)(void);
+
+static void tell_watcher(void)
+{
+    void (*on_change)(void) = load_relaxed(&watcher);
+
+    if (on_change != NULL)
+        on_change();
+}
+
+void resident_watch(void (*on_change)(void))
+{
+    store_relaxed(&watcher, on_change);
+}
+
 bool resident_try_add(size_t bytes)
 {
     size_t held = load_relaxed(&held_bytes);
@@ -13,17 +28,20 @@ bool resident_try_add(size_t bytes)
             return false;
     } while (!atomic_compare_exchange_weak_explicit(&held_bytes, &held, held + bytes,
                                                     memory_order_relaxed, memory_order_relaxed));
+    tell_watcher();
     return true;
 }
 
 void resident_add(size_t bytes)
 {
     add_relaxed(&held_bytes, bytes);
+    tell_watcher();
 }
 
 void resident_sub(size_t bytes)
 {
     sub_relaxed(&held_bytes, bytes);
+    tell_watcher();
 }
 
 size_t resident_bytes(void)

@@ -115,6 +115,9 @@ typedef enum cgm_key {
     CGM_OVERDRAFT = 18,     /* How far past either limit a charge that must not fail may go. */
     CGM_INHERIT = 19,       /* 0: threads that start in the subtree begin outside it. */
 
+    /* The most that supervisors have seen resident, of both kinds. Setting raises it; 0 resets. */
+    CGM_TOTAL_PEAK = 24,
+
     /* Read-only counts for the subtree. */
     CGM_EVENTS_LOW = 32,
     CGM_EVENTS_HIGH = 33,
@@ -257,6 +260,54 @@ int cgm_unwatch(int descriptor);
 
 /* For supervisors: counts one event, named by its CGM_EVENTS_ key. */
 int cgm_record_event(cgm_group group, cgm_key event);
+
+/* ---- Supervisors, on a shared ledger ---- */
+
+/* The state of an allocation that a process's home, or a group above it, has no room for. */
+typedef enum cgm_request {
+    CGM_REQUEST_NONE = 0,
+    CGM_REQUEST_ASKED = 1,   /* The process waits a moment for its supervisor's answer. */
+    CGM_REQUEST_WAITING = 2, /* It keeps trying, until there is room or it is refused. */
+    CGM_REQUEST_REFUSED = 3
+} cgm_request;
+
+/* A process on the ledger. The sizes are bytes, read one after another while they change. */
+typedef struct cgm_member {
+    uint64_t id; /* For cgm_answer. */
+    pid_t pid;
+    uint32_t pid_namespace; /* The inode of its /proc/self/ns/pid, or 0 if that is unknown. */
+    cgm_group home;
+    uint64_t charged;        /* What it is billed for, in any group. */
+    uint64_t peak;           /* The highest that `charged` has been. */
+    uint64_t explicit_bytes; /* The part of `charged` that came from cgm_charge. */
+    uint64_t objects;        /* Its objects and stocks, with those that it inherited by fork. */
+    uint64_t held;           /* Its CGM_RESIDENT. */
+    uint64_t request_bytes;
+    cgm_request request;
+
+    /* What it last gave to cgm_supervise, if that was for a group in the subtree. */
+    unsigned flags;
+    cgm_group supervised;
+    uint64_t reported_managed;
+    uint64_t reported_unmanaged;
+} cgm_member;
+
+/*
+ * The next process whose home is in the subtree, or that reports on part of it. `*cursor` is 0 to
+ * begin, and `size` is sizeof(cgm_member). ESRCH after the last.
+ */
+int cgm_next_member(cgm_group group, unsigned *cursor, cgm_member *member, size_t size);
+
+#define CGM_SUPERVISE_PACE 0x1U /* The supervisor may answer CGM_REQUEST_WAITING. */
+
+/*
+ * Makes this process the supervisor of one group, and reports the resident memory that it sees
+ * there. `unmanaged` goes to CGM_UNMANAGED.
+ */
+int cgm_supervise(cgm_group group, uint64_t managed, uint64_t unmanaged, unsigned flags);
+
+/* Answers a request that is asked or waiting. ESRCH if the member has none. */
+int cgm_answer(uint64_t member, cgm_request answer);
 
 /* ---- The process ---- */
 

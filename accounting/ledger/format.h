@@ -109,7 +109,7 @@ struct ledger_group {
     _Atomic uint64_t events[EVENT_COUNT];
     _Atomic uint64_t local_events[EVENT_COUNT];
     struct cell dying_descendants;
-    uint64_t unused;
+    _Atomic uint64_t total_peak_note;  /* See notes.h. */
     _Atomic uint64_t name[NAME_WORDS]; /* Padded with zeros. */
 };
 
@@ -175,7 +175,11 @@ struct ledger_member {
     struct cell first_row;
     struct cell heir_row_count; /* Other members' rows that it pays for. */
     _Atomic uint64_t pid;       /* The upper half is the inode of its pid namespace, or 0. */
-    uint64_t unused[3];
+
+    /* See notes.h. */
+    _Atomic uint64_t identity_note;
+    _Atomic uint64_t held_note; /* Of a supervisor: the managed memory that it reports. */
+    _Atomic uint64_t peak_note;
 };
 
 /*
@@ -189,7 +193,7 @@ struct ledger_member {
 /* A member's latest transaction. Only that member writes it. */
 struct ledger_log {
     _Atomic uint64_t entry_count;
-    uint64_t unused;
+    _Atomic uint64_t request_note; /* See notes.h. A supervisor writes it too. */
     struct log_entry {
         _Atomic uint64_t offset; /* Of the cell, from the start of the file. */
         _Atomic uint64_t before;

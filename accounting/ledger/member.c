@@ -3,6 +3,7 @@
 #include "accounting/ledger/file.h"
 #include "accounting/ledger/file_lock.h"
 #include "accounting/ledger/member_pid.h"
+#include "accounting/ledger/notes.h"
 #include "accounting/ledger/reaper.h"
 #include "accounting/ledger/txn.h"
 #include "base/os.h"
@@ -126,6 +127,7 @@ bool member_take(struct claim claim)
         return false;
     become(claim.member);
     member_publish_pid();
+    notes_start(has_joined);
     return true;
 }
 
@@ -149,6 +151,7 @@ void member_resign(void)
         return;
     if (!member_must_join())
         SYSCALL(munmap, keeper, os_page_bytes());
+    notes_stop();
     os_unmap(has_joined, sizeof(*has_joined));
     has_joined = NULL;
 }

@@ -29,3 +29,10 @@ int member_pid(uint32_t index)
 
     return namespace == own_namespace || namespace == 0 ? (int32_t)word : PID_ELSEWHERE;
 }
+
+uint32_t member_namespace(uint32_t index)
+{
+    uint32_t namespace = (uint32_t)(load_relaxed(&ledger_member(index)->pid) >> 32);
+
+    return namespace != UNKNOWN_NAMESPACE ? namespace : 0;
+}

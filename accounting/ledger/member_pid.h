@@ -12,4 +12,6 @@ void member_publish_pid(void);
 /* A member's pid; 0 if it has not started; PID_ELSEWHERE if it is in another pid namespace. */
 int member_pid(uint32_t index);
 
+uint32_t member_namespace(uint32_t index); /* 0 if it is unknown. */
+
 #endif

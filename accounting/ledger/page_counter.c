@@ -1,5 +1,7 @@
 #include "accounting/ledger/page_counter.h"
 
+#include "accounting/ledger/notes.h"
+
 #include <errno.h>
 
 /* Written inside transactions, so under their lock. */
@@ -248,6 +250,14 @@ void page_counter_reset_peak(uint32_t slot)
     raise_peak(group, txn_read_wide(&group->usage));
 }
 
+/* What a change in one of our rows adds to the bytes for which this process is billed. */
+static uint64_t own_usage(uint32_t index, uint64_t delta)
+{
+    const struct ledger_row *row = ledger_row(index);
+
+    return ledger_is_shared() && billed_slot(row) != 0 ? effect_of(row, delta).usage : 0;
+}
+
 uint32_t page_counter_try_charge(struct counter_charge *charge)
 {
     struct raised_levels levels;
@@ -272,6 +282,8 @@ uint32_t page_counter_try_charge(struct counter_charge *charge)
             break;
     }
 
+    notes_add_usage(own_usage(charge->row, charge->bytes) -
+                    own_usage(charge->from_row, charge->from_bytes));
     for (unsigned i = 0; i < levels.count; i++) {
         struct ledger_group *group = levels.groups[i];
 
@@ -294,6 +306,8 @@ bool page_counter_try_uncharge(uint32_t index, uint64_t bytes)
         add_to_row(&txn, row, 0, -bytes);
         count_update();
     } while (!txn_end(&txn, error));
+    if (error == 0)
+        notes_add_usage(own_usage(index, -bytes));
     return error == 0;
 }
 

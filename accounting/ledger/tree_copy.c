@@ -159,6 +159,7 @@ static void copy_settings(const struct tree_copy *copy, uint32_t slot)
     memcpy(to->events, from->events, sizeof(to->events));
     memcpy(to->local_events, from->local_events, sizeof(to->local_events));
     store_relaxed(&to->peak, load_relaxed(&from->peak));
+    store_relaxed(&to->total_peak_note, load_relaxed(&from->total_peak_note));
     for (enum group_option option = 0; option <= OPTION_PERSIST; option++) {
         if (group_option(from, option) <= option_highest(option))
             store_relaxed(&to->options[option], (uint8_t)group_option(from, option));

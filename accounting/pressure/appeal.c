@@ -1,0 +1,80 @@
+#include "accounting/pressure/appeal.h"
+
+#include "accounting/ledger/notes.h"
+#include "accounting/stock/home.h"
+#include "base/os.h"
+
+/* How long we wait for a first answer. The supervisor may be stopped, or not be ours. */
+#define ANSWER_MS 500
+#define PACER_ANSWER_MS 3000
+
+#define ASK_AGAIN_MS 1000
+#define POLL_US 2000
+#define RETRY_US 10000 /* A retry makes a system call for each process on the ledger. */
+
+static _Atomic uint64_t refused_ms; /* A hint, so relaxed. */
+
+static enum role highest_role_over(uint32_t slot)
+{
+    enum role highest = ROLE_NONE;
+
+    for (uint32_t index = 1; index < ledger_member_count(); index++)
+        highest = (enum role)max_u64(highest, notes_role_over(index, slot));
+    return highest;
+}
+
+static void give_up(void)
+{
+    notes_change_request(ledger.self, CGM_REQUEST_ASKED, CGM_REQUEST_REFUSED, 0);
+    notes_change_request(ledger.self, CGM_REQUEST_WAITING, CGM_REQUEST_REFUSED, 0);
+    store_relaxed(&refused_ms, os_coarse_ms());
+}
+
+/* False if there is no point in asking. */
+static bool ask(enum role role, uint64_t bytes)
+{
+    if (role == ROLE_PACER && os_coarse_ms() - load_relaxed(&refused_ms) >= ASK_AGAIN_MS)
+        notes_change_request(ledger.self, CGM_REQUEST_REFUSED, CGM_REQUEST_NONE, 0);
+    if (role != ROLE_NONE)
+        notes_change_request(ledger.self, CGM_REQUEST_NONE, CGM_REQUEST_ASKED, bytes);
+    return role != ROLE_NONE && notes_request(ledger.self) != CGM_REQUEST_REFUSED;
+}
+
+bool appeal(uint32_t refuser, uint64_t bytes, uint64_t *patience_ms)
+{
+    uint32_t home = handle_slot(home_group());
+
+    /* A tenant's limit is the program's own business. */
+    if (!ledger_is_shared() || !group_is_within(home, refuser))
+        return false;
+
+    enum role role = highest_role_over(home);
+
+    if (*patience_ms == 0) {
+        if (!ask(role, bytes))
+            return false;
+        *patience_ms = os_coarse_ms() + (role == ROLE_PACER ? PACER_ANSWER_MS : ANSWER_MS);
+    }
+
+    /* Threads share one request, so another thread may have withdrawn ours. */
+    notes_change_request(ledger.self, CGM_REQUEST_NONE, CGM_REQUEST_ASKED, bytes);
+    while (notes_request(ledger.self) == CGM_REQUEST_ASKED && os_coarse_ms() < *patience_ms)
+        os_sleep_us(POLL_US);
+
+    cgm_request answer = notes_request(ledger.self);
+
+    if (role != ROLE_PACER || answer == CGM_REQUEST_ASKED || answer == CGM_REQUEST_REFUSED) {
+        give_up();
+        return false;
+    }
+    os_sleep_us(RETRY_US);
+    *patience_ms = os_coarse_ms() + PACER_ANSWER_MS;
+    return true;
+}
+
+void appeal_withdraw(uint64_t *patience_ms)
+{
+    *patience_ms = 0;
+    notes_change_request(ledger.self, CGM_REQUEST_WAITING, CGM_REQUEST_NONE, 0);
+    notes_change_request(ledger.self, CGM_REQUEST_ASKED, CGM_REQUEST_NONE, 0);
+}
