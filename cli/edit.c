@@ -23,6 +23,7 @@ static const struct {
     {"memory.events.local", NULL}, {"memory.reserve", NULL},
     {"memory.reclaim", NULL},      {"memory.oom.group", "0 or 1"},
     {"memory.throttle", "0 or 1"}, {"memory.at_max", "refuse, abort or count"},
+    {"memory.total_peak", NULL},
 };
 
 int command_create(const struct arguments *arguments)

@@ -34,8 +34,9 @@ struct command {
 
 static const struct command commands[] = {
     {"run", command_run, "[--] COMMAND [ARG]...", 1, INT_MAX,
-     SETTINGS_OPTIONS | OPTION_BIT(OPTION_GROUP) | OPTION_BIT(OPTION_SUMMARY) |
-         OPTION_BIT(OPTION_QUIET),
+     SETTINGS_OPTIONS | OPTION_BIT(OPTION_GROUP) | OPTION_BIT(OPTION_PACE) |
+         OPTION_BIT(OPTION_RESIDENT) | OPTION_BIT(OPTION_NO_HINTS) | OPTION_BIT(OPTION_REPORT) |
+         OPTION_BIT(OPTION_FAIL_IF_HIT) | OPTION_BIT(OPTION_SUMMARY) | OPTION_BIT(OPTION_QUIET),
      true, "Run a command and its descendants under one budget",
      SIZE_HELP "Limits never change a group that exists: they go on a new group below it.\n"
                "Memory that bypasses malloc is sampled, and a runaway process is killed.\n"
@@ -56,10 +57,16 @@ static const struct command commands[] = {
      "  memory.max, .high, .low, .min, .reserve   a SIZE\n"
      "  memory.oom.group, .throttle               0 or 1\n"
      "  memory.at_max                             refuse, abort or count\n"
-     "  memory.peak                               anything: resets the peak\n" SIZE_HELP},
+     "  memory.peak, memory.total_peak            anything: resets the peak\n" SIZE_HELP},
     {"ls", command_ls, "[GROUP]", 0, 1, OPTION_BIT(OPTION_JSON), false,
      "List groups with their usage, limits and events",
-     "UNMANAGED is memory outside malloc, as sampled by 'cgmalloc run'.\n"},
+     "CURRENT and PEAK are what malloc has charged. UNMANAGED is resident memory outside\n"
+     "malloc, with a '?' where no 'cgmalloc run' watches some of it. TOTAL_PEAK is the most\n"
+     "that runs have seen resident, of both kinds together.\n"},
+    {"ps", command_ps, "[GROUP]", 0, 1, OPTION_BIT(OPTION_JSON), false,
+     "List processes with their group and memory",
+     "CHARGED and PEAK are what malloc has charged. RESIDENT and TOTAL_PEAK are the kernel's\n"
+     "figures, in which a shared page counts for each process that maps it.\n"},
     {"top", command_top, "[GROUP]", 0, 1, OPTION_BIT(OPTION_INTERVAL), false, "Watch usage live",
      "Keys: q quits; the arrows, j, k, PgUp and PgDn scroll.\n"},
     {"metrics", command_metrics, "[GROUP]", 0, 1, OPTION_BIT(OPTION_OUTPUT), false,
@@ -76,7 +83,7 @@ static void print_help(void)
     putchar('\n');
     options_print_help(COMMON_OPTIONS);
     puts("\nExamples:\n"
-         "  cgmalloc run --max 2G -- make -j8\n"
+         "  cgmalloc run --pace --max 2G -- make -j8\n"
          "  cgmalloc create ci --max 8G\n"
          "  cgmalloc run --group ci/job7 --max 512M -- ./tests\n"
          "  cgmalloc set ci memory.max 4G\n\n"
@@ -106,7 +113,7 @@ static const struct command *find_command(const char *name)
     const char *closest = text_closest(name, names, ARRAY_COUNT(names));
     if (closest != NULL)
         fail_usage("unknown subcommand '%s'; did you mean '%s'?", name, closest);
-    fail_usage("unknown subcommand '%s'; use run, create, remove, get, set, ls, top or metrics",
+    fail_usage("unknown subcommand '%s'; use run, create, remove, get, set, ls, ps, top or metrics",
                name);
 }
 
@@ -164,7 +171,7 @@ int main(int argc, char **argv)
         else
             print_help();
     } else if (command == NULL) {
-        fail_usage("no subcommand; for example: cgmalloc run --max 2G -- make -j8");
+        fail_usage("no subcommand; for example: cgmalloc run --pace --max 2G -- make -j8");
     } else {
         check_operands(command, &arguments);
         groups_join_ledger(arguments.options[OPTION_LEDGER], ledger_use_of(command));

@@ -82,3 +82,8 @@ struct environment environment_read(void)
                                        text_of("CGMALLOC_RESERVE") != NULL;
     return environment;
 }
+
+uint64_t environment_hint(void)
+{
+    return size_of("CGMALLOC_HINT", CGM_UNLIMITED);
+}

@@ -23,4 +23,7 @@ struct environment environment_read(void);
 /* Any variable. NULL if it is unset or empty, and in setuid programs. */
 const char *environment_text(const char *name);
 
+/* CGMALLOC_HINT, or CGM_UNLIMITED. */
+uint64_t environment_hint(void);
+
 #endif

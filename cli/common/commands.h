@@ -10,6 +10,7 @@ int command_remove(const struct arguments *arguments);
 int command_get(const struct arguments *arguments);
 int command_set(const struct arguments *arguments);
 int command_ls(const struct arguments *arguments);
+int command_ps(const struct arguments *arguments);
 int command_top(const struct arguments *arguments);
 int command_metrics(const struct arguments *arguments);
 

@@ -292,3 +292,14 @@ uint64_t groups_value(cgm_group group, cgm_key key)
     uint64_t value = 0;
     return cgm_get(group, key, &value) == 0 ? value : 0;
 }
+
+void groups_notice_deaths(void)
+{
+    groups_value(cgm_root(), CGM_CURRENT);
+}
+
+void groups_keep_main_member(cgm_member *kept, const cgm_member *other)
+{
+    if (other->supervised != 0 || (kept->supervised == 0 && other->charged >= kept->charged))
+        *kept = *other;
+}

@@ -21,6 +21,10 @@ enum ledger_use {
     LEDGER_TO_RUN /* Under a small ulimit or inside another run, a private ledger will do. */
 };
 
+/* Fills in a cgm_member for each process that runs in the subtree or supervises part of it. */
+#define FOR_EACH_MEMBER(member, group)                                                             \
+    for (unsigned cursor = 0; cgm_next_member(group, &cursor, &(member), sizeof(member)) == 0;)
+
 /* Comes before any cgm_ call. `ledger` may be NULL. Leaves the environment as it was. */
 void groups_join_ledger(const char *ledger, enum ledger_use use);
 
@@ -42,5 +46,11 @@ _Noreturn void groups_fail_to_create(const char *name, int error);
 
 struct group_path groups_path(cgm_group group);      /* Empty if the group has gone. */
 uint64_t groups_value(cgm_group group, cgm_key key); /* 0 if the group has gone. */
+
+/* A cgmalloc inside a run joins twice: as itself, and through the preloaded library. */
+void groups_keep_main_member(cgm_member *kept, const cgm_member *other);
+
+/* Takes dead processes off the ledger, at one system call for each process on it. */
+void groups_notice_deaths(void);
 
 #endif

@@ -21,6 +21,11 @@ static const struct {
     [OPTION_RESERVE] = {"--reserve", 0, "SIZE", "keep SIZE of the budget for handling a refusal"},
     [OPTION_OOM_GROUP] = {"--oom-group", 0, NULL, "when one process must be killed, kill them all"},
     [OPTION_COUNT_ONLY] = {"--count-only", 0, NULL, "count overruns of --max, but allow them"},
+    [OPTION_PACE] = {"--pace", 0, NULL, "near the limit, pause the youngest jobs"},
+    [OPTION_RESIDENT] = {"--resident", 0, NULL, "count only touched memory; kill, never refuse"},
+    [OPTION_NO_HINTS] = {"--no-hints", 0, NULL, "do not tell language runtimes the budget"},
+    [OPTION_REPORT] = {"--report", 0, "FILE", "write the peak, refusals and kills as JSON"},
+    [OPTION_FAIL_IF_HIT] = {"--fail-if-hit", 0, NULL, "exit with 124, not 0, if a limit was hit"},
     [OPTION_SUMMARY] = {"--summary", 's', NULL, "print the peak even if no limit was hit"},
     [OPTION_QUIET] = {"--quiet", 'q', NULL, "do not report limits that were hit"},
     [OPTION_RECURSIVE] = {"--recursive", 'r', NULL, "remove the groups below GROUP too"},
@@ -60,23 +65,41 @@ static _Noreturn void fail_unknown(const char *word, unsigned allowed)
 }
 
 /* Returns what follows the option's name in `word`, or NULL if `word` is another option. */
-static const char *after_name(const char *word, enum option option)
+static const char *after_name(const char *word, const char *letters, enum option option)
 {
     size_t length = strlen(table[option].name);
 
     if (strncmp(word, table[option].name, length) == 0 && strchr("=", word[length]) != NULL)
         return word + length;
     /* A value may follow a letter directly, but only a number: "-max" is not "-m ax". */
-    if (word[1] == table[option].letter && (word[2] == '\0' || isdigit((unsigned char)word[2])))
-        return word + 2;
+    if (letters[0] == table[option].letter &&
+        (letters[1] == '\0' || isdigit((unsigned char)letters[1])))
+        return letters + 1;
     return NULL;
+}
+
+/* Sets the flags that begin a cluster such as -qs, but not its last letter. Returns the rest. */
+static const char *take_flags(struct arguments *arguments, const char *letters, unsigned allowed)
+{
+    for (; isalpha((unsigned char)letters[1]); letters++) {
+        enum option option = 0;
+
+        while (option < OPTION_END && table[option].letter != letters[0])
+            option++;
+        if (option == OPTION_END || table[option].value != NULL || !(allowed & OPTION_BIT(option)))
+            break;
+        arguments->options[option] = "";
+    }
+    return letters;
 }
 
 /* Returns how many words the option took. */
 static int parse_option(struct arguments *arguments, char **words, unsigned allowed)
 {
+    const char *letters = take_flags(arguments, words[0] + 1, allowed);
+
     for (enum option option = 0; option < OPTION_END; option++) {
-        const char *rest = after_name(words[0], option);
+        const char *rest = after_name(words[0], letters, option);
         if (rest == NULL || !(allowed & OPTION_BIT(option)))
             continue;
 

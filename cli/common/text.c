@@ -3,6 +3,8 @@
 #include "cli/common/numbers.h"
 
 #include <cgmalloc.h>
+#include <inttypes.h>
+#include <locale.h>
 #include <stdbool.h>
 #include <string.h>
 #include <wchar.h>
@@ -81,6 +83,12 @@ void text_for_terminal(char *escaped, size_t size, const char *text)
     escaped[used] = '\0';
 }
 
+void text_use_utf8(void)
+{
+    if (setlocale(LC_CTYPE, "C.UTF-8") == NULL)
+        setlocale(LC_CTYPE, "");
+}
+
 static int character_columns(struct character character)
 {
     int columns = wcwidth((wchar_t)character.code);
@@ -136,6 +144,14 @@ static void print_quoted(FILE *out, const char *text, const char *prefix)
 void text_print_json(FILE *out, const char *text)
 {
     print_quoted(out, text, "\\u");
+}
+
+void text_print_json_size(FILE *out, const char *key, uint64_t bytes)
+{
+    if (bytes == CGM_UNLIMITED)
+        fprintf(out, ", \"%s\": null", key);
+    else
+        fprintf(out, ", \"%s\": %" PRIu64, key, bytes);
 }
 
 void text_print_label(FILE *out, const char *path)

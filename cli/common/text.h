@@ -12,6 +12,9 @@
 /* Copies as much as fits, with backslash escapes for whatever a terminal would act on or hide. */
 void text_for_terminal(char *escaped, size_t size, const char *text);
 
+/* Comes before text is measured. Names are UTF-8 whatever the user's locale is. */
+void text_use_utf8(void);
+
 /* These two take text from text_for_terminal. The second pads or cuts it to `columns`. */
 int text_columns(const char *escaped);
 void text_print_fitted(FILE *out, const char *escaped, int columns);
@@ -19,6 +22,9 @@ void text_print_fitted(FILE *out, const char *escaped, int columns);
 /* Both print the enclosing quotes too. */
 void text_print_json(FILE *out, const char *text);
 void text_print_label(FILE *out, const char *path);
+
+/* Prints `, "key": BYTES`, with null for CGM_UNLIMITED. */
+void text_print_json_size(FILE *out, const char *key, uint64_t bytes);
 
 struct size_text {
     char text[16];

@@ -1,6 +1,7 @@
 #include "cli/run/child.h"
 
 #include "cli/common/message.h"
+#include "cli/common/numbers.h"
 #include "cli/common/signals.h"
 
 #include <errno.h>
@@ -11,6 +12,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -39,17 +41,14 @@ static _Noreturn void execute(char *const *command)
     _exit(error == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_EXECUTE);
 }
 
-/* When the command closes a pipe, the other end should notice, so we must not hold it too. */
+/*
+ * When the command closes a pipe, the other end should notice, so we must not hold it too.
+ * This also leaves us two free descriptors, however low the limit is.
+ */
 static void release_input_and_output(void)
 {
-    int null = open("/dev/null", O_RDWR);
-
-    if (null < 0)
-        return;
-    dup2(null, STDIN_FILENO);
-    dup2(null, STDOUT_FILENO);
-    if (null > STDERR_FILENO)
-        close(null);
+    close(STDIN_FILENO);
+    close(STDOUT_FILENO);
 }
 
 /* Returns as fork does. The child dies with us, since we cannot catch SIGKILL and pass it on. */
@@ -118,6 +117,11 @@ struct child child_start(char *const *command)
     pid_t pid = fork_bound();
     if (pid == 0)
         execute(command);
+
+    /* The command keeps the limit that it was given. Pausing a process takes two descriptors. */
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     return (struct child){.pid = pid};
 }
 
@@ -136,9 +140,12 @@ static bool shares_foreground_with(pid_t pid)
 static bool reap(struct child *child)
 {
     bool changed = false;
+    struct rusage usage;
     int status = 0;
 
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
+    for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | WUNTRACED | WCONTINUED, &usage)) > 0;) {
+        if (WIFEXITED(status) || WIFSIGNALED(status))
+            child->peak_bytes = greater(child->peak_bytes, (uint64_t)usage.ru_maxrss * 1024);
         if (pid != child->pid || child->ended)
             continue;
         child->stopped = WIFSTOPPED(status);
@@ -151,6 +158,14 @@ static bool reap(struct child *child)
             child->stop_request = WSTOPSIG(status);
     }
     return changed;
+}
+
+bool child_has_survivors(struct child *child)
+{
+    siginfo_t unused;
+
+    reap(child);
+    return waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
 }
 
 /* The terminal signals a whole process group, except that a hang-up goes to the session leader. */

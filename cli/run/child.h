@@ -7,12 +7,14 @@
 #define CLI_RUN_CHILD_H
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 struct child {
     pid_t pid;
     bool ended;
     int wait_status;
+    uint64_t peak_bytes; /* The highest of the kernel's marks for descendants that have ended. */
     bool stopped;
     int stop_request; /* A stop signal that we will obey once the command has; else 0. */
 };
@@ -26,6 +28,9 @@ struct child {
 void child_prepare(void);
 
 struct child child_start(char *const *command);
+
+/* Whether anything that we started, or adopted, has yet to end. */
+bool child_has_survivors(struct child *child);
 
 /* Handles one signal, waiting up to `timeout_ms` for it. */
 void child_wait(struct child *child, int timeout_ms);

@@ -1,6 +1,7 @@
 /*
  * overrun.h: decides when unmanaged memory has put a group over its max.
  *
+ * Only resident memory counts, as the runs under the group have reported it, never charges.
  * Being over is not enough. Every program has some unmanaged memory (stacks, static data), so
  * one that fills its budget through malloc is over too, and must live to handle the refusal.
  * Unmanaged memory is to blame when, with the group clearly over, it has either grown since
@@ -9,7 +10,7 @@
 #ifndef CLI_RUN_OVERRUN_H
 #define CLI_RUN_OVERRUN_H
 
-#include "cli/run/footprint.h"
+#include "cli/run/tree.h"
 
 #include <cgmalloc.h>
 #include <stdbool.h>
@@ -17,11 +18,12 @@
 /* One for the run's group, and one for each ancestor. */
 struct overrun {
     cgm_group group;
+    bool is_strict; /* For --resident: any excess is too much. */
 
-    /* From overrun_read. Without a max, the others are stale. */
+    /* From overrun_read. */
     uint64_t max_bytes;
     bool count_only;
-    uint64_t current_bytes;
+    uint64_t managed_bytes;
     uint64_t unmanaged_bytes;
 
     uint64_t baseline_bytes; /* Unmanaged, when the group last fitted or was then first refused. */
@@ -39,8 +41,11 @@ struct overrun {
     uint64_t worst_unmanaged_bytes;
 };
 
-void overrun_init(struct overrun *overrun, cgm_group group);
+void overrun_init(struct overrun *overrun, cgm_group group, bool is_strict);
 void overrun_read(struct overrun *overrun);
+
+/* Follows each sample. `doubt_bytes` is the most that it can have missed. */
+void overrun_update_baseline(struct overrun *overrun, uint64_t doubt_bytes);
 
 /* How much more unmanaged memory the group can take before a sample would blame it. */
 uint64_t overrun_headroom_bytes(const struct overrun *overrun);
@@ -52,7 +57,7 @@ uint64_t overrun_headroom_bytes(const struct overrun *overrun);
 bool overrun_judge(struct overrun *overrun, uint64_t own_bytes, uint64_t now_ms);
 
 /* Takes a victim out of the same sample. True if this run should kill again. */
-bool overrun_judge_rest(struct overrun *overrun, const struct footprint *victim, uint64_t own_bytes,
+bool overrun_judge_rest(struct overrun *overrun, const struct sample *victim, uint64_t own_bytes,
                         uint64_t now_ms);
 
 #endif

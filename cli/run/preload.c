@@ -139,3 +139,17 @@ void preload_name_group(cgm_group group, const char *typed)
     set_list("CGMALLOC_RUN_GROUP", groups_path(group).text, "");
     name_own_filters();
 }
+
+void preload_nothing(void)
+{
+    const char *preloads = get_list("LD_PRELOAD");
+    size_t length = strcspn(preloads, ": ");
+
+    set_list("CGMALLOC_RUN", "1", "");
+    if (memmem(preloads, length, CLI_LIBRARY_NAME, strlen(CLI_LIBRARY_NAME)) == NULL)
+        return;
+    if (preloads[length] == '\0')
+        unsetenv("LD_PRELOAD");
+    else
+        set_list("LD_PRELOAD", preloads + length + 1, "");
+}

@@ -13,4 +13,7 @@ void preload_library(void);
 /* Tells the library in each descendant where to join. `typed` is the value of --group, or NULL. */
 void preload_name_group(cgm_group group, const char *typed);
 
+/* Takes the library out of LD_PRELOAD, where an enclosing run has put it. */
+void preload_nothing(void);
+
 #endif

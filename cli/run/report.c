@@ -4,71 +4,206 @@
 #include "cli/common/message.h"
 #include "cli/common/numbers.h"
 #include "cli/common/text.h"
+#include "cli/run/history.h"
 
 #include <inttypes.h>
+#include <string.h>
+#include <time.h>
+
+#define QUOTED_COMMAND_BYTES 200
+
+#define SURVIVOR_ROUNDS 40
+#define SURVIVOR_ROUND_NS 5000000
+
+static struct report_level read_level(cgm_group group)
+{
+    return (struct report_level){
+        .group = group,
+        .high_events = groups_value(group, CGM_LOCAL_EVENTS_HIGH),
+        .max_events = groups_value(group, CGM_LOCAL_EVENTS_MAX),
+        .refusals = groups_value(group, CGM_LOCAL_EVENTS_OOM),
+    };
+}
+
+/* The counts since the run began. */
+static struct report_level level_since(const struct report_level *before)
+{
+    struct report_level now = read_level(before->group);
+
+    now.high_events = sub_or_zero(now.high_events, before->high_events);
+    now.max_events = sub_or_zero(now.max_events, before->max_events);
+    now.refusals = sub_or_zero(now.refusals, before->refusals);
+    return now;
+}
 
 void report_start(struct report *report, cgm_group group)
 {
-    *report = (struct report){.kills = groups_value(group, CGM_EVENTS_OOM_KILL)};
-    for (; group != 0 && report->level_count <= CGM_DEPTH_MAX; group = cgm_parent(group))
-        report->levels[report->level_count++] = (struct report_level){
-            .group = group,
-            .high_events = groups_value(group, CGM_LOCAL_EVENTS_HIGH),
-            .max_events = groups_value(group, CGM_LOCAL_EVENTS_MAX),
-            .refusals = groups_value(group, CGM_LOCAL_EVENTS_OOM),
-        };
+    report->group_kills = groups_value(group, CGM_EVENTS_OOM_KILL);
+    for (; group != 0 && report->level_count <= CGM_DEPTH_MAX; group = cgm_parent(group)) {
+        struct report_level *level = &report->levels[report->level_count++];
+
+        *level = read_level(group);
+        if (groups_value(group, CGM_MAX) != CGM_UNLIMITED)
+            level->peak_bytes = groups_value(group, CGM_PEAK);
+    }
 }
 
-static void say_hit(cgm_group group, const char *file, cgm_key limit, const char *peak,
-                    const char *outcome)
+struct outcome report_outcome(const struct report *report, const struct supervisor *supervisor)
 {
-    say("%s hit its %s of %s (peak %s)%s", groups_path(group).text, file,
-        text_size(groups_value(group, limit)).text, peak, outcome);
+    cgm_group group = report->levels[0].group;
+    struct outcome outcome = {.kills = history.kills};
+
+    if (report->owns_group)
+        outcome.kills = groups_value(group, CGM_EVENTS_OOM_KILL) - report->group_kills;
+    for (int level = 0; level < report->level_count; level++) {
+        struct report_level since = level_since(&report->levels[level]);
+        bool is_ours = level == 0 && report->owns_group;
+
+        /* A shared max counts only if it refused one of our processes. */
+        if (is_ours || history.refused_bytes != 0)
+            outcome.refusals += since.refusals;
+        if ((is_ours && !report->is_pacing) || supervisor->levels[level].count_only)
+            outcome.hit_limit |= since.max_events > 0;
+        outcome.hit_limit |= since.high_events > 0;
+    }
+    if (report->owns_group) /* Nested runs and tenants have limits of their own. */
+        outcome.refusals = greater(outcome.refusals, groups_value(group, CGM_EVENTS_OOM));
+    outcome.hit_limit |= outcome.refusals > 0 || outcome.kills > 0;
+    return outcome;
 }
 
-static void report_level(const struct report_level *before, const struct overrun *overrun)
+struct phrase {
+    char text[QUOTED_COMMAND_BYTES + 128];
+};
+
+static struct phrase describe_process(const char *command, pid_t pid)
 {
-    cgm_group group = before->group;
-    uint64_t refusals = sub_or_zero(groups_value(group, CGM_LOCAL_EVENTS_OOM), before->refusals);
-    bool hit_max = refusals > 0 || groups_value(group, CGM_LOCAL_EVENTS_MAX) > before->max_events;
-    bool hit_high = groups_value(group, CGM_LOCAL_EVENTS_HIGH) > before->high_events;
-    uint64_t peak_bytes = groups_value(group, CGM_PEAK);
-    char outcome[64] = "";
-    char peak[96];
+    struct phrase phrase;
 
-    if (refusals > 0)
-        snprintf(outcome, sizeof(outcome), ": %" PRIu64 " allocation%s refused", refusals,
-                 refusals == 1 ? " was" : "s were");
-    else if (groups_value(group, CGM_AT_MAX) == CGM_AT_MAX_COUNT)
-        snprintf(outcome, sizeof(outcome), ", which is only counted");
+    snprintf(phrase.text, sizeof(phrase.text), "'%.*s%s' (pid %d)", QUOTED_COMMAND_BYTES, command,
+             strlen(command) > QUOTED_COMMAND_BYTES ? "..." : "", pid);
+    return phrase;
+}
 
-    snprintf(peak, sizeof(peak), "%s", text_size(peak_bytes).text);
-    if (hit_high)
-        say_hit(group, "memory.high", CGM_HIGH, peak, "");
+/* A peak that has not moved is an earlier job's, and is left out. */
+static struct phrase describe_peak(const struct report_level *before, const struct overrun *overrun)
+{
+    uint64_t peak_bytes = groups_value(before->group, CGM_PEAK);
+    struct phrase phrase = {""};
 
     if (overrun->count_only && overrun->worst_total_bytes > peak_bytes)
-        snprintf(peak, sizeof(peak), "%s, with %s unmanaged",
+        snprintf(phrase.text, sizeof(phrase.text), " (peak %s, with %s unmanaged)",
                  text_size(overrun->worst_total_bytes).text,
                  text_size(overrun->worst_unmanaged_bytes).text);
-    if (hit_max)
-        say_hit(group, "memory.max", CGM_MAX, peak, outcome);
+    else if (peak_bytes > before->peak_bytes)
+        snprintf(phrase.text, sizeof(phrase.text), " (peak %s)", text_size(peak_bytes).text);
+    return phrase;
 }
 
-void report_limits(const struct report *report, const struct overrun *overruns)
+static void report_level(const struct report_level *before, const struct overrun *overrun,
+                         bool is_pacing)
+{
+    struct report_level since = level_since(before);
+    cgm_group group = before->group;
+    char outcome[sizeof(struct phrase) + 128] = "";
+    int length = 0;
+
+    if (since.high_events > 0)
+        say("%s hit its memory.high of %s%s", groups_path(group).text,
+            text_size(groups_value(group, CGM_HIGH)).text, describe_peak(before, overrun).text);
+    /* A paced malloc that waited for room has counted a max event, but came to no harm. */
+    if (since.refusals == 0 && (since.max_events == 0 || (is_pacing && !overrun->count_only)))
+        return;
+
+    if (since.refusals > 0 && history.refused_bytes != 0)
+        length = snprintf(outcome, sizeof(outcome), " when %s asked for %s more",
+                          describe_process(history.refused_command.text, history.refused_pid).text,
+                          text_size(history.refused_bytes).text);
+    if (since.refusals > 0)
+        snprintf(outcome + length, sizeof(outcome) - (size_t)length,
+                 ": %" PRIu64 " allocation%s refused", since.refusals,
+                 since.refusals == 1 ? " was" : "s were");
+    else if (overrun->count_only)
+        snprintf(outcome, sizeof(outcome), ", which is only counted");
+    say("%s hit its memory.max of %s%s%s", groups_path(group).text,
+        text_size(groups_value(group, CGM_MAX)).text, describe_peak(before, overrun).text, outcome);
+}
+
+void report_limits(const struct report *report, const struct supervisor *supervisor)
 {
     for (int level = 0; level < report->level_count; level++)
-        report_level(&report->levels[level], &overruns[level]);
+        report_level(&report->levels[level], &supervisor->levels[level], report->is_pacing);
 }
 
-bool report_saw_kill(const struct report *report)
-{
-    return groups_value(report->levels[0].group, CGM_EVENTS_OOM_KILL) > report->kills;
-}
-
-void report_peak(const struct report *report, uint64_t peak_unmanaged_bytes)
+void report_peak(const struct report *report)
 {
     cgm_group group = report->levels[0].group;
 
-    say("peak of %s: %s from malloc, %s unmanaged", groups_path(group).text,
-        text_size(groups_value(group, CGM_PEAK)).text, text_size(peak_unmanaged_bytes).text);
+    if (!report->owns_group)
+        say("peak of this run in %s: %s resident", groups_path(group).text,
+            text_size(history.peak_bytes).text);
+    else if (report->is_resident)
+        say("peak of %s: %s resident", groups_path(group).text, text_size(history.peak_bytes).text);
+    else
+        say("peak of %s: %s resident; at most %s from malloc, touched or not",
+            groups_path(group).text, text_size(history.peak_bytes).text,
+            text_size(groups_value(group, CGM_PEAK)).text);
+}
+
+/* The lowest level whose max has refused one of our processes, or 0. */
+static cgm_group refusing_group(const struct report *report)
+{
+    for (int level = 0; history.refused_bytes != 0 && level < report->level_count; level++)
+        if (level_since(&report->levels[level]).refusals > 0)
+            return report->levels[level].group;
+    return 0;
+}
+
+void report_advice(const struct report *report, const struct supervisor *supervisor)
+{
+    bool was_killed = supervisor->kill_cause != 0;
+    cgm_group cause = was_killed ? supervisor->kill_cause : refusing_group(report);
+    char raise[GROUP_PATH_BYTES + 64] = "a larger --max";
+
+    if (cause == 0)
+        return;
+    if (cause != report->levels[0].group || !report->owns_group)
+        snprintf(raise, sizeof(raise), "'cgmalloc set %s memory.max SIZE'",
+                 groups_path(cause).text);
+
+    uint64_t max_bytes = groups_value(cause, CGM_MAX);
+    bool one_fits = was_killed ? supervisor->victim_would_fit : history.refused_bytes < max_bytes;
+
+    if (one_fits && history.most_jobs > 1 && !report->is_pacing)
+        say("try --pace, which makes parallel jobs take turns, or %s", raise);
+    else if (!was_killed && history.peak_bytes < max_bytes / 2)
+        say("try --resident, which counts only the memory that is touched, or %s", raise);
+    else
+        say("try %s; a run with --count-only and --summary shows how much is needed", raise);
+}
+
+size_t report_survivors(struct child *child, bool is_quiet)
+{
+    struct proc_command command;
+    size_t count = 0;
+
+    for (int round = 0; round < SURVIVOR_ROUNDS && child_has_survivors(child); round++)
+        nanosleep(&(struct timespec){0, SURVIVOR_ROUND_NS}, NULL);
+    if (!child_has_survivors(child) || !proc_is_ours())
+        return 0;
+
+    tree_update(true);
+    FOR_EACH_DESCENDANT (each)
+        count++;
+    if (count == 0 || is_quiet)
+        return count;
+
+    const struct process *first = tree_next(NULL);
+    char others[48] = " outlives";
+    if (count > 1)
+        snprintf(others, sizeof(others), " and %zu more outlive", count - 1);
+    proc_read_command(first->stat.thread_id, &command);
+    say("%s%s the command: from now on, memory that bypasses malloc is not watched",
+        describe_process(command.text, first->entry.pid).text, others);
+    return count;
 }

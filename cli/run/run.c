@@ -5,14 +5,16 @@
 #include "cli/common/numbers.h"
 #include "cli/common/settings.h"
 #include "cli/run/child.h"
+#include "cli/run/hints.h"
+#include "cli/run/history.h"
 #include "cli/run/preload.h"
-#include "cli/run/report.h"
-#include "cli/run/supervisor.h"
+#include "cli/run/report_file.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 /* Enough to print a traceback, and too little to be missed from the budget. */
@@ -48,7 +50,7 @@ static cgm_group make_run_group(cgm_group parent)
 }
 
 /* Other jobs may rely on the limits of a group that exists, so ours go on a child of it. */
-static cgm_group place(const char *typed, const struct settings *settings)
+static cgm_group place(const char *typed, const struct settings *settings, bool *is_new)
 {
     cgm_group group = groups_base();
     bool made = false;
@@ -63,34 +65,103 @@ static cgm_group place(const char *typed, const struct settings *settings)
     if (!made)
         group = make_run_group(group);
     settings_apply(settings, group);
+    *is_new = true;
     return group;
+}
+
+/* The tightest max of the group and its ancestors, leaving out those that only count if asked. */
+static uint64_t tightest_max(cgm_group group, bool only_enforced)
+{
+    uint64_t tightest = CGM_UNLIMITED;
+
+    for (; group != 0; group = cgm_parent(group))
+        if (!only_enforced || groups_value(group, CGM_AT_MAX) != CGM_AT_MAX_COUNT)
+            tightest = lesser(tightest, groups_value(group, CGM_MAX));
+    return tightest;
+}
+
+static bool has(const struct arguments *arguments, enum option option)
+{
+    return arguments->options[option] != NULL;
+}
+
+/* Makes the group and the command's environment. */
+static cgm_group prepare(const struct arguments *arguments, struct report *report)
+{
+    struct settings settings = settings_parse(arguments);
+
+    if (report->is_resident && (has(arguments, OPTION_HIGH) || has(arguments, OPTION_RESERVE)))
+        fail_usage("%s acts inside our malloc, which --resident does not use",
+                   option_name(has(arguments, OPTION_HIGH) ? OPTION_HIGH : OPTION_RESERVE));
+    if (has(arguments, OPTION_REPORT))
+        report_file_prepare(arguments->options[OPTION_REPORT]);
+
+    if (report->is_resident) {
+        preload_nothing();
+    } else {
+        preload_library();
+        if (!has(arguments, OPTION_RESERVE) && settings.max_bytes != CGM_UNLIMITED)
+            settings.reserve_bytes =
+                lesser(settings.max_bytes / RESERVE_DIVISOR, RESERVE_MAX_BYTES);
+    }
+
+    cgm_group group = place(arguments->options[OPTION_GROUP], &settings, &report->owns_group);
+    if (report->is_pacing && tightest_max(group, false) == CGM_UNLIMITED)
+        fail_usage("--pace needs a budget: give --max, or a --group that has one");
+    preload_name_group(group, arguments->options[OPTION_GROUP]);
+    hints_give(has(arguments, OPTION_NO_HINTS) ? CGM_UNLIMITED : tightest_max(group, true),
+               !report->is_resident);
+    return group;
+}
+
+/* Says how it went, and returns the status that replaces a command's 0. */
+static int conclude(const struct arguments *arguments, const struct report *report,
+                    const struct supervisor *supervisor, struct child *child)
+{
+    bool is_quiet = has(arguments, OPTION_QUIET);
+    bool exited = WIFEXITED(child->wait_status);
+    struct ending ending = {
+        .command = arguments->operands,
+        .status = exited ? WEXITSTATUS(child->wait_status) : 128 + WTERMSIG(child->wait_status),
+        .signal_number = exited ? 0 : WTERMSIG(child->wait_status),
+        .max_bytes = tightest_max(report->levels[0].group, false),
+        .outcome = report_outcome(report, supervisor),
+    };
+
+    if (!is_quiet)
+        report_limits(report, supervisor);
+    if (has(arguments, OPTION_SUMMARY) || (!is_quiet && ending.outcome.kills > 0))
+        report_peak(report);
+    if (!is_quiet)
+        report_advice(report, supervisor);
+    ending.survivor_count = report_survivors(child, is_quiet);
+
+    if (ending.status == 0 && ending.outcome.hit_limit && has(arguments, OPTION_FAIL_IF_HIT))
+        ending.status = STATUS_LIMIT_HIT;
+    if (has(arguments, OPTION_REPORT) && !report_file_write(report, &ending))
+        return STATUS_RUN_FAILED;
+    return ending.status;
 }
 
 int command_run(const struct arguments *arguments)
 {
-    struct settings settings = settings_parse(arguments);
+    static struct supervisor supervisor;
+    struct report report = {.is_pacing = has(arguments, OPTION_PACE),
+                            .is_resident = has(arguments, OPTION_RESIDENT)};
+    cgm_group group = prepare(arguments, &report);
 
-    if (arguments->options[OPTION_RESERVE] == NULL && settings.max_bytes != CGM_UNLIMITED)
-        settings.reserve_bytes = lesser(settings.max_bytes / RESERVE_DIVISOR, RESERVE_MAX_BYTES);
-    preload_library();
-
-    cgm_group group = place(arguments->options[OPTION_GROUP], &settings);
-    preload_name_group(group, arguments->options[OPTION_GROUP]);
-
-    struct report report;
-    struct supervisor supervisor;
     child_prepare();
     report_start(&report, group);
-    supervisor_start(&supervisor, group);
+    supervisor_start(&supervisor, group, report.is_resident, report.is_pacing);
 
     struct child child = child_start(arguments->operands);
+    history_start(child.pid, arguments->operands, has(arguments, OPTION_REPORT));
+    message_never_wait();
     while (!child.ended)
-        child_wait(&child, supervisor_poll(&supervisor));
+        child_wait(&child, supervisor_poll(&supervisor, &child));
+    supervisor_finish(&supervisor, &child);
 
-    bool quiet = arguments->options[OPTION_QUIET] != NULL;
-    if (!quiet)
-        report_limits(&report, supervisor.levels);
-    if (arguments->options[OPTION_SUMMARY] != NULL || (!quiet && report_saw_kill(&report)))
-        report_peak(&report, supervisor.peak_unmanaged_bytes);
-    return child_pass_on_status(&child);
+    int status = conclude(arguments, &report, &supervisor, &child);
+    message_flush(true);
+    return child.wait_status == 0 ? status : child_pass_on_status(&child);
 }

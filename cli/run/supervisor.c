@@ -4,34 +4,35 @@
 #include "cli/common/message.h"
 #include "cli/common/numbers.h"
 #include "cli/common/text.h"
-#include "cli/run/sampler.h"
+#include "cli/run/history.h"
+#include "cli/run/pacer.h"
 
+#include <errno.h>
 #include <signal.h>
+#include <string.h>
 #include <time.h>
 
 /* We glance again before a process that touches new pages flat out could use the headroom. */
 #define GROWTH_BYTES_PER_MS (2 * MIB)
 #define GLANCE_MIN_MS 10
-#define GLANCE_MAX_MS 250
+#define GLANCE_PACING_MS 4
+#define GLANCE_IDLE_MS 50 /* However near the limit an idle tree is. */
+#define GLANCE_MAX_MS 100
 
-/* A young run gets more glances, so that one sees its heap just before it forks its workers. */
+/* The gaps grow with the run's age, and with the time for which it has been idle. */
 #define GLANCE_AGE_DIVISOR 8
 
 /* Far from any limit, a measurement only keeps the figures fresh. */
-#define REFRESH_GROWTH_BYTES (MIB / 2)
-#define REFRESH_GROWING_MS 100
-#define REFRESH_IDLE_MS 1000
+#define REFRESH_MS 100
+#define READ_ALL_MS 2000
 
-/* Rest for each unit of processor time spent: 5% of a core, 1%, and 25% at a limit. */
+/* Rest for each unit of processor time spent: 5% of a core, 2%, and 25% at a limit. */
 #define GLANCE_REST_FACTOR 20
-#define REFRESH_REST_FACTOR 100
+#define REFRESH_REST_FACTOR 50
 #define NEAR_LIMIT_REST_FACTOR 3
 
 /* Each round kills whatever was forked during the one before. */
 #define KILL_ROUNDS_MAX 100
-
-/* Victims of one sample, kept until they are named. Any more wait for the next sample. */
-#define VICTIMS_MAX 256
 
 static uint64_t clock_us(clockid_t clock)
 {
@@ -51,40 +52,53 @@ static cgm_group own_group(const struct supervisor *supervisor)
     return supervisor->levels[0].group;
 }
 
-void supervisor_start(struct supervisor *supervisor, cgm_group group)
+static void publish(const struct supervisor *supervisor)
 {
-    *supervisor = (struct supervisor){.can_sample = processes_init()};
+    cgm_supervise(own_group(supervisor), supervisor->usage.managed_bytes,
+                  supervisor->usage.unmanaged_bytes,
+                  supervisor->is_pacing ? CGM_SUPERVISE_PACE : 0);
+}
+
+void supervisor_start(struct supervisor *supervisor, cgm_group group, bool is_strict,
+                      bool is_pacing)
+{
+    *supervisor = (struct supervisor){.can_sample = proc_is_ours()};
+    supervisor->is_pacing = is_pacing && supervisor->can_sample;
     for (; group != 0 && supervisor->level_count <= CGM_DEPTH_MAX; group = cgm_parent(group)) {
         int level = supervisor->level_count++;
-        overrun_init(&supervisor->levels[level], group);
+        overrun_init(&supervisor->levels[level], group, is_strict);
         supervisor->group_kills_seen[level] = groups_value(group, CGM_LOCAL_EVENTS_OOM_GROUP_KILL);
     }
 
-    if (supervisor->can_sample)
-        footprint_init(cgm_ledger_path() != NULL ? cgm_ledger_path() : "");
-    else
+    if (!supervisor->can_sample)
         say("/proc does not show our processes, so memory that bypasses malloc is not watched");
-    supervisor->started_ms = now_ms();
-    supervisor->next_glance_ms = supervisor->started_ms + GLANCE_MIN_MS;
+    tree_init(pacer_note_end);
+    sampler_init(is_strict);
+    publish(supervisor);
+    supervisor->started_ms = supervisor->active_ms = now_ms();
+    supervisor->next_glance_ms = supervisor->started_ms + GLANCE_PACING_MS;
 }
 
-static void publish(struct supervisor *supervisor, uint64_t unmanaged_bytes)
+/* Does the books for a kill. False if the victim has gone, or is not ours to kill. */
+static bool condemn(struct supervisor *supervisor, struct process *victim)
 {
-    if (cgm_set(own_group(supervisor), CGM_UNMANAGED, unmanaged_bytes) == 0)
-        supervisor->reported_bytes = unmanaged_bytes;
-}
+    struct usage *usage = &supervisor->usage;
+    const struct sample *sample = &victim->sample;
 
-static bool kill_one(struct supervisor *supervisor, struct process *victim)
-{
-    /* The report drops before the kill is counted, so that other runs see the two together. */
-    publish(supervisor, sub_or_zero(supervisor->reported_bytes, victim->footprint.unmanaged_bytes));
-    victim->killed = true;
-    if (!process_signal(victim, 0))
+    if (!tree_signal(victim, 0)) {
+        if (errno == EPERM)
+            say("may not kill %s (pid %d), so its memory is no longer watched", victim->stat.name,
+                victim->entry.pid);
         return false;
+    }
 
-    /* Whoever sees the process die must find the kill already counted. */
+    /* Other runs must see the report drop with the kill, and whoever sees the death, both. */
+    usage->unmanaged_bytes = sub_or_zero(usage->unmanaged_bytes, sample->unmanaged_bytes);
+    usage->managed_bytes = sub_or_zero(usage->managed_bytes,
+                                       sub_or_zero(sample->counted_bytes, sample->unmanaged_bytes));
+    publish(supervisor);
     cgm_record_event(own_group(supervisor), CGM_EVENTS_OOM_KILL);
-    process_signal(victim, SIGKILL);
+    history_note_kill(victim);
     return true;
 }
 
@@ -92,11 +106,16 @@ static bool kill_one(struct supervisor *supervisor, struct process *victim)
 static void kill_all(struct supervisor *supervisor)
 {
     for (int round = 0; round < KILL_ROUNDS_MAX; round++) {
-        processes_scan();
-        if (processes_next(NULL) == NULL)
+        tree_update(true);
+        if (tree_next(NULL) == NULL)
             return;
-        for (struct process *each = processes_next(NULL); each != NULL; each = processes_next(each))
-            kill_one(supervisor, each);
+        /* All are counted first, since one death may bring about others. */
+        FOR_EACH_DESCENDANT (each)
+            condemn(supervisor, each);
+        FOR_EACH_DESCENDANT (each) {
+            each->is_killed = true;
+            tree_signal(each, SIGKILL);
+        }
     }
 }
 
@@ -126,71 +145,81 @@ static void explain_group_kill(cgm_group doomed)
             groups_path(doomed).text);
 }
 
-static void explain_kill(const struct process *victim, const struct overrun *overrun)
+static void explain_kill(const struct process *victim, const char *command,
+                         const struct overrun *overrun)
 {
     say("killed %s (pid %d), which held %s: %s is over its memory.max of %s, with %s from malloc "
-        "and %s unmanaged",
-        victim->name, victim->pid,
-        text_size(victim->footprint.heap_bytes + victim->footprint.unmanaged_bytes).text,
+        "and %s unmanaged; its command line was: %s",
+        victim->stat.name, victim->entry.pid, text_size(victim->sample.resident_bytes).text,
         groups_path(overrun->group).text, text_size(overrun->max_bytes).text,
-        text_size(overrun->current_bytes).text, text_size(overrun->unmanaged_bytes).text);
+        text_size(overrun->managed_bytes).text, text_size(overrun->unmanaged_bytes).text, command);
 }
 
-/* Kills until the rest of the sample fits. Copies the victims, and returns their number. */
-static size_t kill_largest(struct supervisor *supervisor, int level, struct process *victims)
+/* As in the kernel, the highest memory.oom.group between the victim and the limit decides. */
+static cgm_group group_to_kill(const struct supervisor *supervisor, int level)
 {
-    size_t count = 0;
-
-    for (struct process *picked; count < VICTIMS_MAX && (picked = sampler_pick_victim()) != NULL;) {
-        if (kill_one(supervisor, picked))
-            victims[count++] = *picked;
-        if (!overrun_judge_rest(&supervisor->levels[level], &picked->footprint,
-                                supervisor->reported_bytes, now_ms()))
-            break;
-    }
-    return count;
+    while (level >= 0 && groups_value(supervisor->levels[level].group, CGM_OOM_GROUP) == 0)
+        level--;
+    return level >= 0 ? supervisor->levels[level].group : 0;
 }
 
+/* Kills until the rest of the sample fits. */
 static void enforce(struct supervisor *supervisor, int level)
 {
-    static struct process victims[VICTIMS_MAX];
     const struct overrun sample = supervisor->levels[level];
-    const struct process *largest = sampler_pick_victim();
+    cgm_group doomed = group_to_kill(supervisor, level);
+    struct proc_command command;
 
-    if (largest == NULL)
-        return;
-    victims[0] = *largest;
+    for (struct process *picked; (picked = sampler_pick_victim()) != NULL;) {
+        const struct process victim = *picked;
 
-    /* As in the kernel, the highest flag between the victim and the limit decides. */
-    int flagged = level;
-    while (flagged >= 0 && groups_value(supervisor->levels[flagged].group, CGM_OOM_GROUP) == 0)
-        flagged--;
-    if (flagged >= 0)
-        cgm_record_event(supervisor->levels[flagged].group, CGM_EVENTS_OOM_GROUP_KILL);
-
-    /* Kill before speaking: a full pipe on stderr must not give a runaway more time. */
-    cgm_group doomed = follow_group_kills(supervisor);
-    size_t count = doomed != 0 ? 1 : kill_largest(supervisor, level, victims);
-    for (size_t i = 0; i < count; i++)
-        explain_kill(&victims[i], &sample);
-    explain_group_kill(doomed);
+        proc_read_command(victim.stat.thread_id, &command);
+        supervisor->kill_cause = sample.group;
+        supervisor->victim_would_fit = victim.sample.counted_bytes < sample.max_bytes / 4 * 3;
+        if (doomed != 0) {
+            cgm_record_event(doomed, CGM_EVENTS_OOM_GROUP_KILL);
+            doomed = follow_group_kills(supervisor);
+            explain_kill(&victim, command.text, &sample);
+            explain_group_kill(doomed);
+            return;
+        }
+        picked->is_killed = true;
+        if (condemn(supervisor, picked)) {
+            tree_signal(picked, SIGKILL);
+            explain_kill(&victim, command.text, &sample);
+        }
+        if (!overrun_judge_rest(&supervisor->levels[level], &victim.sample,
+                                supervisor->usage.unmanaged_bytes, now_ms()))
+            return;
+    }
 }
 
-static void measure_and_judge(struct supervisor *supervisor)
+static void raise_total_peak(cgm_group group, uint64_t bytes)
 {
-    cgm_group group = own_group(supervisor);
-    uint64_t started_us = clock_us(CLOCK_THREAD_CPUTIME_ID);
+    if (bytes > groups_value(group, CGM_TOTAL_PEAK))
+        cgm_set(group, CGM_TOTAL_PEAK, bytes);
+}
 
-    publish(supervisor, sampler_measure(group));
-    supervisor->measure_cost_us = clock_us(CLOCK_THREAD_CPUTIME_ID) - started_us;
-    supervisor->measured_ms = now_ms();
-    supervisor->peak_unmanaged_bytes =
-        greater(supervisor->peak_unmanaged_bytes, groups_value(group, CGM_UNMANAGED));
+static void read_levels(struct supervisor *supervisor, uint64_t own_peak_bytes)
+{
+    for (int level = 0; level < supervisor->level_count; level++) {
+        struct overrun *overrun = &supervisor->levels[level];
 
-    /* After a kill, the levels above see its event and calm down. */
-    for (int level = 0; level < supervisor->level_count; level++)
-        if (overrun_judge(&supervisor->levels[level], supervisor->reported_bytes, now_ms()))
-            enforce(supervisor, level);
+        overrun_read(overrun);
+        overrun_update_baseline(overrun,
+                                supervisor->is_measured ? 0 : supervisor->usage.doubt_bytes);
+        raise_total_peak(overrun->group, greater(own_peak_bytes, overrun->managed_bytes +
+                                                                     overrun->unmanaged_bytes));
+    }
+}
+
+static void take_sample(struct supervisor *supervisor, struct usage usage)
+{
+    supervisor->usage = usage;
+    publish(supervisor);
+    read_levels(supervisor, usage.peak_bytes);
+    history_note_sample();
+    history.peak_bytes = greater(history.peak_bytes, usage.peak_bytes);
 }
 
 static uint64_t headroom_bytes(const struct supervisor *supervisor)
@@ -202,51 +231,159 @@ static uint64_t headroom_bytes(const struct supervisor *supervisor)
     return least;
 }
 
-static bool should_measure(const struct supervisor *supervisor, uint64_t growth_bytes)
-{
-    uint64_t age_ms = now_ms() - supervisor->measured_ms;
-    uint64_t headroom = headroom_bytes(supervisor);
-
-    /* Memory is running out: do not rest. */
-    if (headroom == 0 && supervisor->reported_bytes > 0 && growth_bytes >= REFRESH_GROWTH_BYTES)
-        return true;
-    if (growth_bytes >= headroom)
-        return age_ms >= supervisor->measure_cost_us * NEAR_LIMIT_REST_FACTOR / 1000;
-    return age_ms >= supervisor->measure_cost_us * REFRESH_REST_FACTOR / 1000 &&
-           age_ms >= (growth_bytes >= REFRESH_GROWTH_BYTES ? REFRESH_GROWING_MS : REFRESH_IDLE_MS);
-}
-
-/* Returns the milliseconds until the next glance. */
-static uint64_t glance(struct supervisor *supervisor)
+static void measure_and_judge(struct supervisor *supervisor)
 {
     uint64_t started_us = clock_us(CLOCK_THREAD_CPUTIME_ID);
 
-    explain_group_kill(follow_group_kills(supervisor));
-    uint64_t growth_bytes = sampler_glance(own_group(supervisor));
+    groups_notice_deaths();
+    supervisor->is_measured = true;
+    take_sample(supervisor, sampler_measure(headroom_bytes(supervisor) == 0));
+    supervisor->measure_cost_us = clock_us(CLOCK_THREAD_CPUTIME_ID) - started_us;
+    supervisor->measured_ms = now_ms();
+
+    /* After a kill, the levels above see its event and calm down. */
     for (int level = 0; level < supervisor->level_count; level++)
-        overrun_read(&supervisor->levels[level]);
-    uint64_t cost_us = clock_us(CLOCK_THREAD_CPUTIME_ID) - started_us;
-
-    if (should_measure(supervisor, growth_bytes)) {
-        measure_and_judge(supervisor);
-        growth_bytes = 0;
-    }
-
-    uint64_t headroom = sub_or_zero(headroom_bytes(supervisor), growth_bytes);
-    uint64_t safe_ms = lesser(headroom / GROWTH_BYTES_PER_MS,
-                              (now_ms() - supervisor->started_ms) / GLANCE_AGE_DIVISOR);
-    uint64_t rest_ms =
-        cost_us * (headroom > 0 ? GLANCE_REST_FACTOR : NEAR_LIMIT_REST_FACTOR) / 1000;
-    return greater(greater(lesser(safe_ms, GLANCE_MAX_MS), GLANCE_MIN_MS), rest_ms);
+        if (overrun_judge(&supervisor->levels[level], supervisor->usage.unmanaged_bytes, now_ms()))
+            enforce(supervisor, level);
 }
 
-int supervisor_poll(struct supervisor *supervisor)
+static bool should_measure(const struct supervisor *supervisor, bool has_grown)
 {
+    uint64_t age_us = (now_ms() - supervisor->measured_ms) * 1000;
+    uint64_t headroom = headroom_bytes(supervisor);
+
+    if (headroom == 0 && has_grown) /* Memory is running out: do not rest. */
+        return true;
+    if (headroom == 0 || (!supervisor->is_measured && supervisor->usage.doubt_bytes >= headroom))
+        return age_us >= supervisor->measure_cost_us * NEAR_LIMIT_REST_FACTOR;
+    return !supervisor->is_measured && age_us >= REFRESH_MS * 1000 &&
+           age_us >= supervisor->measure_cost_us * REFRESH_REST_FACTOR;
+}
+
+/* What the tightest max leaves for this run, after the other runs under it. */
+static uint64_t budget_bytes(const struct supervisor *supervisor)
+{
+    uint64_t own_bytes = supervisor->usage.managed_bytes + supervisor->usage.unmanaged_bytes;
+    uint64_t least = CGM_UNLIMITED;
+
+    for (int level = 0; level < supervisor->level_count; level++) {
+        const struct overrun *overrun = &supervisor->levels[level];
+        uint64_t others_bytes =
+            sub_or_zero(overrun->managed_bytes + overrun->unmanaged_bytes, own_bytes);
+
+        if (overrun->max_bytes != CGM_UNLIMITED)
+            least = lesser(least, sub_or_zero(overrun->max_bytes, others_bytes));
+    }
+    return least;
+}
+
+static void say_if_blind(const struct child *child)
+{
+    static bool has_said;
+    char text[16];
+
+    /* Until we reap the command, only a mount option such as hidepid can hide it. */
+    if (has_said || (proc_read(child->pid, "stat", text, sizeof(text)) > 0 && proc_error() == 0))
+        return;
+    say("cannot read /proc (%s), so some memory that bypasses malloc is not watched",
+        proc_error() != 0 ? strerror(proc_error()) : "it hides the command");
+    has_said = true;
+}
+
+/* A request is for the runs above it that pace or, if there is none, for the nearest. */
+static bool is_ours_to_refuse(const struct process *process)
+{
+    const struct process *nearest = tree_supervisor(process);
+    const struct process *above = nearest;
+
+    for (int runs = 0; above != NULL && runs <= CGM_DEPTH_MAX; runs++) {
+        if (above->member.flags & CGM_SUPERVISE_PACE)
+            return false;
+        above = tree_supervisor(above);
+    }
+    return nearest == NULL || nearest->kinship != KINSHIP_DESCENDANT;
+}
+
+static void answer_requests(void)
+{
+    FOR_EACH_DESCENDANT (each) {
+        bool refuses = each->member.request == CGM_REQUEST_ASKED && is_ours_to_refuse(each);
+
+        if (refuses || each->member.request == CGM_REQUEST_REFUSED)
+            history_note_refusal(each);
+        if (refuses)
+            cgm_answer(each->member.id, CGM_REQUEST_REFUSED);
+    }
+}
+
+/* Returns the milliseconds until the next glance. */
+static uint64_t glance(struct supervisor *supervisor, const struct child *child)
+{
+    uint64_t started_us = clock_us(CLOCK_THREAD_CPUTIME_ID);
+    uint64_t unmanaged_bytes = supervisor->usage.unmanaged_bytes;
+    uint64_t now = now_ms();
+
+    /* A signal sent to a paused process, or a change in sharing, takes none of its time. */
+    bool reads_all = now - supervisor->read_all_ms >= READ_ALL_MS || tree_next(NULL) == NULL;
+    bool has_run = tree_update(false);
+
+    if (reads_all) {
+        supervisor->read_all_ms = now;
+        tree_update(true);
+        say_if_blind(child);
+    }
+    if (has_run) {
+        supervisor->active_ms = now;
+        supervisor->is_measured = false;
+    }
+    if (has_run || reads_all)
+        take_sample(supervisor, sampler_add_up());
+    else
+        read_levels(supervisor, 0);
+    explain_group_kill(follow_group_kills(supervisor));
+
+    uint64_t room_bytes = CGM_UNLIMITED;
+    if (supervisor->is_pacing && !child->stopped) {
+        room_bytes = pacer_step(sub_or_zero(budget_bytes(supervisor), supervisor->usage.code_bytes),
+                                child->pid, now);
+    }
+    answer_requests();
+    uint64_t cost_us = clock_us(CLOCK_THREAD_CPUTIME_ID) - started_us;
+
+    if (should_measure(supervisor, supervisor->usage.unmanaged_bytes > unmanaged_bytes))
+        measure_and_judge(supervisor);
+
+    uint64_t headroom = sub_or_zero(headroom_bytes(supervisor), supervisor->usage.doubt_bytes);
+    room_bytes = lesser(room_bytes, headroom);
+    uint64_t safe_ms = lesser(lesser(room_bytes / GROWTH_BYTES_PER_MS, GLANCE_MAX_MS),
+                              (now - supervisor->started_ms) / GLANCE_AGE_DIVISOR);
+    uint64_t idle_ms = lesser((now - supervisor->active_ms) / GLANCE_AGE_DIVISOR, GLANCE_IDLE_MS);
+    uint64_t rest_ms =
+        cost_us * (room_bytes > 0 ? GLANCE_REST_FACTOR : NEAR_LIMIT_REST_FACTOR) / 1000;
+
+    return greater(greater(safe_ms, supervisor->is_pacing ? GLANCE_PACING_MS : GLANCE_MIN_MS),
+                   greater(idle_ms, rest_ms));
+}
+
+int supervisor_poll(struct supervisor *supervisor, const struct child *child)
+{
+    message_flush(false);
     if (!supervisor->can_sample)
         return INT32_MAX;
     if (now_ms() >= supervisor->next_glance_ms) {
-        uint64_t delay_ms = glance(supervisor);
+        uint64_t delay_ms = glance(supervisor, child);
         supervisor->next_glance_ms = now_ms() + delay_ms;
     }
     return (int)sub_or_zero(supervisor->next_glance_ms, now_ms());
+}
+
+void supervisor_finish(struct supervisor *supervisor, const struct child *child)
+{
+    uint64_t sampled_bytes = history.peak_bytes;
+
+    pacer_resume_all();
+    supervisor->is_pacing = false;
+    publish(supervisor);
+    history_note_ended_peak(child->peak_bytes);
+    read_levels(supervisor, history.peak_bytes > sampled_bytes ? history.peak_bytes : 0);
 }

@@ -2,7 +2,6 @@
 #include "cli/common/commands.h"
 #include "cli/common/groups.h"
 #include "cli/common/message.h"
-#include "cli/common/numbers.h"
 #include "cli/common/text.h"
 #include "cli/view/table.h"
 
@@ -23,18 +22,19 @@ static void print_events(const struct row *row)
 
 static void print_table(const struct snapshot *snapshot)
 {
-    static const enum figure shown[] = {FIGURE_CURRENT, FIGURE_UNMANAGED, FIGURE_PEAK, FIGURE_HIGH,
-                                        FIGURE_MAX};
     int name_columns = table_name_columns(snapshot);
 
-    printf("%-*s %9s %9s %9s %9s %9s  EVENTS\n", name_columns, TABLE_NAME_HEADING, "CURRENT",
-           "UNMANAGED", "PEAK", "HIGH", "MAX");
+    printf("%-*s %9s %9s %9s %10s %9s %9s  EVENTS\n", name_columns, TABLE_NAME_HEADING, "CURRENT",
+           "UNMANAGED", "PEAK", "TOTAL_PEAK", "HIGH", "MAX");
     for (size_t i = 0; i < snapshot->count; i++) {
         const struct row *row = &snapshot->rows[i];
+        const uint64_t *bytes = row->bytes;
 
         table_print_name(row, name_columns);
-        for (size_t column = 0; column < ARRAY_COUNT(shown); column++)
-            printf(" %9s", text_size(row->bytes[shown[column]]).text);
+        printf(" %9s %9s %9s %10s %9s %9s", text_size(bytes[FIGURE_CURRENT]).text,
+               table_unmanaged(row).text, text_size(bytes[FIGURE_PEAK]).text,
+               text_size(bytes[FIGURE_TOTAL_PEAK]).text, text_size(bytes[FIGURE_HIGH]).text,
+               text_size(bytes[FIGURE_MAX]).text);
         putchar(' ');
         print_events(row);
     }
@@ -54,13 +54,9 @@ static void open_json_group(const struct row *row)
     text_print_json(stdout, row->name);
     fputs(", \"path\": ", stdout);
     text_print_json(stdout, row->path);
-    for (enum figure figure = 0; figure < FIGURE_END; figure++) {
-        printf(", \"%s\": ", figure_fields[figure].name);
-        if (row->bytes[figure] == CGM_UNLIMITED)
-            fputs("null", stdout);
-        else
-            printf("%" PRIu64, row->bytes[figure]);
-    }
+    for (enum figure figure = 0; figure < FIGURE_END; figure++)
+        text_print_json_size(stdout, figure_fields[figure].name, row->bytes[figure]);
+    printf(", \"unwatched\": %zu", row->unwatched_count);
     printf(", \"at_max\": \"%s\", \"oom_group\": %s, \"persistent\": %s, \"events\": {",
            at_max_name(row->at_max), row->oom_group ? "true" : "false",
            row->persistent ? "true" : "false");

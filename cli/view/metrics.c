@@ -2,18 +2,17 @@
 #include "cli/common/commands.h"
 #include "cli/common/groups.h"
 #include "cli/common/message.h"
+#include "cli/common/output.h"
 #include "cli/common/text.h"
 #include "cli/view/snapshot.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #define EVENTS_METRIC "cgmalloc_memory_events_total"
+#define UNWATCHED_METRIC "cgmalloc_unwatched_processes"
 
 /* One collector takes several users' ledgers, whose series must differ. */
 static void print_series(FILE *out, const char *metric, const char *group_path)
@@ -50,6 +49,15 @@ static void print_metrics(FILE *out, const struct snapshot *snapshot)
     for (enum figure figure = 0; figure < FIGURE_END; figure++)
         print_gauge(out, snapshot, figure);
 
+    fputs("# HELP " UNWATCHED_METRIC " Processes whose unmanaged memory no run is watching.\n"
+          "# TYPE " UNWATCHED_METRIC " gauge\n",
+          out);
+    /* The processes on another user's ledger are hidden from us. */
+    for (size_t i = 0; groups_viewed_ledger() == NULL && i < snapshot->count; i++) {
+        print_series(out, UNWATCHED_METRIC, snapshot->rows[i].path);
+        fprintf(out, "} %zu\n", snapshot->rows[i].unwatched_count);
+    }
+
     fputs("# HELP " EVENTS_METRIC " Events in the group and its descendants.\n"
           "# TYPE " EVENTS_METRIC " counter\n",
           out);
@@ -62,41 +70,19 @@ static void print_metrics(FILE *out, const struct snapshot *snapshot)
     }
 }
 
-/* Closes `descriptor`. Returns false with errno set. */
-static bool write_metrics(int descriptor, const struct snapshot *snapshot)
-{
-    /* mkstemp makes a private file, but the collector usually runs as another user. */
-    mode_t mask = umask(0);
-    umask(mask);
-
-    FILE *out = fchmod(descriptor, 0666 & ~mask) == 0 ? fdopen(descriptor, "w") : NULL;
-    if (out == NULL) {
-        close(descriptor);
-        return false;
-    }
-    print_metrics(out, snapshot);
-    bool written = !ferror(out);
-    return fclose(out) == 0 && written;
-}
-
-/* A collector may read at any moment, so it must never find half a file. */
 static void replace_file(const char *path, const struct snapshot *snapshot)
 {
-    char temporary[PATH_MAX + sizeof(".XXXXXX")];
+    struct output output;
     struct stat existing;
 
     if (lstat(path, &existing) == 0 && !S_ISREG(existing.st_mode))
         fail("--output: '%s' is not a regular file; redirect the output instead", path);
-
-    snprintf(temporary, sizeof(temporary), "%s.XXXXXX", path);
-    int descriptor = mkstemp(temporary);
-    if (descriptor >= 0 && write_metrics(descriptor, snapshot) && rename(temporary, path) == 0)
-        return;
-
-    int error = errno;
-    if (descriptor >= 0)
-        unlink(temporary);
-    fail("cannot write '%s': %s", path, strerror(error));
+    if (output_begin(&output, path)) {
+        print_metrics(output.stream, snapshot);
+        if (output_finish(&output))
+            return;
+    }
+    fail("cannot write '%s': %s", path, strerror(errno));
 }
 
 int command_metrics(const struct arguments *arguments)

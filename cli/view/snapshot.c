@@ -2,6 +2,7 @@
 
 #include "cli/common/groups.h"
 #include "cli/common/numbers.h"
+#include "cli/view/census.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +11,7 @@ const struct field figure_fields[FIGURE_END] = {
     [FIGURE_CURRENT] = {CGM_CURRENT, "current", "Memory charged to the group and its descendants"},
     [FIGURE_PEAK] = {CGM_PEAK, "peak", "The most that has been charged"},
     [FIGURE_UNMANAGED] = {CGM_UNMANAGED, "unmanaged", "Sampled memory that bypasses malloc"},
+    [FIGURE_TOTAL_PEAK] = {CGM_TOTAL_PEAK, "total_peak", "The most that runs have seen resident"},
     [FIGURE_MIN] = {CGM_MIN, "min", "Memory that reclaim never takes"},
     [FIGURE_LOW] = {CGM_LOW, "low", "Memory that reclaim takes last"},
     [FIGURE_HIGH] = {CGM_HIGH, "high", "The soft limit"},
@@ -108,6 +110,31 @@ static void drop_vanished(struct snapshot *snapshot)
     snapshot->count = kept;
 }
 
+/* Nobody reports these processes, and to show 0 for them would mislead. */
+static void add_unwatched(struct snapshot *snapshot)
+{
+    struct census census = census_take();
+
+    for (const struct census_entry *each = census.first; each != census.end; each++) {
+        if (each->is_watched || each->group == 0)
+            continue;
+
+        struct proc_status status = proc_read_status(each->stat.thread_id);
+        uint64_t bytes =
+            sub_or_zero(status.anonymous_bytes + status.shared_bytes, each->member.held);
+
+        for (cgm_group group = each->group; group != 0; group = cgm_parent(group)) {
+            for (struct row *row = snapshot->rows; row < snapshot->rows + snapshot->count; row++) {
+                if (row->group == group) {
+                    row->unwatched_count++;
+                    row->bytes[FIGURE_UNMANAGED] += bytes;
+                    break;
+                }
+            }
+        }
+    }
+}
+
 const char *snapshot_take(struct snapshot *snapshot, cgm_group top)
 {
     *snapshot = (struct snapshot){0};
@@ -116,6 +143,7 @@ const char *snapshot_take(struct snapshot *snapshot, cgm_group top)
     for (size_t i = 0; complete && i < snapshot->count; i++)
         complete = fill_row(&snapshot->rows[i]);
     drop_vanished(snapshot);
+    add_unwatched(snapshot);
     if (complete && snapshot->count > 0)
         return NULL;
     snapshot_release(snapshot);

@@ -14,6 +14,7 @@ enum figure {
     FIGURE_CURRENT,
     FIGURE_PEAK,
     FIGURE_UNMANAGED,
+    FIGURE_TOTAL_PEAK,
     FIGURE_MIN,
     FIGURE_LOW,
     FIGURE_HIGH,
@@ -49,6 +50,7 @@ struct row {
     uint64_t bytes[FIGURE_END];
     uint64_t events[EVENT_END];
     uint64_t tightest_max_bytes; /* Among the group and all its ancestors. */
+    size_t unwatched_count;      /* Processes that no run watches. We add their unmanaged memory. */
     bool persistent;
     bool oom_group;
     cgm_at_max at_max;

@@ -3,7 +3,6 @@
 #include "cli/common/groups.h"
 #include "cli/common/text.h"
 
-#include <locale.h>
 #include <string.h>
 
 #define INDENT_COLUMNS 2
@@ -26,10 +25,7 @@ int table_name_columns(const struct snapshot *snapshot)
 {
     int widest = text_columns(TABLE_NAME_HEADING);
 
-    /* Names are UTF-8 whatever the user's locale is. */
-    if (setlocale(LC_CTYPE, "C.UTF-8") == NULL)
-        setlocale(LC_CTYPE, "");
-
+    text_use_utf8();
     for (size_t i = 0; i < snapshot->count; i++) {
         struct label label;
         make_label(&label, &snapshot->rows[i]);
@@ -45,4 +41,14 @@ void table_print_name(const struct row *row, int columns)
 
     make_label(&label, row);
     text_print_fitted(stdout, label.text, columns);
+}
+
+struct size_text table_unmanaged(const struct row *row)
+{
+    struct size_text size = text_size(row->bytes[FIGURE_UNMANAGED]);
+    size_t length = strlen(size.text);
+
+    if (row->unwatched_count > 0)
+        snprintf(size.text + length, sizeof(size.text) - length, "?");
+    return size;
 }

@@ -2,6 +2,7 @@
 #ifndef CLI_VIEW_TABLE_H
 #define CLI_VIEW_TABLE_H
 
+#include "cli/common/text.h"
 #include "cli/view/snapshot.h"
 
 #define TABLE_NAME_HEADING "GROUP"
@@ -10,5 +11,8 @@
 int table_name_columns(const struct snapshot *snapshot);
 
 void table_print_name(const struct row *row, int columns);
+
+/* With a question mark if the group has processes that no run watches. */
+struct size_text table_unmanaged(const struct row *row);
 
 #endif

@@ -81,9 +81,9 @@ static void print_rows(const struct snapshot *snapshot, size_t first, size_t cou
         table_print_name(row, layout.name_columns);
         print_bar(row, &snapshot->rows[0], layout.bar_columns);
         printf(" %8s %9s %8s %7" PRIu64 " %5" PRIu64 "%s",
-               text_size(row->bytes[FIGURE_CURRENT]).text,
-               text_size(row->bytes[FIGURE_UNMANAGED]).text, text_size(row->bytes[FIGURE_MAX]).text,
-               row->events[EVENT_OOM], row->events[EVENT_KILL], line_end);
+               text_size(row->bytes[FIGURE_CURRENT]).text, table_unmanaged(row).text,
+               text_size(row->bytes[FIGURE_MAX]).text, row->events[EVENT_OOM],
+               row->events[EVENT_KILL], line_end);
     }
 }
 

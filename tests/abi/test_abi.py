@@ -87,7 +87,8 @@ class Exports(unittest.TestCase):
     def test_the_shared_library_versions_our_functions_and_not_the_interposed_ones(self):
         ours = {f"{name}@@{version}" for name, version, _ in released_functions()}
         exported = symbols(SHARED, "--dynamic", "--defined-only")
-        self.assertEqual(exported - set(filter(STAND_IN.fullmatch, exported)), ours | INTERPOSED)
+        self.assertEqual(exported - set(filter(STAND_IN.fullmatch, exported)),
+                         ours | INTERPOSED | {"sysconf"})
 
     def test_it_stands_in_for_each_operator_of_the_cxx_runtime(self):
         runtime = tool("CC", "-print-file-name=libstdc++.so").strip()

@@ -22,8 +22,9 @@ class Budget(CommandTest):
         self.assertLessEqual(int(self.get("job", "memory.peak")), 256 * MIB)
         status, stderr = job.finish()
         self.assertEqual(status, 0)
-        self.assertRegex(stderr, r"^cgmalloc: /job hit its memory.max of 256M \(peak 25[\d.]+M\): "
-                                 r"\d allocations were refused\n$")
+        self.assertRegex(stderr, r"^cgmalloc: /job hit its memory.max of 256M \(peak 25[\d.]+M\) "
+                                 r"when '\S* malloc 200 wait' \(pid \d+\) asked for 1M more: "
+                                 r"\d allocations were refused\ncgmalloc: try --pace, .*\n$")
 
     def test_four_runs_that_name_one_group_share_its_budget(self):
         self.cgmalloc("create", "ci", "--max", "64M")
@@ -81,8 +82,9 @@ class Report(CommandTest):
     def test_ancestors_limit_is_named_but_only_by_runs_that_saw_it_hit(self):
         self.cgmalloc("create", "ci", "--max", "16M")
         stderr = self.call(run("-g ci/job --max 1G", workload("malloc 20"))).stderr
-        self.assertRegex(stderr, r"^cgmalloc: /ci hit its memory.max of 16M \(peak 1[56][\d.]*M\): "
-                                 r"1 allocation was refused\n$")
+        self.assertRegex(stderr, r"^cgmalloc: /ci hit its memory.max of 16M \(peak 1[56][\d.]*M\) "
+                                 r"when .*: 1 allocation was refused\n"
+                                 r"cgmalloc: try 'cgmalloc set /ci memory.max SIZE'.*\n$")
         self.assertEqual(self.call(run("-g ci/job", workload("malloc 1"))).stderr, "")
 
     def test_quiet_says_nothing(self):
@@ -91,7 +93,8 @@ class Report(CommandTest):
 
     def test_summary_gives_the_peak_without_a_limit(self):
         stderr = self.call(run("-g job --summary", workload("malloc 20"))).stderr
-        self.assertRegex(stderr, r"^cgmalloc: peak of /job: 20(\.\d)?M from malloc")
+        self.assertRegex(stderr, r"^cgmalloc: peak of /job: 2\d(\.\d)?M resident; "
+                                 r"at most 20(\.\d)?M from malloc")
 
     def test_count_only_allows_the_overrun_and_reports_it(self):
         result = self.call(run("--max 4M --count-only", workload("malloc 20")))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness import COMMAND, MIB, CommandTest
 
-SUBCOMMANDS = ["run", "create", "remove", "get", "set", "ls", "top", "metrics"]
+SUBCOMMANDS = ["run", "create", "remove", "get", "set", "ls", "ps", "top", "metrics"]
 
 
 class Groups(CommandTest):

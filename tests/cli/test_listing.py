@@ -30,11 +30,11 @@ class Ls(Listing):
         self.cgmalloc("create", "ci/a", "--high", "64M")
         self.cgmalloc("create", "web")
         self.assertEqual(self.cgmalloc("ls").splitlines(), [
-            "GROUP   CURRENT UNMANAGED      PEAK      HIGH       MAX  EVENTS",
-            "/            0B        0B        0B       max       max  -",
-            "  ci         0B        0B        0B       max      1.5G  -",
-            "    a        0B        0B        0B       64M       max  -",
-            "  web        0B        0B        0B       max       max  -",
+            "GROUP   CURRENT UNMANAGED      PEAK TOTAL_PEAK      HIGH       MAX  EVENTS",
+            "/            0B        0B        0B         0B       max       max  -",
+            "  ci         0B        0B        0B         0B       max      1.5G  -",
+            "    a        0B        0B        0B         0B       64M       max  -",
+            "  web        0B        0B        0B         0B       max       max  -",
         ])
 
     def test_json_nests_as_the_tree_does(self):

@@ -100,7 +100,8 @@ class Killing(Unmanaged):
         status, stderr = self.start("-g ci/job --max 32M", workload("map 99 wait")).await_end()
         self.assertEqual(status, KILLED)
         self.assertRegex(stderr, r"killed cli_workload \(pid \d+\), which held [\d.]+M: /ci/job is "
-                                 r"over its memory.max of 32M, with .* and [\d.]+M unmanaged\n"
+                                 r"over its memory.max of 32M, with .* and [\d.]+M unmanaged; "
+                                 r"its command line was: \S*cli_workload map 99 wait\n"
                                  r"cgmalloc: peak of /ci/job")
         self.assertEqual(self.events("ci"), (1, 0))
 
@@ -329,7 +330,7 @@ class ForkedWorkers(Unmanaged):
 
 
 class BareKernel(Unmanaged):
-    """No kcmp, no pidfds, and no huge pages: any MAP_NORESERVE mapping looks like our heap."""
+    """No kcmp, no pidfds, and no huge pages."""
 
     def start(self, options, command):
         return self.spawn([*workload("bare"), *run(options, command)])

@@ -1,0 +1,224 @@
+#include "cli/common/proc.h"
+
+#include "cli/common/numbers.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Fields of /proc/PID/stat, numbered as in proc(5). */
+enum {
+    STAT_PARENT = 4,
+    STAT_PROCESS_GROUP = 5,
+    STAT_FOREGROUND = 8,
+    STAT_FLAGS = 9,
+    STAT_THREADS = 20,
+    STAT_START = 22
+};
+
+#define FLAG_FORKED_WITHOUT_EXEC 0x40 /* In STAT_FLAGS; ps shows it as flag 1. */
+
+#define SIGNAL_BIT(number) (1ULL << ((number)-1))
+#define ENDING_SIGNALS                                                                             \
+    (SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGQUIT) | SIGNAL_BIT(SIGKILL) |         \
+     SIGNAL_BIT(SIGTERM))
+
+static int last_error;
+
+int proc_error(void)
+{
+    return last_error;
+}
+
+bool proc_is_ours(void)
+{
+    char link[16] = "";
+
+    return readlink("/proc/self", link, sizeof(link) - 1) > 0 && strtol(link, NULL, 10) == getpid();
+}
+
+static int open_file(pid_t pid, const char *file)
+{
+    char path[64];
+
+    /* A precision of 0 prints nothing for pid 0. */
+    snprintf(path, sizeof(path), "/proc/%.0d/%s", pid, file);
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
+        last_error = errno;
+    return descriptor;
+}
+
+size_t proc_read(pid_t pid, const char *file, char *text, size_t size)
+{
+    int descriptor = open_file(pid, file);
+    ssize_t length = 0;
+
+    if (descriptor >= 0) {
+        length = read(descriptor, text, size - 1);
+        close(descriptor);
+    }
+    length = length > 0 ? length : 0;
+    text[length] = '\0';
+    return (size_t)length;
+}
+
+static bool list_numbers(pid_t pid, const char *folder, struct buffer *entries)
+{
+    _Alignas(struct dirent64) char names[16384];
+    int descriptor = open_file(pid, folder);
+    ssize_t length = -1;
+    bool fits = true;
+
+    entries->used_bytes = 0;
+    while (descriptor >= 0 && (length = getdents64(descriptor, names, sizeof(names))) > 0) {
+        for (ssize_t offset = 0; offset < length;) {
+            const struct dirent64 *name = (const void *)(names + offset);
+            struct proc_entry entry = {(pid_t)strtol(name->d_name, NULL, 10), name->d_ino};
+
+            fits &= entry.pid <= 0 || buffer_append(entries, &entry, sizeof(entry)) != NULL;
+            offset += name->d_reclen;
+        }
+    }
+    if (descriptor >= 0)
+        close(descriptor);
+    return fits && length == 0;
+}
+
+bool proc_list(struct buffer *entries)
+{
+    return list_numbers(0, "", entries);
+}
+
+static pid_t second_thread(pid_t pid)
+{
+    static struct buffer threads;
+
+    if (!list_numbers(pid, "task", &threads) || threads.used_bytes < 2 * sizeof(struct proc_entry))
+        return 0;
+    return ((const struct proc_entry *)threads.data)[1].pid;
+}
+
+bool proc_read_stat(pid_t pid, struct proc_stat *stat)
+{
+    uint64_t fields[STAT_START + 1];
+    char text[1024];
+
+    proc_read(pid, "stat", text, sizeof(text));
+
+    /* The name may itself hold spaces and parentheses. */
+    char *name = strchr(text, '(');
+    char *cursor = strrchr(text, ')');
+    if (name == NULL || cursor == NULL || strlen(cursor) < strlen(") S "))
+        return false;
+    snprintf(stat->name, sizeof(stat->name), "%.*s", (int)(cursor - name - 1), name + 1);
+    stat->state = cursor[2];
+    cursor += strlen(") S");
+    for (int field = STAT_PARENT; field <= STAT_START; field++)
+        fields[field] = strtoull(cursor, &cursor, 10);
+
+    stat->parent_pid = (pid_t)fields[STAT_PARENT];
+    stat->start_ticks = fields[STAT_START];
+    stat->is_forked = (fields[STAT_FLAGS] & FLAG_FORKED_WITHOUT_EXEC) != 0;
+    stat->has_terminal = fields[STAT_FOREGROUND] == fields[STAT_PROCESS_GROUP] &&
+                         (pid_t)fields[STAT_FOREGROUND] != getpgrp();
+    stat->thread_id = pid;
+    if (stat->state == 'Z' || stat->state == 'X')
+        stat->thread_id = fields[STAT_THREADS] > 1 ? second_thread(pid) : 0;
+    return stat->thread_id != 0;
+}
+
+uint64_t proc_size(const char *text, const char *key)
+{
+    const char *line = strstr(text, key);
+
+    return line != NULL ? strtoull(line + strlen(key), NULL, 10) * 1024 : 0;
+}
+
+/* The last number on a line. */
+static uint64_t last_number(const char *text, const char *key, int base)
+{
+    const char *line = strstr(text, key);
+    const char *tab = line != NULL ? memrchr(line, '\t', strcspn(line + 1, "\n")) : NULL;
+
+    return tab != NULL ? strtoull(tab, NULL, base) : 0;
+}
+
+struct proc_status proc_read_status(pid_t thread_id)
+{
+    char text[16384];
+
+    proc_read(thread_id, "status", text, sizeof(text));
+
+    uint64_t file_bytes = proc_size(text, "\nRssFile:");
+    uint64_t shared_bytes = proc_size(text, "\nRssShmem:");
+    uint64_t all_bytes = proc_size(text, "\nVmRSS:");
+    uint64_t code_bytes =
+        lesser(file_bytes, proc_size(text, "\nVmExe:") + proc_size(text, "\nVmLib:"));
+
+    return (struct proc_status){
+        .anonymous_bytes = sub_or_zero(all_bytes, file_bytes + shared_bytes),
+        .shared_bytes = shared_bytes,
+        .code_bytes = code_bytes,
+        .data_file_bytes = file_bytes - code_bytes,
+        .high_water_bytes = greater(all_bytes, proc_size(text, "\nVmHWM:")),
+        .is_lumped = all_bytes != 0 && strstr(text, "\nRssAnon:") == NULL,
+        .is_asked_to_end = (last_number(text, "\nShdPnd:", 16) & ENDING_SIGNALS) != 0,
+        .inner_pid = (pid_t)last_number(text, "\nNSpid:", 10),
+    };
+}
+
+static uint32_t namespace_of(pid_t pid)
+{
+    char path[32];
+    struct stat file;
+
+    snprintf(path, sizeof(path), "/proc/%d/ns/pid", pid);
+    return stat(path, &file) == 0 ? (uint32_t)file.st_ino : 0;
+}
+
+bool proc_shares_pids(pid_t pid, const cgm_member *member)
+{
+    static uint32_t ours;
+
+    if (ours == 0)
+        ours = namespace_of(getpid());
+    if (pid != 0)
+        return member->pid_namespace == namespace_of(pid);
+    return member->pid_namespace == ours || member->pid_namespace == 0;
+}
+
+static void mark_if_cut(struct proc_command *command, size_t length)
+{
+    if (length >= sizeof(command->text) - 1)
+        memcpy(command->text + sizeof(command->text) - sizeof("..."), "...", sizeof("..."));
+}
+
+void proc_read_command(pid_t pid, struct proc_command *command)
+{
+    char *text = command->text;
+    size_t length = proc_read(pid, "cmdline", text, sizeof(command->text));
+
+    while (length > 0 && text[length - 1] == '\0')
+        length--;
+    for (size_t i = 0; i < length; i++)
+        if (text[i] == '\0')
+            text[i] = ' ';
+    mark_if_cut(command, length);
+}
+
+void proc_join_words(char *const *words, struct proc_command *command)
+{
+    size_t length = 0;
+
+    for (size_t i = 0; words[i] != NULL && length < sizeof(command->text); i++)
+        length += (size_t)snprintf(command->text + length, sizeof(command->text) - length, "%s%s",
+                                   i > 0 ? " " : "", words[i]);
+    mark_if_cut(command, length);
+}

@@ -1,0 +1,70 @@
+/*
+ * proc.h: what /proc says about a process. Sizes are the kernel's own totals.
+ *
+ * Nothing here calls malloc or has more than one descriptor open, so it works under any
+ * budget and any `ulimit -n` that lets a program start.
+ */
+#ifndef CLI_COMMON_PROC_H
+#define CLI_COMMON_PROC_H
+
+#include "cli/common/buffer.h"
+
+#include <cgmalloc.h>
+#include <stdbool.h>
+
+struct proc_entry {
+    pid_t pid;
+    uint64_t inode; /* Differs for the next process with this pid. */
+};
+
+struct proc_stat {
+    pid_t parent_pid;
+    uint64_t start_ticks;
+    char state;        /* As in ps. */
+    bool is_forked;    /* It has not called exec since its fork. */
+    bool has_terminal; /* It is in a foreground process group other than ours. */
+    pid_t thread_id;   /* One that is alive. The first can end before the others. */
+    char name[16];
+};
+
+/* Resident pages. One that several processes share counts whole in each. */
+struct proc_status {
+    uint64_t anonymous_bytes;
+    uint64_t shared_bytes;     /* Shared anonymous memory, and mapped files in tmpfs. */
+    uint64_t code_bytes;       /* Of the program and its libraries. */
+    uint64_t data_file_bytes;  /* Of other mapped files. */
+    uint64_t high_water_bytes; /* Of all four together, since exec. */
+    bool is_lumped;            /* The kernel gives one total, which is in anonymous_bytes. */
+    bool is_asked_to_end;      /* SIGINT, SIGTERM or the like is pending. */
+    pid_t inner_pid;           /* In its own pid namespace. */
+};
+
+struct proc_command {
+    char text[4096]; /* The words, joined by spaces. A longer line ends with "...". */
+};
+
+/* False if /proc is missing, or was mounted for another pid namespace. */
+bool proc_is_ours(void);
+
+/* Replaces the contents with a struct proc_entry for each process, by pid. False on failure. */
+bool proc_list(struct buffer *entries);
+
+/* Reads as much of /proc/PID/FILE as fits, or of /proc/FILE for pid 0. Returns the length. */
+size_t proc_read(pid_t pid, const char *file, char *text, size_t size);
+
+/* The last error that hid a process from us, or 0. */
+int proc_error(void);
+
+/* The size on the line of `text` that starts with `key`, which begins with a newline. Or 0. */
+uint64_t proc_size(const char *text, const char *key);
+
+bool proc_read_stat(pid_t pid, struct proc_stat *stat); /* False if it has ended. */
+struct proc_status proc_read_status(pid_t thread_id);   /* Zeros if it has ended. */
+
+/* Whether `pid`, or this process for 0, is in the pid namespace of a member of the ledger. */
+bool proc_shares_pids(pid_t pid, const cgm_member *member);
+
+void proc_read_command(pid_t pid, struct proc_command *command);
+void proc_join_words(char *const *words, struct proc_command *command);
+
+#endif

@@ -1,0 +1,300 @@
+#include "cli/run/pacer.h"
+
+#include "cli/common/numbers.h"
+#include "cli/run/history.h"
+#include "cli/run/pause.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+/* Shells, drivers and filters are smaller than this, and are left alone. */
+#define JOB_MIN_BYTES MIB
+
+/* A smaller change in a job's size is not growth. */
+#define STEP_BYTES (MIB / 2)
+
+/* A job is working while it uses 1/8 of a core or waits for one, and for a second afterwards. */
+#define BUSY_DIVISOR 8
+#define WORKING_MS 1000
+
+/* How long nothing may grow or end. It is longer while some job computes, which may be work. */
+#define STALL_IDLE_MS 1000
+#define STALL_BUSY_MS 3000
+#define GIVE_UP_IDLE_MS 10000
+#define GIVE_UP_BUSY_MS 120000
+
+/* Time for a waiting malloc to notice that there is room. */
+#define RETRY_MS 200
+
+/* After a stall, this share of the budget is still kept for jobs that wake up. */
+#define STALL_FLOOR_DIVISOR 16
+
+static uint64_t largest_ended_bytes;
+static uint64_t progress_ms;     /* When a job last grew or ended. */
+static uint64_t released_ms;     /* When a stall last released jobs. */
+static uint64_t hopeful_ms;      /* When some job could last be expected to make room. */
+static size_t release_count = 1; /* Doubles with each stall, for jobs that meet at a barrier. */
+static bool has_job_ended;
+static bool has_given_up;
+static uint64_t pause_count;
+
+/* One step's view of the jobs. */
+struct queue {
+    struct process **jobs; /* Oldest first. */
+    size_t count;
+    uint64_t budget_bytes;
+    uint64_t room_bytes;
+    uint64_t largest_bytes;
+    uint64_t now_ms;
+    size_t busy_count;
+    size_t finisher_count; /* Jobs that are not held up, and may end and so make room. */
+    size_t held_count;     /* Paused, or waiting in malloc. */
+    size_t paused_count;
+};
+
+uint64_t pacer_pause_count(void)
+{
+    return pause_count;
+}
+
+void pacer_note_end(struct process *process)
+{
+    pause_end(process);
+    has_job_ended |= process->pace.largest_bytes >= JOB_MIN_BYTES;
+    largest_ended_bytes = greater(largest_ended_bytes, process->pace.largest_bytes);
+}
+
+void pacer_resume_all(void)
+{
+    FOR_EACH_DESCENDANT (each)
+        pause_end(each);
+}
+
+static int compare_age(const void *first, const void *second)
+{
+    const struct process *a = *(struct process *const *)first;
+    const struct process *b = *(struct process *const *)second;
+
+    if (a->stat.start_ticks != b->stat.start_ticks)
+        return a->stat.start_ticks < b->stat.start_ticks ? -1 : 1;
+    return a->entry.pid - b->entry.pid;
+}
+
+static bool is_held(const struct process *job)
+{
+    return job->pace.is_paused || job->pace.awaited_bytes != 0;
+}
+
+static void observe(struct queue *queue, struct process *job)
+{
+    static const uint64_t ns_per_ms = 1000000;
+    struct pace *pace = &job->pace;
+    uint64_t elapsed_ms = lesser(queue->now_ms - pace->busy_ms, WORKING_MS);
+
+    bool is_asking =
+        job->member.request == CGM_REQUEST_ASKED || job->member.request == CGM_REQUEST_WAITING;
+
+    pace->awaited_bytes = is_asking ? job->member.request_bytes : 0;
+    /* Charges can be refused, and resident memory killed for, so the greater of them counts. */
+    pace->size_bytes = greater(job->sample.counted_bytes, job->member.charged);
+    if (pace->size_bytes > pace->largest_bytes + STEP_BYTES) {
+        pace->largest_bytes = pace->size_bytes;
+        pace->busy_ms = progress_ms = queue->now_ms;
+    }
+    if (!is_held(job) && (job->stat.state == 'R' || job->stat.state == 'D') &&
+        (job->cpu_ns - pace->busy_cpu_ns) * BUSY_DIVISOR >= elapsed_ms * ns_per_ms) {
+        pace->busy_ms = queue->now_ms;
+        pace->busy_cpu_ns = job->cpu_ns;
+    } else if (elapsed_ms == WORKING_MS && job->stat.state != 'R') {
+        pace->busy_cpu_ns = job->cpu_ns;
+    }
+}
+
+static bool is_working(const struct queue *queue, const struct process *job)
+{
+    /* A parent that sleeps is waiting for its children. */
+    if (job->has_children && job->stat.state == 'S' && !is_held(job))
+        return false;
+    return is_held(job) || queue->now_ms - job->pace.busy_ms < WORKING_MS;
+}
+
+static struct queue line_up(uint64_t budget_bytes, uint64_t now_ms)
+{
+    static struct buffer jobs;
+    struct queue queue = {.budget_bytes = budget_bytes,
+                          .room_bytes = budget_bytes,
+                          .largest_bytes = largest_ended_bytes,
+                          .now_ms = now_ms};
+
+    jobs.used_bytes = 0;
+    FOR_EACH_DESCENDANT (each) {
+        observe(&queue, each);
+        queue.room_bytes = sub_or_zero(queue.room_bytes, each->pace.size_bytes);
+        if ((each->pace.size_bytes < JOB_MIN_BYTES && !is_held(each)) ||
+            buffer_append(&jobs, (const void *)&each, sizeof(struct process *)) == NULL)
+            continue;
+
+        bool is_busy = !is_held(each) && is_working(&queue, each);
+        queue.count++;
+        queue.busy_count += is_busy;
+        queue.held_count += is_held(each);
+        queue.paused_count += each->pace.is_paused;
+        queue.finisher_count += is_busy || (!is_held(each) && !each->has_children);
+        if (is_working(&queue, each))
+            queue.largest_bytes = greater(queue.largest_bytes, each->pace.size_bytes);
+    }
+    queue.jobs = (struct process **)jobs.data;
+    if (queue.count > 0)
+        qsort((void *)queue.jobs, queue.count, sizeof(struct process *), compare_age);
+    return queue;
+}
+
+/* Those that run may be waiting for those that do not. */
+static void break_stall(const struct queue *queue)
+{
+    bool is_busy = queue->busy_count > 0;
+    bool gives_up = queue->now_ms - progress_ms >= (is_busy ? GIVE_UP_BUSY_MS : GIVE_UP_IDLE_MS);
+    uint64_t spare_bytes =
+        sub_or_zero(queue->room_bytes, queue->budget_bytes / STALL_FLOOR_DIVISOR) / release_count;
+    size_t left = release_count;
+
+    if (queue->now_ms - greater(progress_ms, released_ms) <
+        (is_busy ? STALL_BUSY_MS : STALL_IDLE_MS))
+        return;
+    released_ms = queue->now_ms;
+    for (size_t i = 0; i < queue->count && left > 0; i++) {
+        struct pace *pace = &queue->jobs[i]->pace;
+
+        if (pace->is_paused && (gives_up || spare_bytes > 0)) {
+            pace->allowed_bytes = gives_up ? UINT64_MAX : pace->size_bytes + spare_bytes;
+            left--;
+        }
+    }
+    if (left == 0)
+        release_count *= 2;
+    has_given_up |= gives_up;
+}
+
+/* A malloc that does not fit waits for as long as another job may end. The youngest yields. */
+static void answer_waiters(const struct queue *queue)
+{
+    if (queue->finisher_count + queue->paused_count > 0 || progress_ms == queue->now_ms)
+        hopeful_ms = queue->now_ms;
+    for (size_t i = queue->count; i-- > 0;) {
+        struct process *job = queue->jobs[i];
+        uint64_t bytes = job->pace.awaited_bytes;
+
+        if (bytes == 0)
+            continue;
+        if (!has_given_up && queue->now_ms - hopeful_ms < RETRY_MS &&
+            bytes <= sub_or_zero(queue->budget_bytes, job->member.charged)) {
+            pause_count += job->member.request == CGM_REQUEST_ASKED;
+            cgm_answer(job->member.id, CGM_REQUEST_WAITING);
+            continue;
+        }
+        history_note_refusal(job);
+        cgm_answer(job->member.id, CGM_REQUEST_REFUSED);
+        hopeful_ms = queue->now_ms;
+    }
+}
+
+/* A job should end up about as large as the largest so far. */
+static uint64_t need_bytes(const struct queue *queue, const struct process *job)
+{
+    uint64_t expected_bytes = queue->largest_bytes + queue->largest_bytes / 10;
+
+    return greater(sub_or_zero(expected_bytes, job->pace.size_bytes), job->pace.awaited_bytes);
+}
+
+/*
+ * The oldest job must be able to finish even if it is the largest yet, so it gets more: half the
+ * budget, or nearly all once it has outgrown those that ended. Less will do for small jobs, if
+ * that puts idle processors to use.
+ */
+static uint64_t margin_bytes(const struct queue *queue, const struct process *oldest,
+                             bool has_idle_processor)
+{
+    uint64_t size_bytes = oldest->pace.size_bytes;
+    uint64_t bytes = queue->budget_bytes / 2;
+
+    if (size_bytes > largest_ended_bytes + largest_ended_bytes / 10)
+        bytes = greater(bytes, lesser(4 * size_bytes, queue->budget_bytes / 8 * 7));
+    else if (has_idle_processor)
+        bytes = lesser(bytes, 4 * queue->largest_bytes);
+    return sub_or_zero(bytes, size_bytes + need_bytes(queue, oldest));
+}
+
+static size_t processor_count(void)
+{
+    static size_t count;
+    cpu_set_t allowed;
+
+    if (count == 0)
+        count = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? (size_t)CPU_COUNT(&allowed)
+                                                                     : CPU_SETSIZE;
+    return count;
+}
+
+static void hold_or_release(const struct queue *queue, struct process *job, bool may_grow,
+                            pid_t command_pid)
+{
+    struct pace *pace = &job->pace;
+    bool was_paused = pace->is_paused;
+
+    if (may_grow)
+        pace->allowed_bytes = greater(pace->allowed_bytes, pace->size_bytes + STEP_BYTES);
+
+    /* A shell would take the stop of the command, or of its own foreground job, for Ctrl-Z. */
+    if (pace->size_bytes <= pace->allowed_bytes || job->status.is_asked_to_end ||
+        job->entry.pid == command_pid || job->stat.has_terminal) {
+        pause_end(job);
+        if (was_paused)
+            pace->busy_ms = queue->now_ms;
+    } else {
+        pause_begin(job);
+        pause_count += pace->is_paused && !was_paused;
+    }
+}
+
+uint64_t pacer_step(uint64_t budget_bytes, pid_t command_pid, uint64_t now_ms)
+{
+    const struct queue queue = line_up(budget_bytes, now_ms);
+    const struct process *oldest = NULL;
+    uint64_t room_bytes = queue.room_bytes;
+    uint64_t spare_bytes = room_bytes;
+    size_t running_count = 0;
+
+    if (has_job_ended || queue.held_count == 0)
+        progress_ms = now_ms;
+    if (has_job_ended) {
+        has_job_ended = has_given_up = false;
+        release_count = 1;
+    }
+    break_stall(&queue);
+    answer_waiters(&queue);
+
+    for (size_t i = 0; i < queue.count; i++) {
+        struct process *job = queue.jobs[i];
+        bool is_waiting = job->pace.awaited_bytes > queue.room_bytes;
+
+        if (!is_working(&queue, job))
+            continue;
+        if (oldest != NULL)
+            spare_bytes = sub_or_zero(
+                room_bytes, margin_bytes(&queue, oldest, running_count < processor_count()));
+
+        /* With no room at all, even the oldest waits, if some other job may yet end. */
+        bool is_alone = queue.finisher_count <= !is_held(job);
+        bool may_grow = spare_bytes > 0 || (oldest == NULL && is_alone);
+
+        hold_or_release(&queue, job, may_grow, command_pid);
+        if (is_waiting)
+            continue;
+        room_bytes = sub_or_zero(room_bytes, need_bytes(&queue, job));
+        running_count += !job->pace.is_paused;
+        if (oldest == NULL)
+            oldest = job;
+    }
+    return oldest != NULL ? sub_or_zero(room_bytes, margin_bytes(&queue, oldest, false))
+                          : room_bytes / 2;
+}

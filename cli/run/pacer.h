@@ -1,0 +1,26 @@
+/*
+ * pacer.h: near the limit, pauses the youngest jobs so that the oldest can finish.
+ *
+ * Any descendant of some size is a job. Going from oldest to youngest, each working job sets
+ * aside the room that it may still need, and a job may grow while room is left. Only growth
+ * gets a job paused, so a pipeline of steady size keeps flowing.
+ *
+ * A malloc that does not fit waits too, while some other job may end and leave room for it.
+ *
+ * We cannot see who waits for whom. So when nothing has grown or ended for a while, paused jobs
+ * get the room that was set aside, and after a long while they run whatever the room.
+ */
+#ifndef CLI_RUN_PACER_H
+#define CLI_RUN_PACER_H
+
+#include "cli/run/tree.h"
+
+/* Follows a sample. Returns how much the tree can grow before the next step is needed. */
+uint64_t pacer_step(uint64_t budget_bytes, pid_t command_pid, uint64_t now_ms);
+
+void pacer_note_end(struct process *process);
+void pacer_resume_all(void);
+
+uint64_t pacer_pause_count(void);
+
+#endif

@@ -1,0 +1,111 @@
+#include "cli/run/report_file.h"
+
+#include "cli/common/groups.h"
+#include "cli/common/message.h"
+#include "cli/common/output.h"
+#include "cli/common/text.h"
+#include "cli/run/history.h"
+#include "cli/run/pacer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const char *typed_path;
+static char file_path[PATH_MAX];
+static FILE *stream; /* In place of a file, for a pipe, a terminal or one of our descriptors. */
+
+static bool names_a_stream(const char *path)
+{
+    struct stat existing;
+
+    return strncmp(path, "/dev/std", 8) == 0 || strncmp(path, "/dev/fd/", 8) == 0 ||
+           (stat(path, &existing) == 0 && !S_ISREG(existing.st_mode));
+}
+
+void report_file_prepare(const char *path)
+{
+    struct output trial;
+
+    typed_path = path;
+    if (strcmp(path, "-") == 0) {
+        stream = fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), "w");
+    } else if (names_a_stream(path)) {
+        stream = fopen(path, "ae");
+    } else {
+        /* It is the target of a link that should be replaced. */
+        if (realpath(path, file_path) == NULL)
+            snprintf(file_path, sizeof(file_path), "%s", path);
+        if (output_begin(&trial, file_path)) {
+            output_abandon(&trial);
+            return;
+        }
+    }
+    if (stream == NULL)
+        fail("--report: cannot write '%s': %s", path, strerror(errno));
+}
+
+static void print_processes(FILE *out)
+{
+    const struct record *record;
+
+    fputs(", \"processes\": [", out);
+    for (size_t i = 0; (record = history_record(i)) != NULL; i++) {
+        fprintf(out, "%s\n  {\"pid\": %d", i > 0 ? "," : "", record->pid);
+        text_print_json_size(out, "peak", record->peak_bytes);
+        text_print_json_size(out, "refused",
+                             record->refused_bytes != 0 ? record->refused_bytes : CGM_UNLIMITED);
+        fprintf(out, ", \"killed\": %s, \"command\": ", record->was_killed ? "true" : "false");
+        text_print_json(out, history_command(record));
+        fputc('}', out);
+    }
+    fputs("\n]", out);
+}
+
+static void print_report(FILE *out, const struct report *report, const struct ending *ending)
+{
+    cgm_group group = report->levels[0].group;
+    struct proc_command command;
+
+    proc_join_words(ending->command, &command);
+    fputs("{\"command\": ", out);
+    text_print_json(out, command.text);
+    fputs(", \"group\": ", out);
+    text_print_json(out, groups_path(group).text);
+    fprintf(out, ", \"status\": %d", ending->status);
+    text_print_json_size(out, "signal",
+                         ending->signal_number != 0 ? (uint64_t)ending->signal_number
+                                                    : CGM_UNLIMITED);
+    text_print_json_size(out, "max", ending->max_bytes);
+    text_print_json_size(out, "peak", history.peak_bytes);
+    text_print_json_size(out, "charged_peak",
+                         report->owns_group ? groups_value(group, CGM_PEAK) : CGM_UNLIMITED);
+    fprintf(out,
+            ", \"hit\": %s, \"refusals\": %" PRIu64 ", \"kills\": %" PRIu64 ", \"pauses\": %" PRIu64
+            ", \"unwatched\": %zu",
+            ending->outcome.hit_limit ? "true" : "false", ending->outcome.refusals,
+            ending->outcome.kills, pacer_pause_count(), ending->survivor_count);
+    print_processes(out);
+    fputs("}\n", out);
+}
+
+bool report_file_write(const struct report *report, const struct ending *ending)
+{
+    struct output output;
+    bool written = false;
+
+    if (stream != NULL) {
+        print_report(stream, report, ending);
+        written = fflush(stream) == 0 && !ferror(stream);
+    } else if (output_begin(&output, file_path)) {
+        print_report(output.stream, report, ending);
+        written = output_finish(&output);
+    }
+    if (!written)
+        say("--report: cannot write '%s': %s", typed_path, strerror(errno));
+    return written;
+}

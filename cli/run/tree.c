@@ -1,0 +1,226 @@
+#include "cli/run/tree.h"
+
+#include "cli/common/groups.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+/* Bounds a walk towards the root, in case a scan caught reused pids in a cycle. */
+#define GENERATIONS_MAX 4096
+
+/* Every process on the machine, by pid. */
+static struct buffer table;
+static struct process *first;
+static struct process *end;
+
+static void (*report_end)(struct process *);
+static pid_t own_pid;
+
+void tree_init(void (*on_end)(struct process *))
+{
+    report_end = on_end;
+    own_pid = getpid();
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+static int compare_pid(const void *pid, const void *process)
+{
+    return *(const pid_t *)pid - ((const struct process *)process)->entry.pid;
+}
+
+struct process *tree_find(pid_t pid)
+{
+    if (first == end)
+        return NULL;
+    return bsearch(&pid, first, (size_t)(end - first), sizeof(*first), compare_pid);
+}
+
+struct process *tree_next(struct process *previous)
+{
+    for (struct process *each = previous != NULL ? previous + 1 : first; each != end; each++)
+        if (each->kinship == KINSHIP_DESCENDANT && !each->is_killed)
+            return each;
+    return NULL;
+}
+
+struct process *tree_parent(const struct process *process)
+{
+    struct process *parent = tree_find(process->stat.parent_pid);
+
+    /* One that is younger than its child has only got the parent's pid. */
+    if (parent == NULL || parent->kinship == KINSHIP_ENDED ||
+        parent->stat.start_ticks > process->stat.start_ticks)
+        return NULL;
+    return parent;
+}
+
+struct process *tree_supervisor(const struct process *process)
+{
+    struct process *ancestor = tree_parent(process);
+
+    for (int i = 0; ancestor != NULL && ancestor->member.supervised == 0; i++)
+        ancestor = i < GENERATIONS_MAX ? tree_parent(ancestor) : NULL;
+    return ancestor;
+}
+
+static uint64_t cpu_ns_of(pid_t pid)
+{
+    struct timespec used;
+    clockid_t clock;
+
+    if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) != 0)
+        return UINT64_MAX;
+    return (uint64_t)used.tv_sec * 1000000000 + (uint64_t)used.tv_nsec;
+}
+
+/* Returns true if it read the descendant again. */
+static bool refresh(struct process *process, bool even_if_idle)
+{
+    uint64_t cpu_ns = cpu_ns_of(process->entry.pid);
+    int old_error = proc_error();
+    struct proc_stat stat;
+
+    /* The clock of a process that is running moves only at the kernel's next tick. */
+    if (!even_if_idle && cpu_ns == process->cpu_ns && cpu_ns != UINT64_MAX &&
+        process->stat.state != 'R')
+        return false;
+    if (proc_read_stat(process->entry.pid, &stat) &&
+        stat.start_ticks == process->stat.start_ticks) {
+        process->cpu_ns = cpu_ns;
+        process->stat = stat;
+        process->status = proc_read_status(stat.thread_id);
+    } else if (proc_error() == old_error) {
+        process->kinship = KINSHIP_ENDED;
+        report_end(process);
+    }
+    return true;
+}
+
+/* Rebuilds the table from /proc's list. On failure, the old one stands. */
+static void list_processes(void)
+{
+    static struct buffer entries;
+    static struct buffer spare;
+
+    if (!proc_list(&entries))
+        return;
+    spare.used_bytes = 0;
+    for (size_t i = 0; i < entries.used_bytes / sizeof(struct proc_entry); i++) {
+        struct process now = {.entry = ((struct proc_entry *)entries.data)[i]};
+        const struct process *known = tree_find(now.entry.pid);
+
+        if (known != NULL &&
+            (known->kinship == KINSHIP_DESCENDANT ||
+             (known->kinship == KINSHIP_STRANGER && known->entry.inode == now.entry.inode)))
+            now = *known;
+        else if (!proc_read_stat(now.entry.pid, &now.stat))
+            continue;
+        if (buffer_append(&spare, &now, sizeof(now)) == NULL)
+            return;
+    }
+
+    struct buffer old = table;
+    struct process *old_end = end;
+
+    table = spare;
+    spare = old;
+    first = table.data;
+    end = first + table.used_bytes / sizeof(*first);
+    for (struct process *each = old.data; each != old_end; each++)
+        if (each->kinship == KINSHIP_DESCENDANT && tree_find(each->entry.pid) == NULL)
+            report_end(each);
+}
+
+/* Returns true if it learned something. */
+static bool find_kinship(struct process *process)
+{
+    const struct process *parent = tree_parent(process);
+
+    if (process->stat.parent_pid == own_pid)
+        process->kinship = KINSHIP_DESCENDANT;
+    else if (process->stat.parent_pid == 0 || process->entry.pid == own_pid)
+        process->kinship = KINSHIP_STRANGER;
+    else if (parent != NULL)
+        process->kinship = parent->kinship;
+    if (process->kinship == KINSHIP_DESCENDANT)
+        refresh(process, true);
+    return process->kinship != KINSHIP_UNKNOWN;
+}
+
+/* A member in a sandbox knows only its pid in there. */
+static struct process *find_member(const cgm_member *member)
+{
+    if (proc_shares_pids(0, member))
+        return tree_find(member->pid);
+    FOR_EACH_DESCENDANT (each)
+        if (each->status.inner_pid == member->pid && proc_shares_pids(each->entry.pid, member))
+            return each;
+    return NULL;
+}
+
+static void link_processes(void)
+{
+    cgm_member member;
+
+    for (struct process *each = first; each != end; each++) {
+        each->member = (cgm_member){0};
+        each->has_children = each->has_forks = false;
+    }
+    FOR_EACH_MEMBER (member, cgm_root()) {
+        struct process *process = find_member(&member);
+
+        if (process != NULL)
+            groups_keep_main_member(&process->member, &member);
+    }
+    FOR_EACH_DESCENDANT (each) {
+        struct process *parent = tree_parent(each);
+
+        if (parent != NULL) {
+            parent->has_children = true;
+            parent->has_forks |= each->stat.is_forked;
+        }
+    }
+}
+
+bool tree_update(bool reads_all)
+{
+    bool has_run = reads_all;
+
+    for (struct process *each = first; each != end; each++)
+        if (each->kinship == KINSHIP_DESCENDANT)
+            has_run |= refresh(each, reads_all);
+    if (!has_run)
+        return false;
+    list_processes();
+
+    /* One pass is enough until pids wrap around and a child is listed before its parent. */
+    for (bool learned = true; learned;) {
+        learned = false;
+        for (struct process *each = first; each != end; each++)
+            if (each->kinship == KINSHIP_UNKNOWN)
+                learned |= find_kinship(each);
+    }
+    link_processes();
+    return true;
+}
+
+bool tree_signal(const struct process *process, int number)
+{
+    /* The descriptor names one process for good, so no reuse of the pid can follow the check. */
+    int descriptor = (int)syscall(SYS_pidfd_open, process->entry.pid, 0);
+    struct proc_stat now;
+    bool sent = false;
+
+    errno = ESRCH;
+    if (proc_read_stat(process->entry.pid, &now) && now.start_ticks == process->stat.start_ticks)
+        sent = syscall(SYS_pidfd_send_signal, descriptor, number, NULL, 0) == 0 ||
+               (errno != ESRCH && kill(process->entry.pid, number) == 0); /* There is no pidfd. */
+    if (descriptor >= 0)
+        close(descriptor);
+    return sent;
+}
