@@ -39,6 +39,21 @@ template <class Error> [[noreturn]] void fail(const Error &)
 }
 #endif
 
+/* A full group has no room for the exception either, so the home group pays for that. */
+[[noreturn]] inline void fail_for_memory()
+{
+    const struct at_home {
+        cgm_scope entered;
+
+        ~at_home()
+        {
+            cgm_leave(entered);
+        }
+    } scope = {cgm_enter(cgm_home())};
+
+    fail(std::bad_alloc());
+}
+
 #ifdef __cpp_rtti
 template <class Derived, class Base> const Derived *downcast(const Base *base) noexcept
 {
@@ -135,7 +150,7 @@ private:
         void *object = cgm_aligned_alloc(group_, alignment, bytes);
 
         if (object == nullptr)
-            detail::fail(std::bad_alloc());
+            detail::fail_for_memory();
         return object;
     }
 

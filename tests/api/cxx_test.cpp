@@ -1,6 +1,7 @@
 /* cgmalloc.hpp, and operator new under a budget. */
 #include <cgmalloc.hpp>
 
+#include <exception>
 #include <memory>
 #include <thread>
 #include <type_traits>
@@ -180,6 +181,38 @@ void a_resource_whose_group_is_gone_frees_but_does_not_allocate(void ** /*state*
     assert_int_equal(test_live(parent), 0);
 }
 
+/* The runtime's emergency pool holds fewer than 500 of them. */
+template <class Allocate> void park_exceptions_of_a_full_tenant(Allocate allocate)
+{
+    const cgm_group tenant = new_tenant(0);
+    std::vector<std::exception_ptr> parked(2000);
+
+    for (auto &exception : parked) {
+        const cgm::scope scope(tenant);
+
+        try {
+            allocate(tenant);
+        } catch (const std::bad_alloc &) {
+            exception = std::current_exception();
+        }
+        test_require(exception != nullptr && cgm_self() == tenant);
+    }
+    assert_int_equal(test_get(tenant, CGM_PEAK), 0);
+    assert_int_equal(test_get(tenant, CGM_EVENTS_OOM), parked.size());
+}
+
+void a_full_tenants_exceptions_can_be_kept(void ** /*state*/)
+{
+    if (cgm_is_malloc() == 0)
+        skip();
+    park_exceptions_of_a_full_tenant([](cgm_group) { operator delete(operator new(16)); });
+    park_exceptions_of_a_full_tenant([](cgm_group tenant) {
+        cgm::memory_resource resource(tenant);
+
+        resource.deallocate(resource.allocate(16), 16);
+    });
+}
+
 } // namespace
 
 int main()
@@ -189,6 +222,7 @@ int main()
         cmocka_unit_test(a_guard_for_a_removed_group_throws),
         cmocka_unit_test(a_nofail_guard_lifts_the_limit_while_it_lives),
         cmocka_unit_test(new_throws_at_the_limit_and_the_program_carries_on),
+        cmocka_unit_test(a_full_tenants_exceptions_can_be_kept),
         cmocka_unit_test(a_std_thread_starts_in_the_guards_group),
         cmocka_unit_test(a_resource_charges_its_group_whatever_the_scope),
         cmocka_unit_test(a_resource_honours_every_alignment),

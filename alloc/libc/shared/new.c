@@ -8,6 +8,8 @@
  */
 #include "alloc/libc/shared/new.h"
 
+#include "accounting/stock/home.h"
+#include "accounting/stock/task.h"
 #include "alloc/libc/redirect.h"
 #include "alloc/libc/shared/stand_in.h"
 #include "alloc/libc/winner.h"
@@ -150,6 +152,31 @@ static new_handler *current_new_handler(void)
     return get == 0 ? NULL : ((new_handler * (*)(void)) get)();
 }
 
+/*
+ * A full tenant has no room for the exception either. The runtime would then use its emergency
+ * pool, which a few hundred exceptions kept in futures exhaust. So the home group pays.
+ */
+static void *allocate_at_home(void *(*allocate)(size_t), size_t size)
+{
+    struct thread_stock *stocks = this_task.stocks;
+    struct obj_cgroup *home;
+
+    home_ensure_joined();
+    if (stocks == NULL || obj_cgroup_open(home_group(), &home) != 0)
+        return allocate(size);
+
+    struct obj_cgroup *tenant = obj_cgroup_get(thread_stock_objcg(stocks));
+
+    thread_stock_switch(stocks, home);
+
+    void *exception = allocate(size);
+
+    thread_stock_switch(stocks, tenant);
+    obj_cgroup_put(tenant);
+    obj_cgroup_put(home);
+    return exception;
+}
+
 /* What a compiler makes of `throw std::bad_alloc()`. The object is only a pointer to its methods.
  */
 static _Noreturn void throw_bad_alloc(void)
@@ -160,7 +187,7 @@ static _Noreturn void throw_bad_alloc(void)
     uintptr_t virtual_table = modules_find_loaded("_ZTVSt9bad_alloc", is_any);
 
     if (allocate != 0 && raise != 0 && type != 0 && virtual_table != 0) {
-        uintptr_t *exception = ((uintptr_t * (*)(size_t)) allocate)(sizeof(*exception));
+        uintptr_t *exception = allocate_at_home((void *(*)(size_t))allocate, sizeof(*exception));
 
         *exception = virtual_table + 2 * sizeof(void *);
         ((void (*)(void *, uintptr_t, function *))raise)(exception, type, NULL);
