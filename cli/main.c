@@ -14,6 +14,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
+#include <unistd.h>
 
 #define COMMON_OPTIONS                                                                             \
     (OPTION_BIT(OPTION_LEDGER) | OPTION_BIT(OPTION_HELP) | OPTION_BIT(OPTION_VERSION))
@@ -151,6 +152,9 @@ static enum ledger_use ledger_use_of(const struct command *command)
 {
     if (command->perform == command_run)
         return LEDGER_TO_RUN;
+    /* A copy of a ledger has no processes, so ps joins. Root must not do that unasked. */
+    if (command->perform == command_ps && geteuid() != 0)
+        return LEDGER_TO_WRITE;
     return command->perform == command_create || command->perform == command_remove ||
                    command->perform == command_set
                ? LEDGER_TO_WRITE

@@ -44,8 +44,8 @@ bool appeal(uint32_t refuser, uint64_t bytes, uint64_t *patience_ms)
 {
     uint32_t home = handle_slot(home_group());
 
-    /* A tenant's limit is the program's own business. */
-    if (!ledger_is_shared() || !group_is_within(home, refuser))
+    /* A tenant's limit is the program's own business. A filter might kill us for waiting. */
+    if (!ledger_is_shared() || !group_is_within(home, refuser) || os_is_sandboxed())
         return false;
 
     enum role role = highest_role_over(home);

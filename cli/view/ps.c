@@ -118,7 +118,8 @@ int command_ps(const struct arguments *arguments)
     struct census census = census_take();
 
     if (groups_viewed_ledger() != NULL)
-        fail("only the owner of '%s' can list its processes", groups_viewed_ledger());
+        fail("root only copies '%s', and a copy has no processes; run ps as one of its users",
+             groups_viewed_ledger());
     if (census.first == NULL)
         fail("/proc does not show the processes of this pid namespace");
     text_use_utf8();

@@ -44,7 +44,7 @@ static void *volatile last_object;
 static void check(int succeeded, const char *what)
 {
     if (!succeeded) {
-        perror(what);
+        fprintf(stderr, "%s: %s\n", what, strerror(errno));
         _exit(99);
     }
 }

@@ -158,6 +158,10 @@ class AfterFork(OutsiderTest):
         self.assert_runs_quietly(confined("descriptors child hold 4"))
         self.assert_gives_up(confined("descriptors child hold 4"), "ulimit -n")
 
+    def test_the_parent_is_still_refused_behind_a_filter_that_kills(self):
+        result = self.call(self.under_run(confined("filter kill hold 50")), 99)
+        self.assertIn("hold: Cannot allocate memory", result.stderr)
+
     def test_the_child_keeps_the_runs_limit_for_itself(self):
         result = self.call(self.under_run(confined("unlink child hold 50")), 99)
         self.assertIn("hold: Cannot allocate memory", result.stderr)

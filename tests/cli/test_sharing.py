@@ -87,6 +87,7 @@ class Sharing(CommandTest):
         self.share(0o660)
         self.call(as_user(OTHER, TEAM, "create", "ci/other"))
         self.assertIn("/ci/other", self.groups())
+        self.call(as_user(OTHER, TEAM, "ps"))
         self.assert_refused(as_user(OTHER, None, "create", "x"))
         self.assert_refused(as_user(0, None, "create", "x"))
 
