@@ -3,7 +3,7 @@
 # packages.sh: every Debian or Ubuntu package that the scripts need, and how they get them.
 #
 # No package here starts a service: redis-tools holds the server's binary without its
-# service, and promtool is unpacked into the build folder.
+# service, and promtool and the other servers are unpacked into the build folder.
 
 BUILD_PACKAGES=(gcc libc6-dev make cmake pkg-config liburcu-dev)
 DEMO_PACKAGES=("${BUILD_PACKAGES[@]}" python3)
@@ -12,6 +12,12 @@ TEST_PACKAGES=("${DEMO_PACKAGES[@]}" g++ libcmocka-dev liblua5.4-dev spin
 SLOW_TEST_PACKAGES=(default-jdk-headless lintian nodejs stress-ng
     clang libc++-dev libc++abi-dev libclang-rt-dev valgrind eatmydata fakeroot libfaketime
     libjemalloc-dev libmimalloc-dev libtcmalloc-minimal4)
+# For tests/field/neighbours/debian_programs.sh. The last line is what the unpacked servers need.
+PROGRAM_PACKAGES=(bison bubblewrap busybox chromium curl emacs-nox faketime gawk gdb ghostscript
+    graphviz guile-3.0 imagemagick libffi-platypus-perl lua-lpeg lua5.4 luajit mold openssl php-cli
+    php-mbstring php-sqlite3 php-xml python3-numpy rsync ruby ruby-ffi sbcl strace vim-tiny zsh zstd
+    libpq5 libwrap0 openssh-client)
+SERVER_PATTERN='nginx|openssh-server|postgresql(-client)?-[0-9]+'
 LINT_PACKAGES=(clang clang-format clang-tidy flake8 mandoc mypy shellcheck
     libjemalloc-dev libmimalloc-dev)
 FUZZ_PACKAGES=(clang libclang-rt-dev)
@@ -57,7 +63,7 @@ install_packages() {
 }
 
 install_slow_test_packages() {
-    install_packages python3 "${SLOW_TEST_PACKAGES[@]}"
+    install_packages python3 "${SLOW_TEST_PACKAGES[@]}" "${PROGRAM_PACKAGES[@]}"
     local version
     version=$(/usr/bin/python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])')
     install_packages "libpython$version-testsuite"
@@ -101,6 +107,13 @@ provide_promtool() {
     if ! command -v promtool >/dev/null && command -v dpkg >/dev/null; then
         unpack_packages "$1" "$(dpkg --print-architecture)" 'prometheus|promtool'
     fi
+}
+
+# provide_servers FOLDER: for the slow tests, which start them on sockets of their own.
+provide_servers() {
+    [[ -e $1/complete ]] && return
+    unpack_packages "$1" "$(dpkg --print-architecture)" "$SERVER_PATTERN"
+    touch "$1/complete"
 }
 
 # provide_aarch64_libraries FOLDER: for cmake/aarch64.cmake, without turning on multiarch.

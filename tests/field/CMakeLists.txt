@@ -71,4 +71,7 @@ if(NOT CMAKE_CROSSCOMPILING)
     add_neighbours_test(operators test_operators.Libstdcxx)
     add_neighbours_test(operators_libcxx test_operators.Libcxx slow)
     add_neighbours_test(allocators test_allocators slow)
+    add_neighbours_test(debian_programs test_debian slow)
+    set_property(TEST field_debian_programs APPEND PROPERTY ENVIRONMENT
+        CGM_TEST_SERVERS=${PROJECT_BINARY_DIR}/servers)
 endif()
