@@ -7,7 +7,7 @@
 
 BUILD_PACKAGES=(gcc libc6-dev make cmake pkg-config liburcu-dev)
 DEMO_PACKAGES=("${BUILD_PACKAGES[@]}" python3)
-TEST_PACKAGES=("${DEMO_PACKAGES[@]}" g++ libcmocka-dev liblua5.4-dev spin
+TEST_PACKAGES=("${DEMO_PACKAGES[@]}" g++ libcmocka-dev liblua5.4-dev libsqlite3-dev spin
     binutils dpkg-dev file git man-db musl-tools perl redis-tools sqlite3)
 SLOW_TEST_PACKAGES=(default-jdk-headless lintian nodejs stress-ng
     clang libc++-dev libc++abi-dev libclang-rt-dev valgrind eatmydata fakeroot libfaketime
