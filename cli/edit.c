@@ -22,7 +22,9 @@ static const struct {
     {"memory.stat", NULL},         {"memory.events", NULL},
     {"memory.events.local", NULL}, {"memory.reserve", NULL},
     {"memory.reclaim", NULL},      {"memory.oom.group", "0 or 1"},
-    {"memory.throttle", "0 or 1"}, {"memory.at_max", "refuse, abort or count"},
+    {"memory.throttle", "0 or 1"}, {"memory.at_max", "refuse, abort, count or overdraw"},
+    {"memory.footprint", NULL},    {"memory.footprint.max", NULL},
+    {"memory.overdraft", NULL},    {"memory.inherit", "0 or 1"},
     {"memory.total_peak", NULL},
 };
 
@@ -143,6 +145,6 @@ int command_set(const struct arguments *arguments)
     case EAGAIN:
         fail("cannot reclaim '%s': a shrinker runs only in the process that added it", value);
     default:
-        fail("cannot write %s of '%s': %s", file, path, strerror(errno));
+        fail("cannot write %s of '%s': %s", file, path, settings_error_text(errno));
     }
 }

@@ -35,9 +35,10 @@ struct command {
 
 static const struct command commands[] = {
     {"run", command_run, "[--] COMMAND [ARG]...", 1, INT_MAX,
-     SETTINGS_OPTIONS | OPTION_BIT(OPTION_GROUP) | OPTION_BIT(OPTION_PACE) |
-         OPTION_BIT(OPTION_RESIDENT) | OPTION_BIT(OPTION_NO_HINTS) | OPTION_BIT(OPTION_REPORT) |
-         OPTION_BIT(OPTION_FAIL_IF_HIT) | OPTION_BIT(OPTION_SUMMARY) | OPTION_BIT(OPTION_QUIET),
+     (SETTINGS_OPTIONS & ~OPTION_BIT(OPTION_NO_INHERIT)) | OPTION_BIT(OPTION_GROUP) |
+         OPTION_BIT(OPTION_PACE) | OPTION_BIT(OPTION_RESIDENT) | OPTION_BIT(OPTION_NO_HINTS) |
+         OPTION_BIT(OPTION_REPORT) | OPTION_BIT(OPTION_FAIL_IF_HIT) | OPTION_BIT(OPTION_SUMMARY) |
+         OPTION_BIT(OPTION_QUIET),
      true, "Run a command and its descendants under one budget",
      SIZE_HELP "Limits never change a group that exists: they go on a new group below it.\n"
                "Memory that bypasses malloc is sampled, and a runaway process is killed.\n"

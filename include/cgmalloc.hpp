@@ -43,13 +43,13 @@ template <class Error> [[noreturn]] void fail(const Error &)
 [[noreturn]] inline void fail_for_memory()
 {
     const struct at_home {
-        cgm_scope entered;
+        cgm_scope entered = cgm_enter(cgm_home());
 
         ~at_home()
         {
             cgm_leave(entered);
         }
-    } scope = {cgm_enter(cgm_home())};
+    } scope;
 
     fail(std::bad_alloc());
 }

@@ -19,6 +19,10 @@ static const struct {
     [OPTION_LOW] = {"--low", 0, "SIZE", "memory that reclaim takes last"},
     [OPTION_MIN] = {"--min", 0, "SIZE", "memory that reclaim never takes"},
     [OPTION_RESERVE] = {"--reserve", 0, "SIZE", "keep SIZE of the budget for handling a refusal"},
+    [OPTION_FOOTPRINT_MAX] = {"--footprint-max", 0, "SIZE", "limit the pages that objects pin"},
+    [OPTION_OVERDRAFT] = {"--overdraft", 0, "SIZE", "how far a limit may be overdrawn"},
+    [OPTION_OVERDRAW] = {"--overdraw", 0, NULL, "let any allocation use the overdraft"},
+    [OPTION_NO_INHERIT] = {"--no-inherit", 0, NULL, "start new threads outside the group"},
     [OPTION_OOM_GROUP] = {"--oom-group", 0, NULL, "when one process must be killed, kill them all"},
     [OPTION_COUNT_ONLY] = {"--count-only", 0, NULL, "count overruns of --max, but allow them"},
     [OPTION_PACE] = {"--pace", 0, NULL, "near the limit, pause the youngest jobs"},
@@ -156,6 +160,6 @@ void options_print_help(unsigned allowed)
             snprintf(letter, sizeof(letter), "-%c,", table[option].letter);
         snprintf(form, sizeof(form), "%s %s", table[option].name,
                  table[option].value != NULL ? table[option].value : "");
-        printf("  %-3s %-19s %s\n", letter, form, table[option].help);
+        printf("  %-3s %-20s %s\n", letter, form, table[option].help);
     }
 }

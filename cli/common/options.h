@@ -11,6 +11,10 @@ enum option {
     OPTION_LOW,
     OPTION_MIN,
     OPTION_RESERVE,
+    OPTION_FOOTPRINT_MAX,
+    OPTION_OVERDRAFT,
+    OPTION_OVERDRAW,
+    OPTION_NO_INHERIT,
     OPTION_OOM_GROUP,
     OPTION_COUNT_ONLY,
     OPTION_PACE,
@@ -32,6 +36,7 @@ enum option {
 };
 
 #define OPTION_BIT(option) (1U << (option))
+_Static_assert(OPTION_END <= 32, "a set of options is an unsigned");
 
 struct arguments {
     const char *options[OPTION_END]; /* NULL if absent; "" for a flag that is present. */

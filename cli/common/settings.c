@@ -32,6 +32,10 @@ struct settings settings_parse(const struct arguments *arguments)
         .low_bytes = size_option(arguments, OPTION_LOW, 0),
         .min_bytes = size_option(arguments, OPTION_MIN, 0),
         .reserve_bytes = size_option(arguments, OPTION_RESERVE, 0),
+        .footprint_max_bytes = size_option(arguments, OPTION_FOOTPRINT_MAX, CGM_UNLIMITED),
+        .overdraft_bytes = size_option(arguments, OPTION_OVERDRAFT, CGM_UNLIMITED),
+        .overdraws = arguments->options[OPTION_OVERDRAW] != NULL,
+        .inherit = arguments->options[OPTION_NO_INHERIT] == NULL,
         .oom_group = arguments->options[OPTION_OOM_GROUP] != NULL,
         .count_only = arguments->options[OPTION_COUNT_ONLY] != NULL,
     };
@@ -44,19 +48,34 @@ struct settings settings_parse(const struct arguments *arguments)
     if (settings.reserve_bytes != 0 && settings.reserve_bytes >= settings.max_bytes)
         fail_usage("--reserve: '%s' leaves nothing to allocate; make it less than --max",
                    arguments->options[OPTION_RESERVE]);
+    if (settings.overdraws && settings.count_only)
+        fail_usage("--overdraw and --count-only each say what happens at the limit; choose one");
     return settings;
 }
 
-static void apply(const struct settings *settings, unsigned options, cgm_group group)
+const char *settings_error_text(int error)
 {
+    if (error != EPROTO)
+        return strerror(error);
+    return "the ledger still has the format of release 0.1, and is upgraded when its owner opens "
+           "it while no other process is using it";
+}
+
+/* Returns 0 or an error number. */
+static int apply(const struct settings *settings, unsigned options, cgm_group group)
+{
+    cgm_at_max at_max = settings->overdraws ? CGM_AT_MAX_OVERDRAW : CGM_AT_MAX_REFUSE;
+
     /* Others can already join the group, so the limits come last, when their meaning is set. */
     const struct {
         enum option option;
         cgm_key key;
         uint64_t value;
     } steps[] = {
-        {OPTION_COUNT_ONLY, CGM_AT_MAX,
-         settings->count_only ? CGM_AT_MAX_COUNT : CGM_AT_MAX_REFUSE},
+        {OPTION_OVERDRAFT, CGM_OVERDRAFT, settings->overdraft_bytes},
+        {OPTION_NO_INHERIT, CGM_INHERIT, settings->inherit},
+        {OPTION_OVERDRAW, CGM_AT_MAX, at_max},
+        {OPTION_COUNT_ONLY, CGM_AT_MAX, settings->count_only ? CGM_AT_MAX_COUNT : at_max},
         {OPTION_OOM_GROUP, CGM_OOM_GROUP, settings->oom_group},
         /* An unmodified program has no checkpoints, so only a delay inside malloc can slow it. */
         {OPTION_HIGH, CGM_THROTTLE, settings->high_bytes != CGM_UNLIMITED},
@@ -64,21 +83,31 @@ static void apply(const struct settings *settings, unsigned options, cgm_group g
         {OPTION_LOW, CGM_LOW, settings->low_bytes},
         {OPTION_RESERVE, CGM_RESERVE, settings->reserve_bytes},
         {OPTION_HIGH, CGM_HIGH, settings->high_bytes},
+        {OPTION_FOOTPRINT_MAX, CGM_FOOTPRINT_MAX, settings->footprint_max_bytes},
         {OPTION_MAX, CGM_MAX, settings->max_bytes},
     };
 
     for (size_t i = 0; i < ARRAY_COUNT(steps); i++)
         if ((options & OPTION_BIT(steps[i].option)) &&
             cgm_set(group, steps[i].key, steps[i].value) != 0)
-            fail("cannot configure the group: %s", strerror(errno));
+            return errno;
+    return 0;
 }
 
 void settings_apply(const struct settings *settings, cgm_group group)
 {
-    apply(settings, SETTINGS_OPTIONS, group);
+    int error = apply(settings, SETTINGS_OPTIONS, group);
+
+    if (error == 0)
+        return;
+    cgm_remove(group); /* Nobody should take it for a group with these limits. */
+    fail("cannot configure the group: %s", settings_error_text(error));
 }
 
 void settings_update(const struct settings *settings, cgm_group group)
 {
-    apply(settings, settings->given, group);
+    int error = apply(settings, settings->given, group);
+
+    if (error != 0)
+        fail("cannot configure the group: %s", settings_error_text(error));
 }

@@ -9,7 +9,8 @@
 #define SETTINGS_OPTIONS                                                                           \
     (OPTION_BIT(OPTION_MAX) | OPTION_BIT(OPTION_HIGH) | OPTION_BIT(OPTION_LOW) |                   \
      OPTION_BIT(OPTION_MIN) | OPTION_BIT(OPTION_RESERVE) | OPTION_BIT(OPTION_OOM_GROUP) |          \
-     OPTION_BIT(OPTION_COUNT_ONLY))
+     OPTION_BIT(OPTION_COUNT_ONLY) | OPTION_BIT(OPTION_FOOTPRINT_MAX) |                            \
+     OPTION_BIT(OPTION_OVERDRAFT) | OPTION_BIT(OPTION_OVERDRAW) | OPTION_BIT(OPTION_NO_INHERIT))
 
 struct settings {
     bool any_given;
@@ -19,9 +20,16 @@ struct settings {
     uint64_t low_bytes;
     uint64_t min_bytes;
     uint64_t reserve_bytes;
+    uint64_t footprint_max_bytes;
+    uint64_t overdraft_bytes;
+    bool overdraws;
+    bool inherit;
     bool oom_group;
     bool count_only;
 };
+
+/* Why a setting failed, in words. */
+const char *settings_error_text(int error);
 
 /* All exit with a message when they fail. `what` names the option or file. */
 uint64_t settings_parse_size(const char *what, const char *text);

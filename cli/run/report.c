@@ -100,6 +100,26 @@ static struct phrase describe_peak(const struct report_level *before, const stru
     return phrase;
 }
 
+/* The events do not say which of a group's limits counted them. */
+static struct phrase describe_limit(cgm_group group)
+{
+    uint64_t max_bytes = groups_value(group, CGM_MAX);
+    uint64_t footprint_bytes = groups_value(group, CGM_FOOTPRINT_MAX);
+    struct phrase phrase = {"a process's resident ceiling"};
+
+    if (max_bytes != CGM_UNLIMITED && footprint_bytes != CGM_UNLIMITED)
+        snprintf(phrase.text, sizeof(phrase.text),
+                 "its memory.max of %s or its memory.footprint.max of %s",
+                 text_size(max_bytes).text, text_size(footprint_bytes).text);
+    else if (footprint_bytes != CGM_UNLIMITED)
+        snprintf(phrase.text, sizeof(phrase.text), "its memory.footprint.max of %s",
+                 text_size(footprint_bytes).text);
+    else if (max_bytes != CGM_UNLIMITED)
+        snprintf(phrase.text, sizeof(phrase.text), "its memory.max of %s",
+                 text_size(max_bytes).text);
+    return phrase;
+}
+
 static void report_level(const struct report_level *before, const struct overrun *overrun,
                          bool is_pacing)
 {
@@ -125,8 +145,8 @@ static void report_level(const struct report_level *before, const struct overrun
                  since.refusals == 1 ? " was" : "s were");
     else if (overrun->count_only)
         snprintf(outcome, sizeof(outcome), ", which is only counted");
-    say("%s hit its memory.max of %s%s%s", groups_path(group).text,
-        text_size(groups_value(group, CGM_MAX)).text, describe_peak(before, overrun).text, outcome);
+    say("%s hit %s%s%s", groups_path(group).text, describe_limit(group).text,
+        describe_peak(before, overrun).text, outcome);
 }
 
 void report_limits(const struct report *report, const struct supervisor *supervisor)
@@ -165,7 +185,7 @@ void report_advice(const struct report *report, const struct supervisor *supervi
     cgm_group cause = was_killed ? supervisor->kill_cause : refusing_group(report);
     char raise[GROUP_PATH_BYTES + 64] = "a larger --max";
 
-    if (cause == 0)
+    if (cause == 0 || groups_value(cause, CGM_MAX) == CGM_UNLIMITED)
         return;
     if (cause != report->levels[0].group || !report->owns_group)
         snprintf(raise, sizeof(raise), "'cgmalloc set %s memory.max SIZE'",

@@ -24,17 +24,17 @@ static void print_table(const struct snapshot *snapshot)
 {
     int name_columns = table_name_columns(snapshot);
 
-    printf("%-*s %9s %9s %9s %10s %9s %9s  EVENTS\n", name_columns, TABLE_NAME_HEADING, "CURRENT",
-           "UNMANAGED", "PEAK", "TOTAL_PEAK", "HIGH", "MAX");
+    printf("%-*s %9s %9s %9s %9s %10s %9s %9s  EVENTS\n", name_columns, TABLE_NAME_HEADING,
+           "CURRENT", "FOOTPRINT", "UNMANAGED", "PEAK", "TOTAL_PEAK", "HIGH", "MAX");
     for (size_t i = 0; i < snapshot->count; i++) {
         const struct row *row = &snapshot->rows[i];
         const uint64_t *bytes = row->bytes;
 
         table_print_name(row, name_columns);
-        printf(" %9s %9s %9s %10s %9s %9s", text_size(bytes[FIGURE_CURRENT]).text,
-               table_unmanaged(row).text, text_size(bytes[FIGURE_PEAK]).text,
-               text_size(bytes[FIGURE_TOTAL_PEAK]).text, text_size(bytes[FIGURE_HIGH]).text,
-               text_size(bytes[FIGURE_MAX]).text);
+        printf(" %9s %9s %9s %9s %10s %9s %9s", text_size(bytes[FIGURE_CURRENT]).text,
+               text_size(bytes[FIGURE_FOOTPRINT]).text, table_unmanaged(row).text,
+               text_size(bytes[FIGURE_PEAK]).text, text_size(bytes[FIGURE_TOTAL_PEAK]).text,
+               text_size(bytes[FIGURE_HIGH]).text, text_size(bytes[FIGURE_MAX]).text);
         putchar(' ');
         print_events(row);
     }
@@ -44,6 +44,8 @@ static const char *at_max_name(cgm_at_max at_max)
 {
     if (at_max == CGM_AT_MAX_ABORT)
         return "abort";
+    if (at_max == CGM_AT_MAX_OVERDRAW)
+        return "overdraw";
     return at_max == CGM_AT_MAX_COUNT ? "count" : "refuse";
 }
 
@@ -57,6 +59,7 @@ static void open_json_group(const struct row *row)
     for (enum figure figure = 0; figure < FIGURE_END; figure++)
         text_print_json_size(stdout, figure_fields[figure].name, row->bytes[figure]);
     printf(", \"unwatched\": %zu", row->unwatched_count);
+    printf(", \"inherit\": %s", row->inherit ? "true" : "false");
     printf(", \"at_max\": \"%s\", \"oom_group\": %s, \"persistent\": %s, \"events\": {",
            at_max_name(row->at_max), row->oom_group ? "true" : "false",
            row->persistent ? "true" : "false");

@@ -17,6 +17,9 @@ const struct field figure_fields[FIGURE_END] = {
     [FIGURE_HIGH] = {CGM_HIGH, "high", "The soft limit"},
     [FIGURE_MAX] = {CGM_MAX, "max", "The budget"},
     [FIGURE_RESERVE] = {CGM_RESERVE, "reserve", "The part of the budget withheld until a refusal"},
+    [FIGURE_FOOTPRINT] = {CGM_FOOTPRINT, "footprint", "The allocator's memory that is kept in use"},
+    [FIGURE_FOOTPRINT_MAX] = {CGM_FOOTPRINT_MAX, "footprint_max", "The limit on the footprint"},
+    [FIGURE_OVERDRAFT] = {CGM_OVERDRAFT, "overdraft", "How far a limit may be overdrawn"},
 };
 
 const struct field event_fields[EVENT_END] = {
@@ -65,6 +68,7 @@ static bool fill_row(struct row *row)
     row->tightest_max_bytes = tightest_max(group);
     row->persistent = groups_value(group, CGM_PERSISTENT) != 0;
     row->oom_group = groups_value(group, CGM_OOM_GROUP) != 0;
+    row->inherit = groups_value(group, CGM_INHERIT) != 0;
     row->at_max = (cgm_at_max)groups_value(group, CGM_AT_MAX);
     for (enum figure figure = 0; figure < FIGURE_END; figure++)
         row->bytes[figure] = groups_value(group, figure_fields[figure].key);

@@ -20,6 +20,9 @@ enum figure {
     FIGURE_HIGH,
     FIGURE_MAX,
     FIGURE_RESERVE,
+    FIGURE_FOOTPRINT,
+    FIGURE_FOOTPRINT_MAX,
+    FIGURE_OVERDRAFT,
     FIGURE_END
 };
 
@@ -53,6 +56,7 @@ struct row {
     size_t unwatched_count;      /* Processes that no run watches. We add their unmanaged memory. */
     bool persistent;
     bool oom_group;
+    bool inherit;
     cgm_at_max at_max;
 };
 

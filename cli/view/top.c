@@ -10,9 +10,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define FIGURE_COLUMNS 50 /* All of a line but the name and the inside of the bar. */
+#define FIGURE_COLUMNS 60 /* All of a line but the name and the inside of the bar. */
 #define NAME_COLUMNS_MIN 8
-#define BAR_COLUMNS_MIN 10
+#define BAR_COLUMNS_MIN 5
 #define BAR_COLUMNS_MAX 50
 #define FRAME_LINES 2 /* The heading and the footer. */
 
@@ -72,16 +72,17 @@ static void print_rows(const struct snapshot *snapshot, size_t first, size_t cou
 {
     struct layout layout = plan_layout(snapshot, screen_size().columns);
 
-    printf("%-*s  %-*s  %4s %8s %9s %8s %7s %5s%s", layout.name_columns, TABLE_NAME_HEADING,
-           layout.bar_columns, "USAGE", "USE", "CURRENT", "UNMANAGED", "MAX", "REFUSED", "KILLS",
-           line_end);
+    printf("%-*s  %-*s  %4s %8s %9s %9s %8s %7s %5s%s", layout.name_columns, TABLE_NAME_HEADING,
+           layout.bar_columns, "USAGE", "USE", "CURRENT", "FOOTPRINT", "UNMANAGED", "MAX",
+           "REFUSED", "KILLS", line_end);
     for (size_t i = first; i < first + count; i++) {
         const struct row *row = &snapshot->rows[i];
 
         table_print_name(row, layout.name_columns);
         print_bar(row, &snapshot->rows[0], layout.bar_columns);
-        printf(" %8s %9s %8s %7" PRIu64 " %5" PRIu64 "%s",
-               text_size(row->bytes[FIGURE_CURRENT]).text, table_unmanaged(row).text,
+        printf(" %8s %9s %9s %8s %7" PRIu64 " %5" PRIu64 "%s",
+               text_size(row->bytes[FIGURE_CURRENT]).text,
+               text_size(row->bytes[FIGURE_FOOTPRINT]).text, table_unmanaged(row).text,
                text_size(row->bytes[FIGURE_MAX]).text, row->events[EVENT_OOM],
                row->events[EVENT_KILL], line_end);
     }

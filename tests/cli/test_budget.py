@@ -68,7 +68,7 @@ class Budget(CommandTest):
     def test_usage_and_events_show_in_every_listing(self):
         job = self.start("-g job --max 32M", workload("malloc 16 wait malloc 99 wait"))
         job.line()
-        self.assertRegex(self.cgmalloc("top", "job"), r"\[#{6,}\+? {6,}\]  5\d% +16(\.\d)?M")
+        self.assertRegex(self.cgmalloc("top", "job"), r"\[#{5,}\+? {5,}\]  5\d% +16(\.\d)?M")
         job.proceed()
         job.line()
         group = self.groups()["/job"]

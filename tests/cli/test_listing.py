@@ -30,11 +30,11 @@ class Ls(Listing):
         self.cgmalloc("create", "ci/a", "--high", "64M")
         self.cgmalloc("create", "web")
         self.assertEqual(self.cgmalloc("ls").splitlines(), [
-            "GROUP   CURRENT UNMANAGED      PEAK TOTAL_PEAK      HIGH       MAX  EVENTS",
-            "/            0B        0B        0B         0B       max       max  -",
-            "  ci         0B        0B        0B         0B       max      1.5G  -",
-            "    a        0B        0B        0B         0B       64M       max  -",
-            "  web        0B        0B        0B         0B       max       max  -",
+            "GROUP   CURRENT FOOTPRINT UNMANAGED      PEAK TOTAL_PEAK      HIGH       MAX  EVENTS",
+            "/            0B        0B        0B        0B         0B       max       max  -",
+            "  ci         0B        0B        0B        0B         0B       max      1.5G  -",
+            "    a        0B        0B        0B        0B         0B       64M       max  -",
+            "  web        0B        0B        0B        0B         0B       max       max  -",
         ])
 
     def test_json_nests_as_the_tree_does(self):
@@ -63,6 +63,20 @@ class Ls(Listing):
         widths = {sum(1 + (unicodedata.east_asian_width(c) == "W") for c in line)
                   for line in text.splitlines()[1:]}
         self.assertEqual(len(widths), 1)
+
+
+class Footprint(Listing):
+    def test_every_view_shows_it(self):
+        self.cgmalloc("create", "ci", "--footprint-max", "64M", "--overdraft", "1M", "--overdraw",
+                      "--no-inherit")
+        expected = {"footprint": 0, "footprint_max": 64 * MIB, "overdraft": MIB,
+                    "at_max": "overdraw", "inherit": False}
+        self.assertEqual({key: self.groups()["/ci"][key] for key in expected}, expected)
+        self.assertIn(f'cgmalloc_memory_footprint_max_bytes{{group="/ci"}} {64 * MIB}\n',
+                      self.cgmalloc("metrics"))
+        self.assertIn(" FOOTPRINT ", self.cgmalloc("top"))
+        self.assert_fails(["create", "a", "--overdraw", "--count-only"], 2, "choose one")
+        self.assert_fails(["set", "ci", "memory.footprint.max", "lots"], 2, "is not a size")
 
 
 class Metrics(Listing):
