@@ -222,6 +222,29 @@ static void a_doomed_request_never_crowds_out_one_that_fits(void **state)
     assert_int_equal(load_relaxed(&record_of(tenant)->peak), 1000);
 }
 
+static void refused_pages_may_use_the_overdraft_that_their_request_was_given(void **state)
+{
+    (void)state;
+    struct obj_cgroup *tenant = new_tenant(root, CGM_UNLIMITED);
+    uint32_t slot = obj_cgroup_slot(tenant);
+    uint32_t row = open_row(tenant, ROW_PAGES);
+    struct charge request = {.owner = tenant->id};
+    struct counter_charge pages = charge_for_pages(&request, row, 8192);
+    assert_int_equal(group_set_bound(slot, BOUND_FOOTPRINT, 4096), 0);
+    assert_int_equal(group_set_bound(slot, BOUND_OVERDRAFT, 4096), 0);
+    store_relaxed(&record_of(tenant)->options[OPTION_AT_MAX], CGM_AT_MAX_OVERDRAW);
+
+    assert_int_equal(page_counter_try_charge(&pages), slot);
+    assert_true(charge_relieve(&request, CGM_REFUSED_BY_FOOTPRINT, slot, 8192));
+    pages = charge_for_pages(&request, row, 8192);
+    assert_int_equal(page_counter_try_charge(&pages), 0);
+    assert_int_equal(page_counter_try_charge(&pages), slot);
+    assert_false(charge_relieve(&request, CGM_REFUSED_BY_FOOTPRINT, slot, 8192));
+
+    assert_int_equal(load_relaxed(&record_of(tenant)->events[EVENT_MAX]), 1);
+    assert_int_equal(load_relaxed(&record_of(tenant)->events[EVENT_OOM]), 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -237,6 +260,7 @@ int main(void)
         checked_test(footprint_max_refuses_pages_and_shared_objects_but_not_own_objects),
         checked_test(the_longest_transaction_fits_in_a_log),
         checked_test(a_doomed_request_never_crowds_out_one_that_fits),
+        checked_test(refused_pages_may_use_the_overdraft_that_their_request_was_given),
     };
     return cmocka_run_group_tests(tests, start_accounting, NULL);
 }
