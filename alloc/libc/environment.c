@@ -22,7 +22,9 @@ static const char *text_of(const char *name)
 {
     size_t length = strlen(name);
 
-    for (char **entry = variables(); *entry != NULL && getauxval(AT_SECURE) == 0; entry++) {
+    if (getauxval(AT_SECURE) != 0)
+        return NULL;
+    for (char **entry = variables(); *entry != NULL; entry++) {
         if (strncmp(*entry, name, length) == 0 && (*entry)[length] == '=')
             return (*entry)[length + 1] != '\0' ? *entry + length + 1 : NULL;
     }

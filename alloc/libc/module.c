@@ -48,9 +48,14 @@ static struct module module_of(const struct link_map *map)
     return module;
 }
 
+static const struct link_map *first_map(void)
+{
+    return &_r_debug == NULL ? NULL : _r_debug.r_map;
+}
+
 struct module module_first(void)
 {
-    return module_of(&_r_debug == NULL ? NULL : _r_debug.r_map);
+    return module_of(first_map());
 }
 
 struct module module_next(const struct module *module)
@@ -68,23 +73,32 @@ bool module_is_libc(const struct module *module)
     return module->map != NULL && are_equal(module_file_name(module), "libc.so.6");
 }
 
-static struct module first_that(bool (*matches)(const struct module *))
+/* Neither we nor libc are ever unloaded, so one search is enough. */
+static const struct link_map *first_that(bool (*matches)(const struct module *),
+                                         const struct link_map *_Atomic *found)
 {
-    const struct link_map *map = module_first().map;
+    const struct link_map *map = load_relaxed(found);
 
-    while (map != NULL && !matches(&(struct module){.map = map}))
+    if (map != NULL)
+        return map;
+    for (map = first_map(); map != NULL && !matches(&(struct module){.map = map});)
         map = map->l_next;
-    return module_of(map);
+    store_relaxed(found, map);
+    return map;
 }
 
 struct module module_of_ours(void)
 {
-    return first_that(module_is_ours);
+    static const struct link_map *_Atomic found;
+
+    return module_of(first_that(module_is_ours, &found));
 }
 
 struct module module_of_libc(void)
 {
-    return first_that(module_is_libc);
+    static const struct link_map *_Atomic found;
+
+    return module_of(first_that(module_is_libc, &found));
 }
 
 static bool is_ours_or_libc(const struct module *module)
@@ -94,7 +108,8 @@ static bool is_ours_or_libc(const struct module *module)
 
 bool modules_put_us_before_libc(void)
 {
-    struct module first = first_that(is_ours_or_libc);
+    static const struct link_map *_Atomic found;
+    const struct module first = {.map = first_that(is_ours_or_libc, &found)};
 
     return module_is_ours(&first) && module_of_libc().map != NULL;
 }
@@ -148,15 +163,34 @@ static bool is_definition(const struct module *module, size_t index, const char 
     return symbol->st_shndx != SHN_UNDEF && are_equal(module->strings + symbol->st_name, name);
 }
 
+uint32_t symbol_hash(const char *name)
+{
+    uint32_t hash = 5381;
+
+    for (; *name != '\0'; name++)
+        hash = hash * 33 + (unsigned char)*name;
+    return hash;
+}
+
+/* Each name sets two bits in one word of the filter. */
+bool module_may_define(const struct module *module, uint32_t hash)
+{
+    const struct gnu_hash *table = (const void *)module->gnu_hash;
+
+    if (table == NULL)
+        return true;
+
+    uint64_t word = table->filter[hash / 64 & (table->filter_word_count - 1)];
+
+    return (word >> hash % 64 & word >> (hash >> table->filter_shift) % 64 & 1) != 0;
+}
+
 static size_t find_hashed(const struct module *module, const char *name, size_t after)
 {
     const struct gnu_hash *table = (const void *)module->gnu_hash;
-    uint32_t hash = 5381;
-
-    for (const char *each = name; *each != '\0'; each++)
-        hash = hash * 33 + (unsigned char)*each;
-
-    size_t index = table->bucket_count == 0 ? 0 : buckets_of(table)[hash % table->bucket_count];
+    uint32_t hash = symbol_hash(name);
+    size_t index =
+        module_may_define(module, hash) ? buckets_of(table)[hash % table->bucket_count] : 0;
 
     for (; index != 0; index = hash_at(table, index) % 2 == 0 ? index + 1 : 0) {
         if (index > after && hash_at(table, index) / 2 == hash / 2 &&

@@ -62,6 +62,10 @@ static inline bool module_defines(const struct module *module, const char *name)
     return module_find_next(module, name, NULL) != NULL;
 }
 
+/* A quick test, for asking many modules about one name. False is certain. */
+uint32_t symbol_hash(const char *name);
+bool module_may_define(const struct module *module, uint32_t hash);
+
 bool module_imports(const struct module *module, const char *name);
 size_t module_symbol_count(const struct module *module);
 

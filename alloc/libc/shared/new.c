@@ -75,10 +75,10 @@ static bool is_neither_us_nor_allocator(const struct module *module)
     return !module_defines(module, "malloc");
 }
 
-static bool defines_an_operator(const struct module *module)
+static bool defines_an_operator(const struct module *module, const uint32_t *hashes)
 {
     for (size_t form = 0; form < FORM_COUNT; form++) {
-        if (module_defines(module, form_names[form]))
+        if (module_may_define(module, hashes[form]) && module_defines(module, form_names[form]))
             return true;
     }
     return false;
@@ -116,15 +116,18 @@ void operators_start(void)
     bool is_past_us = false;
     bool is_cxx = false;
     bool is_replaced = false;
+    uint32_t hashes[FORM_COUNT];
 
     if (is_decided)
         return;
+    for (size_t form = 0; form < FORM_COUNT; form++)
+        hashes[form] = symbol_hash(form_names[form]);
     for (struct module each = module_first(); each.map != NULL; each = module_next(&each)) {
         if (module_is_ours(&each)) {
             is_past_us = true;
         } else if (is_runtime(&each)) {
             is_cxx = true;
-        } else if (!module_is_libc(&each) && defines_an_operator(&each)) {
+        } else if (defines_an_operator(&each, hashes)) {
             is_cxx = true;
             is_replaced |= !is_past_us || is_neither_us_nor_allocator(&each);
         }
@@ -244,7 +247,8 @@ NOINLINE static void *new_slow(size_t size, size_t alignment, enum form form, bo
 {
     static const char nothrow;
 
-    operators_start();
+    if (!is_decided)
+        operators_start();
     if (hidden[form] != 0)
         return ((new_fn *)hidden[form])(size, alignment != 0 ? alignment : (size_t)&nothrow,
                                         (size_t)&nothrow);
@@ -253,7 +257,8 @@ NOINLINE static void *new_slow(size_t size, size_t alignment, enum form form, bo
 
 NOINLINE static void delete_slow(void *object, size_t second, size_t third, enum form form)
 {
-    operators_start();
+    if (!is_decided)
+        operators_start();
     if (hidden[form] != 0)
         ((delete_fn *)hidden[form])(object, second, third);
     else
