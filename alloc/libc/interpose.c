@@ -5,7 +5,6 @@
 #include "alloc/libc/winner.h"
 #include "alloc/object/thread.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <gnu/libc-version.h>
 #include <mqueue.h>
@@ -20,11 +19,48 @@
 typedef int create_fn(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
 
 /*
- * A static program has no dlsym to find the real pthread_create, but static glibc has it under
- * this name too. A weak reference pulls nothing from an archive; mq_notify, which uses it, does.
+ * A static program has no symbol table in which to find the real pthread_create, but static glibc
+ * has it under this name too. A weak reference pulls nothing from an archive; mq_notify, which uses
+ * it, does.
  */
 extern create_fn __pthread_create __attribute__((weak));
 static __typeof__(mq_notify) *const pull_in_pthread_create __attribute__((used)) = mq_notify;
+
+enum wrapped {
+    PTHREAD_CREATE,
+    POPEN,
+    REGISTER_ATFORK,
+    WRAPPED_COUNT
+};
+
+static const char *const wrapped_names[] = {"pthread_create", "popen", "__register_atfork"};
+
+/* Remembered, because libc's symbols will lead back to us. NULL in a static program. */
+static function *wrapped(enum wrapped which)
+{
+    static function *_Atomic found[WRAPPED_COUNT];
+
+    if (load_relaxed(&found[which]) == NULL)
+        store_relaxed(&found[which], modules_find_wrapped(wrapped_names[which]));
+    return load_relaxed(&found[which]);
+}
+
+static void redirect_libc(void)
+{
+    const struct module libc = module_of_libc();
+
+    if (!modules_put_us_before_libc() || !library_unprotect(&libc, libc.symbols))
+        return;
+    redirect_malloc_family(&libc);
+    redirect_to_ours(&libc, "thrd_create");
+
+    /* Another wrapper that lies between us and libc has yet to look libc's up. */
+    for (enum wrapped each = 0; each < WRAPPED_COUNT; each++) {
+        if ((uintptr_t)wrapped(each) == module_address(&libc, wrapped_names[each]))
+            redirect_to_ours(&libc, wrapped_names[each]);
+    }
+    library_protect(&libc, libc.symbols);
+}
 
 /* Even a program that never allocates must not run with a bad setting. */
 __attribute__((constructor(102))) static void on_load(void)
@@ -37,18 +73,6 @@ __attribute__((constructor(102))) static void on_load(void)
     ensure_started();
     if (!malloc_is_ours() && !is_dlopened)
         report_unused_budget(NULL);
-}
-
-static create_fn *real_pthread_create(void)
-{
-    static create_fn *_Atomic found;
-    create_fn *create = __pthread_create != NULL ? __pthread_create : load_relaxed(&found);
-
-    if (create == NULL) {
-        create = (create_fn *)(uintptr_t)dlsym(RTLD_NEXT, "pthread_create");
-        store_relaxed(&found, create);
-    }
-    return create;
 }
 
 static void *run_thread(void *prepared)
@@ -64,7 +88,8 @@ static int create_thread(pthread_t *id, const pthread_attr_t *attributes, struct
 {
     ensure_started();
 
-    create_fn *create = real_pthread_create();
+    create_fn *create =
+        __pthread_create != NULL ? __pthread_create : (create_fn *)wrapped(PTHREAD_CREATE);
 
     /* There is no group to pass on, and a sanitizer must see its thread before we work in it. */
     if (create != NULL && start.posix_routine != NULL && this_thread == &no_thread &&
@@ -111,7 +136,7 @@ register_fn __register_atfork;
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 EXPORTED __attribute__((weak)) FILE *popen(const char *command, const char *mode)
 {
-    __typeof__(popen) *real = (__typeof__(popen) *)modules_find_wrapped("popen");
+    __typeof__(popen) *real = (__typeof__(popen) *)wrapped(POPEN);
     int cancel_state = fork_hold_off();
     FILE *stream = real != NULL ? real(command, mode) : _IO_popen(command, mode);
 
@@ -123,7 +148,7 @@ EXPORTED __attribute__((weak)) FILE *popen(const char *command, const char *mode
 EXPORTED __attribute__((weak)) int __register_atfork(fork_handler *prepare, fork_handler *parent,
                                                      fork_handler *child, void *library)
 {
-    register_fn *real = (register_fn *)modules_find_wrapped("__register_atfork");
+    register_fn *real = (register_fn *)wrapped(REGISTER_ATFORK);
 
     if (real == NULL)
         return 0;

@@ -60,7 +60,7 @@ struct module module_first(void)
 
 struct module module_next(const struct module *module)
 {
-    return module_of(module->map->l_next);
+    return module_of(module->map == NULL ? NULL : module->map->l_next);
 }
 
 bool module_is_ours(const struct module *module)

@@ -73,28 +73,25 @@ void redirect_symbol(const struct module *library, const char *name, uintptr_t t
     }
 }
 
+uintptr_t redirect_to_ours(const struct module *library, const char *name)
+{
+    const struct module ours = module_of_ours();
+    uintptr_t target = module_address(&ours, name);
+
+    if (target != 0)
+        redirect_symbol(library, name, target);
+    return target;
+}
+
 /* Always to our own, even if another malloc comes first: that may be a wrapper that calls these. */
 void redirect_malloc_family(const struct module *library)
 {
-    const struct module ours = module_of_ours();
-
     for (size_t i = 0; i < ARRAY_COUNT(family); i++) {
-        uintptr_t target = module_address(&ours, family[i].name);
+        uintptr_t target = redirect_to_ours(library, family[i].name);
 
-        if (target == 0)
-            continue;
-        redirect_symbol(library, family[i].name, target);
-        for (size_t j = 0; j < ARRAY_COUNT(family[i].aliases) && family[i].aliases[j] != NULL; j++)
-            redirect_symbol(library, family[i].aliases[j], target);
-    }
-}
-
-void redirect_libc(void)
-{
-    const struct module libc = module_of_libc();
-
-    if (modules_put_us_before_libc() && library_unprotect(&libc, libc.symbols)) {
-        redirect_malloc_family(&libc);
-        library_protect(&libc, libc.symbols);
+        for (size_t j = 0; j < ARRAY_COUNT(family[i].aliases); j++) {
+            if (target != 0 && family[i].aliases[j] != NULL)
+                redirect_symbol(library, family[i].aliases[j], target);
+        }
     }
 }

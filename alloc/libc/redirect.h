@@ -14,13 +14,13 @@
 bool library_unprotect(const struct module *library, const void *address);
 void library_protect(const struct module *library, const void *address);
 
-/* Makes every version of `name` lead to `target`. The symbol table must be writable. */
+/* The rest need a writable symbol table. They change every version of a name. */
+
 void redirect_symbol(const struct module *library, const char *name, uintptr_t target);
 
-/* Makes a library's malloc family lead to ours. The symbol table must be writable. */
-void redirect_malloc_family(const struct module *library);
+/* To the function that we export under the same name. Returns its address, or 0 if none. */
+uintptr_t redirect_to_ours(const struct module *library, const char *name);
 
-/* Does so for the C library, if we stand before it. */
-void redirect_libc(void);
+void redirect_malloc_family(const struct module *library);
 
 #endif

@@ -151,6 +151,22 @@ static void so_does_any_other_deep_bound_plugin(void)
     assert_shares_blocks_when_deep_bound(PLUGIN);
 }
 
+static void *allocate_in_thread(void *size)
+{
+    return malloc((uintptr_t)size);
+}
+
+static void a_thread_made_through_a_handle_on_libc_starts_in_its_creators_group(void)
+{
+    uintptr_t create = (uintptr_t)dlsym(dlopen("libc.so.6", RTLD_NOW), "pthread_create");
+    pthread_t thread;
+
+    tenant = test_group(cgm_home(), 1 * MIB);
+    assert_ok(cgm_switch(tenant));
+    assert_ok(((__typeof__(pthread_create) *)create)(&thread, NULL, allocate_in_thread, (void *)8));
+    assert_int_equal(cgm_owner(test_thread_join(thread)), tenant);
+}
+
 /* ---- The runtime's own allocations ---- */
 
 static void *return_argument(void *arg)
@@ -270,6 +286,7 @@ int main(int argc, char **argv)
         isolated_test(forty_tls_libraries_come_and_go_while_threads_allocate),
         isolated_test(a_deep_bound_plugin_that_links_the_library_shares_blocks_with_the_host),
         isolated_test(so_does_any_other_deep_bound_plugin),
+        isolated_test(a_thread_made_through_a_handle_on_libc_starts_in_its_creators_group),
         isolated_test(at_the_limit_threads_plugins_and_streams_fail_and_later_work),
         isolated_test(a_nofail_scope_carries_a_first_use_of_tls_past_the_limit),
         isolated_test(the_reserve_serves_a_first_use_of_tls_after_a_refusal),

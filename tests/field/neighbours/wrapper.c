@@ -1,5 +1,6 @@
-/* wrapper.c: a malloc and a free that pass each call on. NEXT(name) says how they find the next. */
+/* wrapper.c: functions that pass each call on. NEXT(name) says how they find the next. */
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -21,4 +22,10 @@ void *malloc(size_t size)
 void free(void *block)
 {
     NEXT(free)(block);
+}
+
+int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*routine)(void *),
+                   void *argument)
+{
+    return BY_DLSYM(pthread_create)(thread, attributes, routine, argument);
 }
