@@ -89,6 +89,7 @@ static void a_child_is_not_billed_for_what_it_inherits_and_writes_only_its_own_n
 
     struct actor *child = actor_fork(parent);
 
+    ask(child, job_join); /* It writes its id only once it has run. */
     assert_true(look(parent, "/", child));
     assert_in_range(seen->objects, 20 * MIB, 21 * MIB);
     assert_int_equal(seen->charged + seen->peak, 0);

@@ -19,11 +19,14 @@ function(add_model_check name definition broken labels)
     set_tests_properties(spin_${name} PROPERTIES LABELS "${labels}" TIMEOUT 600)
 endfunction()
 
+# Bytes that were never paid for break either promise, and spin stops at the first that it finds.
+set(unpaid "(never_over|books_balance)")
+
 add_model_check(take_back_is_exact "" "" "")
-add_model_check(fails_without_the_barrier -DWITHOUT_BARRIER never_over "")
+add_model_check(fails_without_the_barrier -DWITHOUT_BARRIER "${unpaid}" "")
 
 add_model_check(take_back_is_exact_in_longer_runs -DEXTRA_CALLS=1 "" slow)
-add_model_check(fails_without_waiting_for_an_undo -DWITHOUT_WAITING_FOR_UNDO never_over slow)
+add_model_check(fails_without_waiting_for_an_undo -DWITHOUT_WAITING_FOR_UNDO "${unpaid}" slow)
 add_model_check(fails_without_asking_again -DWITHOUT_ASKING_AGAIN never_early slow)
 add_model_check(fails_without_honouring_a_paid_charge -DWITHOUT_HONOURING_PAID_CHARGE
     never_early slow)

@@ -53,13 +53,7 @@ short usage[3];
 short grants[3];
 byte suspended = NOBODY;
 bool drain_locked;
-
-/* The ceiling refuses any one request. Two checks leave it out, to show that max is passed. */
-#if defined(WITHOUT_BARRIER) || defined(WITHOUT_WAITING_FOR_UNDO)
-bool ceiling_has_refused = true;
-#else
-bool ceiling_has_refused;
-#endif
+bool ceiling_has_refused; /* It refuses the memory of any one request. */
 
 /* In place of the count of openings: the level that a thread watches, until a grant changes. */
 byte unchanged[THREADS] = NOBODY;
