@@ -10,7 +10,7 @@ DEMO_PACKAGES=("${BUILD_PACKAGES[@]}" python3)
 TEST_PACKAGES=("${DEMO_PACKAGES[@]}" g++ libcmocka-dev liblua5.4-dev libsqlite3-dev spin
     binutils dpkg-dev file git man-db musl-tools perl redis-tools sqlite3)
 SLOW_TEST_PACKAGES=(default-jdk-headless lintian nodejs stress-ng
-    clang libc++-dev libc++abi-dev libclang-rt-dev valgrind eatmydata fakeroot libfaketime
+    clang libc++-dev libc++abi-dev libclang-rt-dev lld valgrind eatmydata fakeroot libfaketime
     libjemalloc-dev libmimalloc-dev libtcmalloc-minimal4)
 # For tests/field/neighbours/debian_programs.sh. The last line is what the unpacked servers need.
 PROGRAM_PACKAGES=(bison bubblewrap busybox chromium curl emacs-nox faketime gawk gdb ghostscript

@@ -234,14 +234,19 @@ Elf64_Sym *module_find_next(const struct module *module, const char *name,
     return index == 0 ? NULL : &module->symbols[index];
 }
 
+bool module_is_default(const struct module *module, const Elf64_Sym *symbol)
+{
+    return module->versions == NULL ||
+           (module->versions[symbol - module->symbols] & NOT_DEFAULT_VERSION) == 0;
+}
+
 Elf64_Sym *module_find(const struct module *module, const char *name)
 {
     Elf64_Sym *found = NULL;
 
     for (Elf64_Sym *each = NULL; (each = module_find_next(module, name, each)) != NULL;) {
         found = each;
-        if (module->versions == NULL ||
-            (module->versions[each - module->symbols] & NOT_DEFAULT_VERSION) == 0)
+        if (module_is_default(module, each))
             break;
     }
     return found;
@@ -268,6 +273,13 @@ size_t module_symbol_count(const struct module *module)
     while (hash_at(table, last) % 2 == 0)
         last++;
     return last + 1;
+}
+
+size_t module_lazy_import_end(const struct module *module)
+{
+    const struct gnu_hash *table = (const void *)module->gnu_hash;
+
+    return table != NULL ? table->first_hashed : module_symbol_count(module);
 }
 
 bool module_imports(const struct module *module, const char *name)

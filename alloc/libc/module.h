@@ -53,6 +53,8 @@ void *module_table(const struct module *module, Elf64_Sxword tag);
 Elf64_Sym *module_find_next(const struct module *module, const char *name,
                             const Elf64_Sym *previous);
 
+bool module_is_default(const struct module *module, const Elf64_Sym *symbol); /* Its version. */
+
 /* The default version if there is one. */
 Elf64_Sym *module_find(const struct module *module, const char *name);
 uintptr_t module_address(const struct module *module, const char *name); /* 0 if none. */
@@ -68,6 +70,7 @@ bool module_may_define(const struct module *module, uint32_t hash);
 
 bool module_imports(const struct module *module, const char *name);
 size_t module_symbol_count(const struct module *module);
+size_t module_lazy_import_end(const struct module *module); /* Lazy imports have lower indices. */
 
 /* The definition that our wrapper of a libc function hides. NULL in a static program. */
 function *modules_find_wrapped(const char *name);

@@ -3,6 +3,7 @@
 #include "alloc/libc/redirect.h"
 #include "alloc/libc/shared/allocators.h"
 #include "alloc/libc/shared/new.h"
+#include "alloc/libc/shared/stand_in.h"
 #include "alloc/libc/winner.h"
 #include "base/syscall.h"
 
@@ -140,4 +141,6 @@ __attribute__((constructor(101))) static void on_load(int count, char **argument
     operators_start();
     if (is_before_libc)
         allocators_redirect();
+    if (is_before_libc && !operators_are_needed())
+        stand_ins_withdraw_if_unused();
 }

@@ -10,7 +10,6 @@
 
 #include "accounting/stock/home.h"
 #include "accounting/stock/task.h"
-#include "alloc/libc/redirect.h"
 #include "alloc/libc/shared/stand_in.h"
 #include "alloc/libc/winner.h"
 #include "alloc/object/object.h"
@@ -57,6 +56,7 @@ typedef void new_handler(void);
 
 /* Written by operators_start. */
 static bool is_decided;
+static bool is_cxx;
 static bool is_direct;
 static uintptr_t hidden[FORM_COUNT]; /* Only if the program replaces an operator. */
 
@@ -94,27 +94,9 @@ static void find_hidden_operators(void)
     }
 }
 
-/*
- * The plugins of a C program each bring a runtime, and perhaps operators of their own. We could
- * not tell which of them a call is meant for, so they must not find ours. Theirs call malloc.
- */
-static void withdraw_operators(void)
-{
-    const struct module ours = module_of_ours();
-
-    if (!library_unprotect(&ours, ours.symbols))
-        return;
-    for (size_t form = 0; form < FORM_COUNT; form++) {
-        for (Elf64_Sym *each = NULL; (each = module_find_next(&ours, form_names[form], each));)
-            each->st_value = 0;
-    }
-    library_protect(&ours, ours.symbols);
-}
-
 void operators_start(void)
 {
     bool is_past_us = false;
-    bool is_cxx = false;
     bool is_replaced = false;
     uint32_t hashes[FORM_COUNT];
 
@@ -134,10 +116,13 @@ void operators_start(void)
     }
     if (is_replaced)
         find_hidden_operators();
-    if (!is_cxx && modules_put_us_before_libc())
-        withdraw_operators();
     is_direct = !is_replaced && malloc_is_ours();
     is_decided = true;
+}
+
+bool operators_are_needed(void)
+{
+    return is_cxx;
 }
 
 /* ---- Failure ---- */

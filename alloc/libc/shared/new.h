@@ -6,6 +6,7 @@
 
 /* Decides who serves the operators. Before the program has threads. */
 void operators_start(void);
+bool operators_are_needed(void); /* By a module that was loaded by then. */
 
 /* Runs the new-handler until the program's malloc succeeds. `alignment` is 0 for the usual. */
 void *new_or_throw(size_t size, size_t alignment);

@@ -22,4 +22,10 @@
     extern __typeof__(original) stand_in_##name                                                    \
         __attribute__((visibility("default"), alias(#original)))
 
+/*
+ * For the start of a C program. Its plugins may each bring a C++ runtime, an allocator or
+ * operators of their own. We could not tell which a call is meant for, so they must not find ours.
+ */
+void stand_ins_withdraw_if_unused(void);
+
 #endif

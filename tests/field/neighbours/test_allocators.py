@@ -43,6 +43,21 @@ class Allocators(NeighbourTest):
 
         self.for_each(check)
 
+    def test_a_plugin_that_brings_one_into_a_c_program_works(self):
+        host = self.build("plugin_host.c")
+
+        def check(source, library, flags):
+            if "jemalloc" not in library:  # It has too much thread-local storage for dlopen.
+                plugin = self.build("refused_new.cpp", *PLUGIN, *flags, compiler="g++")
+                self.assert_prints(self.start([host, plugin], [LIBRARY]), "unlimited\n")
+                self.assert_prints(self.budgeted([host, plugin], [LIBRARY, library]), "limited\n")
+
+        self.for_each(check)
+
+    def test_a_weak_reference_that_was_bound_can_be_called_lazily(self):
+        program = self.build("weak_user.c", "-fuse-ld=lld", "-Wl,-z,lazy")
+        self.assert_prints(self.budgeted([program]), "")
+
     def test_one_that_is_preloaded_first_serves_everything(self):
         programs = [self.build("family.c"), self.build("refused_new.cpp", compiler="g++")]
 

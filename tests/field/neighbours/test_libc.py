@@ -68,6 +68,14 @@ class AnotherMallocWins(NeighbourTest):
         self.assert_prints(self.budgeted([program]), "limited\n")
 
 
+class StandIns(NeighbourTest):
+    def test_dlsym_does_not_take_us_for_another_allocator(self):
+        script = ("import ctypes; names = 'mallocx mallctl tc_malloc mi_malloc'.split();"
+                  "print([name for name in names if hasattr(ctypes.CDLL(None), name)])")
+        result = self.budgeted(["/usr/bin/python3", "-c", script], [LIBRARY, "libstdc++.so.6"])
+        self.assert_prints(result, "[]\n")
+
+
 class Hooks(NeighbourTest):
     def test_no_hook_on_a_function_that_we_import_is_called_by_us(self):
         def imports(path):
