@@ -182,7 +182,7 @@ static bool refuse_if_killed(const struct charge *charge)
         !thread_stock_is_killed(stocks))
         return false;
     thread_stock_lock(stocks);
-    byte_stock_close(stocks->current);
+    byte_stock_close(*stocks->current);
     thread_stock_unlock(stocks);
     task_refuse(CGM_REFUSED_BY_KILL, thread_stock_objcg(stocks)->group);
     return true;
@@ -214,7 +214,7 @@ bool charge_begin_slow(struct charge *charge)
             task_refuse(CGM_REFUSED_BY_OS, 0);
             return false;
         }
-        charge->owner = stocks->current->owner;
+        charge->owner = (*stocks->current)->owner;
     }
 
     struct obj_cgroup *objcg = obj_cgroup_at(charge->owner);

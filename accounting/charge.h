@@ -44,7 +44,7 @@ FAST_PATH bool charge_begin(struct charge *charge)
 {
     if (charge->stocks != NULL && charge->counter.bytes <= TRY_CHARGE_MAX_BYTES) {
         owner_id owner =
-            charge->owner != OWNER_NONE ? charge->owner : charge->stocks->current->owner;
+            charge->owner != OWNER_NONE ? charge->owner : (*charge->stocks->current)->owner;
         struct byte_stock *stock = thread_stock_place(charge->stocks, owner);
 
         if (stock->owner == owner && byte_stock_try_charge(stock, charge->counter.bytes)) {

@@ -38,7 +38,6 @@ int cgm_cache_destroy(cgm_cache cache)
 }
 
 struct bulk {
-    struct heap *heap;
     struct kmem_cache *cache;
     size_t count;
     size_t taken;
@@ -49,8 +48,12 @@ struct bulk {
 static bool reserve_bulk(void *request, owner_id owner, cgm_refusal *refusal)
 {
     struct bulk *bulk = request;
+    struct arena *arena = arena_for(owner);
 
-    bulk->taken += kmem_cache_take(bulk->heap, bulk->cache, owner, bulk->count - bulk->taken,
+    *refusal = CGM_REFUSED_BY_OS;
+    if (arena == NULL)
+        return false;
+    bulk->taken += kmem_cache_take(bulk->cache, arena, owner, bulk->count - bulk->taken,
                                    bulk->objects + bulk->taken, refusal);
     return bulk->taken == bulk->count;
 }
@@ -81,7 +84,7 @@ int cgm_cache_alloc_bulk(cgm_cache handle, size_t count, void **objects)
                                 .counter.bytes = count * object_cost(object_bytes),
                                 .commits_at_once = kmem_cache_has_constructor(cache)};
 
-        bulk.heap = &use.thread->heap;
+        own_slabs_follow(use.thread);
         is_acquired = acquire(&charge, reserve_bulk, NULL, &bulk);
     }
     if (!is_acquired) {

@@ -32,11 +32,10 @@ NOINLINE static void *alloc_in(cgm_group group, size_t size, size_t alignment, b
 
 void *cgm_malloc(cgm_group group, size_t size)
 {
-    struct thread *thread = this_thread;
-    struct byte_stock *stock = thread_stock_find(&thread->stocks, group);
+    struct byte_stock *stock = thread_stock_find(&this_thread->stocks, group);
     void *object;
 
-    if (stock != NULL && object_try_alloc(thread, stock, size, 0, &object))
+    if (stock != NULL && object_try_alloc(stock, size, 0, &object))
         return object;
     return alloc_in(group, size, 0, false);
 }
@@ -85,6 +84,7 @@ static bool reserve_owner_entry(void *slab, owner_id owner, cgm_refusal *refusal
     return slab == NULL || slab_admit(slab, owner, refusal);
 }
 
+/* `to` is a base, which counts the object in its footprint wherever that lies. */
 static bool transfer(struct found_object found, const void *object, struct obj_cgroup *to)
 {
     if (heap_checks && found.slab != NULL)
@@ -98,8 +98,10 @@ static bool transfer(struct found_object found, const void *object, struct obj_c
 
     if (moved && found.slab != NULL)
         slab_set_owner(found.slab, object, to->id);
-    else if (moved)
+    if (moved && found.span != NULL) {
         found.span->tag = to->id;
+        payer_refund(owner_payer(from->id), found.span->bytes);
+    }
     obj_cgroup_put(from);
     return moved;
 }
@@ -112,7 +114,7 @@ int cgm_transfer(void *object, cgm_group to)
 
     if (error != 0)
         return api_status(error);
-    if (obj_cgroup_at(found.owner)->group != to && !transfer(found, object, objcg))
+    if (obj_cgroup_at(found.owner)->group != to && !transfer(found, object, obj_cgroup_base(objcg)))
         error = ENOMEM;
     obj_cgroup_put(objcg);
     return api_status(error);
@@ -145,7 +147,7 @@ int cgm_uncharge(cgm_group group, size_t bytes)
     api_begin();
 
     struct obj_cgroup *objcg = obj_cgroup_find(group);
-    uint32_t row = objcg == NULL ? 0 : load_acquire(&objcg->explicit_row);
+    uint32_t row = objcg == NULL ? 0 : load_acquire(&obj_cgroup_base(objcg)->explicit_row);
     int error;
 
     if (row != 0 && row_bytes(row) != 0)

@@ -9,10 +9,26 @@
 
 #define NOFAIL_SCOPE ((cgm_scope)1 << 63)
 
-FAST_PATH cgm_scope open_scope(const struct thread_stock *stocks)
+FAST_PATH cgm_scope open_scope(void)
 {
-    stocks->current->scope_count++;
-    return stocks->current->owner;
+    this_stock->scope_count++;
+    return this_stock->owner;
+}
+
+NOINLINE static void return_heap_and_move(struct byte_stock *stock)
+{
+    if (stock != this_stock)
+        thread_end_lease(this_thread, this_stock->owner, false);
+    this_stock = stock;
+}
+
+/* A thread that is done with a tenant returns its heap, so that others can use or trim it. */
+FAST_PATH void move_to(struct byte_stock *stock)
+{
+    if (unlikely(this_stock->heap->payer != OWNER_NONE))
+        return_heap_and_move(stock);
+    else
+        this_stock = stock;
 }
 
 /* `scope`, unless NULL, gets the scope that returns to the present group. */
@@ -28,7 +44,9 @@ NOINLINE static int switch_slow(cgm_group group, cgm_scope *scope)
 
     if (thread != NULL) {
         if (scope != NULL)
-            *scope = open_scope(&thread->stocks);
+            *scope = open_scope();
+        else
+            thread_end_lease(thread, this_stock->owner, false);
         thread_stock_switch(&thread->stocks, objcg);
     }
     obj_cgroup_put(objcg);
@@ -45,26 +63,24 @@ NOINLINE static cgm_scope enter_slow(cgm_group group)
 
 cgm_scope cgm_enter(cgm_group group)
 {
-    struct thread_stock *stocks = &this_thread->stocks;
-    struct byte_stock *stock = thread_stock_find(stocks, group);
+    struct byte_stock *stock = thread_stock_find(&this_thread->stocks, group);
 
     if (unlikely(stock == NULL))
         return enter_slow(group);
 
-    cgm_scope scope = open_scope(stocks);
+    cgm_scope scope = open_scope();
 
-    stocks->current = stock;
+    this_stock = stock;
     return scope;
 }
 
 int cgm_switch(cgm_group group)
 {
-    struct thread_stock *stocks = &this_thread->stocks;
-    struct byte_stock *stock = thread_stock_find(stocks, group);
+    struct byte_stock *stock = thread_stock_find(&this_thread->stocks, group);
 
     if (unlikely(stock == NULL))
         return switch_slow(group, NULL);
-    stocks->current = stock;
+    move_to(stock);
     return 0;
 }
 
@@ -93,8 +109,10 @@ NOINLINE static void leave_slow(cgm_scope scope)
     struct thread *thread = thread_keep();
 
     atomic_fetch_sub_explicit(&objcg->scope_count, 1, memory_order_release);
-    if (thread != NULL)
+    if (thread != NULL) {
+        thread_end_lease(thread, this_stock->owner, false);
         thread_stock_switch(&thread->stocks, objcg);
+    }
     obj_cgroup_put(objcg);
     errno = saved_errno;
 }
@@ -102,8 +120,7 @@ NOINLINE static void leave_slow(cgm_scope scope)
 /* The outer group may have been removed. Its stock is then closed, so the next malloc moves on. */
 void cgm_leave(cgm_scope scope)
 {
-    struct thread_stock *stocks = &this_thread->stocks;
-    struct byte_stock *stock = thread_stock_place(stocks, (owner_id)scope);
+    struct byte_stock *stock = thread_stock_place(&this_thread->stocks, (owner_id)scope);
 
     if (unlikely(scope == 0))
         return;
@@ -112,7 +129,7 @@ void cgm_leave(cgm_scope scope)
         return;
     }
     stock->scope_count--;
-    stocks->current = stock;
+    move_to(stock);
 }
 
 cgm_group cgm_self(void)

@@ -4,6 +4,7 @@
 #include "accounting/pressure/events.h"
 #include "accounting/stock/drain.h"
 #include "alloc/object/acquire.h"
+#include "alloc/object/own_slabs.h"
 #include "api/api.h"
 #include "base/name.h"
 #include "base/resident.h"
@@ -138,6 +139,7 @@ static int remove_leaf(cgm_group group, bool kills)
         obj_cgroup_put(objcg);
     if (row != 0)
         row_close(row);
+    own_slabs_sweep(this_thread);
     return error;
 }
 

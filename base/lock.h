@@ -15,8 +15,9 @@ enum lock_rank {
     RANK_CACHE_LIST,   /* The table of object caches, and their serial numbers. */
     RANK_CACHE,        /* Each object cache. */
     RANK_THREADS,      /* The lists of thread records. */
+    RANK_ARENAS,       /* Adding an arena or a heap. */
     RANK_HEAP,         /* Each heap's lists of slabs. */
-    RANK_ORPHANAGE,    /* The same, for the heap that holds ended threads' slabs. */
+    RANK_ORPHANAGE,    /* The same for each arena's orphanage, and the arena's idle heaps. */
     RANK_SPAN_CACHE,   /* Each heap's cache of spans. */
     RANK_SPANS,        /* The free spans. */
     RANK_DRAIN,        /* The list of threads' stocks. Allows one drain at a time. */

@@ -115,6 +115,12 @@ bool os_purge(void *start, size_t bytes)
     return bytes == 0 || purged_and_zeroed(start, bytes);
 }
 
+void os_forbid_huge_page(const void *address)
+{
+    SYSCALL(madvise, align_down((uintptr_t)address, HUGE_PAGE_BYTES), HUGE_PAGE_BYTES,
+            MADV_NOHUGEPAGE);
+}
+
 bool os_can_commit(size_t bytes)
 {
     char *probe = map_anonymous(bytes, 0);

@@ -31,6 +31,9 @@ void *os_move_anywhere(void *from, size_t from_bytes, size_t to_bytes);
 /* Gives back whole kernel pages. True only if they are known to read as zero now. */
 bool os_purge(void *start, size_t bytes);
 
+/* Stops the kernel from filling in the huge page around `address` again after a purge. */
+void os_forbid_huge_page(const void *address);
+
 /* Whether the kernel's overcommit policy would allow this much; MAP_NORESERVE never asks. */
 bool os_can_commit(size_t bytes);
 

@@ -10,11 +10,11 @@ static void poison_bounds(struct byte_stock *stock)
     store_relaxed(&stock->used_min, INT64_MAX);
 }
 
-void byte_stock_attach(struct byte_stock *stock, struct obj_cgroup *objcg)
+void byte_stock_attach(struct byte_stock *stock, struct obj_cgroup *objcg, struct heap *heap)
 {
     *stock = (struct byte_stock){.owner = obj_cgroup_get(objcg)->id,
                                  .group = load_relaxed(&objcg->is_inherited) ? 0 : objcg->group,
-                                 .group_state = &ledger_group(obj_cgroup_slot(objcg))->state};
+                                 .heap = heap};
     poison_bounds(stock);
 }
 

@@ -33,7 +33,7 @@ struct byte_stock {
     owner_id owner;
     int32_t scope_count; /* The thread's alone; added to the obj_cgroup's at the end. */
     cgm_group group;     /* 0 if the stock may not be entered. */
-    const struct cell *group_state;
+    struct heap *heap;   /* The allocator's, and the thread's alone: where this owner allocates. */
 
     /* Under the lock. */
     int64_t granted;
@@ -75,7 +75,15 @@ FAST_PATH bool byte_stock_seems_open(const struct byte_stock *stock)
     return load_relaxed(&stock->used_max) != INT64_MIN;
 }
 
-void byte_stock_attach(struct byte_stock *stock, struct obj_cgroup *objcg);
+/* Likewise, and about the balance. */
+static inline uint64_t byte_stock_seems_to_hold(const struct byte_stock *stock)
+{
+    int64_t used_max = load_relaxed(&stock->used_max);
+
+    return used_max == INT64_MIN ? 0 : (uint64_t)(used_max - load_relaxed(&stock->used));
+}
+
+void byte_stock_attach(struct byte_stock *stock, struct obj_cgroup *objcg, struct heap *heap);
 void byte_stock_detach(struct byte_stock *stock);
 
 /*

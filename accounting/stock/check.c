@@ -2,6 +2,7 @@
 
 #include "accounting/stock/drain.h"
 #include "accounting/stock/page_stock.h"
+#include "accounting/stock/task.h"
 
 static const char *check_bounds(const struct byte_stock *stock)
 {
@@ -26,7 +27,8 @@ static const char *check_bounds(const struct byte_stock *stock)
 static const char *check_stock(const struct thread_stock *stocks, const struct byte_stock *stock)
 {
     if (stock->owner == OWNER_NONE)
-        return stock->status == STOCK_CLOSED && stock != stocks->current
+        return stock->status == STOCK_CLOSED &&
+                       (stocks != this_task.stocks || stock != *stocks->current)
                    ? NULL
                    : "a byte stock with no owner is in use";
 

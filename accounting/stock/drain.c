@@ -8,7 +8,10 @@ static struct thread_stock *all_stocks;
 
 struct subtree {
     uint32_t slot;
-    owner_id only_owner; /* Unless OWNER_NONE, the only owner that can have a grant there. */
+
+    /* For a leaf, the only owners that can have a grant there. Otherwise OWNER_NONE. */
+    owner_id owner;
+    owner_id base;
 };
 
 void drain_register(struct thread_stock *stocks)
@@ -31,18 +34,30 @@ static struct subtree subtree_at(uint32_t slot)
         txn_begin_read(&txn);
         is_leaf = cell_read(&group->first_child) == 0 && cell_read(&group->dying_descendants) == 0;
     } while (!txn_is_current(&txn));
-    return (struct subtree){slot, is_leaf ? load_relaxed(&mem_cgroup_at(slot)->owner) : OWNER_NONE};
+    if (!is_leaf)
+        return (struct subtree){.slot = slot};
+    return (struct subtree){slot, load_relaxed(&mem_cgroup_at(slot)->owner),
+                            load_relaxed(&mem_cgroup_at(slot)->base)};
 }
 
-/* The thread's next stock with a grant in the subtree, after `stock` or from the start. */
+/* The next place in the thread's table that is worth a look, after `stock` or from the start. */
+static struct byte_stock *next_place(const struct thread_stock *stocks, struct subtree subtree,
+                                     struct byte_stock *stock)
+{
+    if (subtree.owner == OWNER_NONE)
+        return stock == NULL                          ? stocks->table
+               : stock < &stocks->table[stocks->mask] ? stock + 1
+                                                      : NULL;
+
+    struct byte_stock *last = thread_stock_place(stocks, subtree.base);
+
+    return stock == NULL ? thread_stock_place(stocks, subtree.owner) : stock != last ? last : NULL;
+}
+
 static struct byte_stock *next_grant(const struct thread_stock *stocks, struct subtree subtree,
                                      struct byte_stock *stock)
 {
-    bool is_single = subtree.only_owner != OWNER_NONE;
-    struct byte_stock *first = thread_stock_place(stocks, subtree.only_owner);
-    struct byte_stock *last = is_single ? first : &stocks->table[stocks->mask];
-
-    for (stock = stock == NULL ? first : stock + 1; stock <= last; stock++) {
+    while ((stock = next_place(stocks, subtree, stock)) != NULL) {
         if (stock->status != STOCK_CLOSED &&
             group_is_within(obj_cgroup_slot(obj_cgroup_at(stock->owner)), subtree.slot))
             return stock;
@@ -66,7 +81,7 @@ static bool visit_grants(struct thread_stock *stocks, struct subtree subtree,
 }
 
 /* No grant opens under a suspension, so every one that the second pass finds is poisoned. */
-static void suspend_and_drain(uint32_t slot)
+static void suspend_and_drain(uint32_t slot, bool may_use_barrier)
 {
     bool poisoned = false;
 
@@ -82,7 +97,7 @@ static void suspend_and_drain(uint32_t slot)
         else
             poisoned |= visit_grants(stocks, subtree, byte_stock_poison);
     }
-    if (poisoned && os_barrier()) {
+    if (poisoned && may_use_barrier && os_barrier()) {
         for (struct thread_stock *stocks = all_stocks; stocks != NULL; stocks = stocks->next)
             visit_grants(stocks, subtree, byte_stock_close);
     }
@@ -98,7 +113,14 @@ static void resume(void)
 void drain_all_stock(uint32_t slot)
 {
     global_lock(RANK_DRAIN);
-    suspend_and_drain(slot);
+    suspend_and_drain(slot, true);
+    resume();
+}
+
+void drain_gently(uint32_t slot)
+{
+    global_lock(RANK_DRAIN);
+    suspend_and_drain(slot, false);
     resume();
 }
 
@@ -122,7 +144,7 @@ uint32_t drain_and_charge(struct counter_charge *charge)
     global_lock(RANK_DRAIN);
     do {
         drained = refuser;
-        suspend_and_drain(drained);
+        suspend_and_drain(drained, true);
         refuser = page_counter_try_charge(charge);
     } while (refuser != 0 && !group_is_within(refuser, drained));
     resume();

@@ -14,6 +14,9 @@ void drain_register(struct thread_stock *stocks);
 
 void drain_all_stock(uint32_t slot);
 
+/* Makes no system call, which a sandbox might forbid: other threads' stocks are only poisoned. */
+void drain_gently(uint32_t slot);
+
 /*
  * Charges the exact size. Returns 0, or the slot of a group that had no room for it at a moment
  * when this process held no stock in that group's subtree.

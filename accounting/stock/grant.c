@@ -41,6 +41,8 @@ uint64_t grant_limit(const struct obj_cgroup *objcg)
                            sub_or_zero(group_footprint_max(level), page_counter_footprint(level)));
     }
     room = ledger_is_shared() ? room / GRANT_SHARED_SHARE : room / GRANT_PRIVATE_SHARE;
+    if (obj_cgroup_is_superseded(objcg))
+        room = min_u64(room, os_barrier_works() ? GRANT_SUPERSEDED_BYTES : 0);
     return room < GRANT_MIN_BYTES ? 0 : room;
 }
 

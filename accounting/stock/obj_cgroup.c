@@ -2,6 +2,7 @@
 
 #include "accounting/ledger/reaper.h"
 #include "base/lock.h"
+#include "base/meta.h"
 #include "base/os.h"
 #include "base/resident.h"
 
@@ -12,10 +13,14 @@ struct mem_cgroup *_Atomic mem_cgroup_chunks[PRIVATE_GROUPS_MAX >> LOCAL_CHUNK_S
 
 static struct { /* Written under RANK_OBJ_CGROUPS. */
     _Alignas(CACHE_LINE_BYTES) owner_id last_id;
-    owner_id first_free;
+    owner_id first_free[2]; /* Without and with slabs of their own. */
+    owner_id first_killed;
     uint32_t removals_swept;
     _Atomic uint32_t kill_count;
+    _Atomic uint32_t tenant_count;
 } table;
+
+static void put_locked(struct obj_cgroup *objcg);
 
 static bool is_in_use(const struct obj_cgroup *objcg)
 {
@@ -43,19 +48,26 @@ static void close_extra_row(_Atomic uint32_t *row)
 static void release_if_unused(struct obj_cgroup *objcg)
 {
     if (!row_is_empty(objcg->row) || !row_is_empty(load_relaxed(&objcg->explicit_row)) ||
+        (objcg->slabs != NULL && !row_is_empty(objcg->slabs->pages_row)) ||
         load_acquire(&objcg->scope_count) != 0 || load_acquire(&objcg->references) != 0)
         return;
 
     struct mem_cgroup *memcg = mem_cgroup_at(obj_cgroup_slot(objcg));
 
     if (load_relaxed(&memcg->owner) == objcg->id)
-        store_relaxed(&memcg->owner, OWNER_NONE);
+        store_relaxed(&memcg->owner, objcg->slabs != NULL ? objcg->slabs->base : OWNER_NONE);
+    if (load_relaxed(&memcg->base) == objcg->id)
+        store_relaxed(&memcg->base, OWNER_NONE);
     close_extra_row(&objcg->explicit_row);
     close_extra_row(&objcg->unmanaged_row);
     row_close(objcg->row);
     objcg->row = 0;
-    objcg->next_free = table.first_free;
-    table.first_free = objcg->id;
+    objcg->next_free = table.first_free[objcg->slabs != NULL];
+    table.first_free[objcg->slabs != NULL] = objcg->id;
+    if (objcg->slabs != NULL) {
+        row_close(objcg->slabs->pages_row);
+        put_locked(obj_cgroup_at(objcg->slabs->base));
+    }
 }
 
 static void put_locked(struct obj_cgroup *objcg)
@@ -73,7 +85,27 @@ static void kill_locked(struct obj_cgroup *objcg)
         return;
     store_relaxed(&objcg->is_killed, true);
     add_relaxed(&table.kill_count, 1);
-    put_locked(objcg);
+    if (objcg->slabs == NULL) {
+        sub_relaxed(&table.tenant_count, 1);
+        put_locked(objcg);
+        return;
+    }
+    /* The reference goes with it to obj_cgroup_take_killed. */
+    objcg->slabs->next_killed = table.first_killed;
+    table.first_killed = objcg->id;
+    kill_locked(obj_cgroup_at(objcg->slabs->base));
+}
+
+struct obj_cgroup *obj_cgroup_take_killed(void)
+{
+    global_lock(RANK_OBJ_CGROUPS);
+    struct obj_cgroup *objcg =
+        table.first_killed == OWNER_NONE ? NULL : obj_cgroup_at(table.first_killed);
+
+    if (objcg != NULL)
+        table.first_killed = objcg->slabs->next_killed;
+    global_unlock(RANK_OBJ_CGROUPS);
+    return objcg;
 }
 
 static bool is_newly_removed(const struct obj_cgroup *objcg)
@@ -131,12 +163,12 @@ static bool map_mem_cgroups(uint32_t slot)
     return true;
 }
 
-static owner_id take_id(void)
+static owner_id take_id(bool has_slabs)
 {
-    owner_id id = table.first_free;
+    owner_id id = table.first_free[has_slabs];
 
     if (id != OWNER_NONE) {
-        table.first_free = obj_cgroup_at(id)->next_free;
+        table.first_free[has_slabs] = obj_cgroup_at(id)->next_free;
         return id;
     }
     id = table.last_id + 1;
@@ -148,6 +180,8 @@ static owner_id take_id(void)
     if (load_relaxed(chunk) == NULL)
         store_release(chunk, os_map(LOCAL_CHUNK_COUNT * sizeof(struct obj_cgroup), 0, false));
     if (load_relaxed(chunk) == NULL)
+        return OWNER_NONE;
+    if (has_slabs && (obj_cgroup_at(id)->slabs = meta_alloc(sizeof(struct own_slabs))) == NULL)
         return OWNER_NONE;
     resident_add(sizeof(struct obj_cgroup) + sizeof(struct mem_cgroup));
     table.last_id = id;
@@ -169,22 +203,14 @@ int obj_cgroup_open_row(cgm_group group, enum row_kind kind, uint32_t *row)
     return reap_to_retry(error) ? row_open(group, kind, row) : error;
 }
 
-static int create_locked(cgm_group group, struct obj_cgroup **created)
+/* Makes it the group's owner for new objects. NULL if there is no memory. */
+static struct obj_cgroup *install(cgm_group group, uint32_t row, bool has_slabs)
 {
-    uint32_t row;
-    int error = obj_cgroup_open_row(group, ROW_OBJECTS, &row);
+    owner_id id = map_mem_cgroups(handle_slot(group)) ? take_id(has_slabs) : OWNER_NONE;
 
-    if (error != 0)
-        return error;
+    if (id == OWNER_NONE)
+        return NULL;
 
-    owner_id id = map_mem_cgroups(handle_slot(group)) ? take_id() : OWNER_NONE;
-
-    if (id == OWNER_NONE) {
-        row_close(row);
-        return ENOMEM;
-    }
-
-    struct obj_cgroup *inherited = find_locked(group);
     struct obj_cgroup *objcg = obj_cgroup_at(id);
 
     objcg->group = group;
@@ -194,9 +220,28 @@ static int create_locked(cgm_group group, struct obj_cgroup **created)
     store_relaxed(&objcg->is_inherited, false);
     store_relaxed(&objcg->is_killed, false);
     store_relaxed(&mem_cgroup_at(handle_slot(group))->owner, id);
+    return objcg;
+}
+
+static int create_locked(cgm_group group, struct obj_cgroup **created)
+{
+    uint32_t row;
+    int error = obj_cgroup_open_row(group, ROW_OBJECTS, &row);
+
+    if (error != 0)
+        return error;
+
+    struct obj_cgroup *inherited = find_locked(group);
+
+    *created = install(group, row, false);
+    if (*created == NULL) {
+        row_close(row);
+        return ENOMEM;
+    }
+    store_relaxed(&mem_cgroup_at(handle_slot(group))->base, (*created)->id);
+    add_relaxed(&table.tenant_count, 1);
     if (inherited != NULL)
         kill_locked(inherited);
-    *created = objcg;
     return 0;
 }
 
@@ -208,6 +253,41 @@ int obj_cgroup_open(cgm_group group, struct obj_cgroup **objcg)
     *objcg = find_locked(group);
 
     int error = *objcg != NULL && !obj_cgroup_is_dying(*objcg) ? 0 : create_locked(group, objcg);
+
+    if (error == 0)
+        obj_cgroup_get(*objcg);
+    global_unlock(RANK_OBJ_CGROUPS);
+    return error;
+}
+
+static int add_slabs_locked(struct obj_cgroup *base, struct obj_cgroup **created)
+{
+    uint32_t row = 0;
+    uint32_t pages_row = 0;
+    int error = row_open(base->group, ROW_OWN_OBJECTS, &row);
+
+    if (error == 0)
+        error = row_open(base->group, ROW_PAGES, &pages_row);
+    if (error == 0 && (*created = install(base->group, row, true)) != NULL) {
+        (*created)->slabs->base = obj_cgroup_get(base)->id;
+        (*created)->slabs->pages_row = pages_row;
+        return 0;
+    }
+    if (row != 0)
+        row_close(row);
+    if (pages_row != 0)
+        row_close(pages_row);
+    return error != 0 ? error : ENOMEM;
+}
+
+int obj_cgroup_open_with_slabs(struct obj_cgroup *base, struct obj_cgroup **objcg)
+{
+    global_lock(RANK_OBJ_CGROUPS);
+    *objcg = find_locked(base->group);
+
+    int error = obj_cgroup_is_dying(base) ? ENOENT
+                : *objcg == base          ? add_slabs_locked(base, objcg)
+                                          : 0;
 
     if (error == 0)
         obj_cgroup_get(*objcg);
@@ -249,6 +329,8 @@ struct obj_cgroup *obj_cgroup_find_id(owner_id id)
 
 int obj_cgroup_extra_row(struct obj_cgroup *objcg, enum row_kind kind, uint32_t *row)
 {
+    objcg = obj_cgroup_base(objcg);
+
     _Atomic uint32_t *field = kind == ROW_EXPLICIT ? &objcg->explicit_row : &objcg->unmanaged_row;
     int error = 0;
 
@@ -271,6 +353,20 @@ uint32_t obj_cgroup_kill_count(void)
     return load_relaxed(&table.kill_count);
 }
 
+uint32_t obj_cgroup_tenant_count(void)
+{
+    return load_relaxed(&table.tenant_count);
+}
+
+static int copy_row(uint32_t row, uint32_t child_member, uint32_t *copy)
+{
+    int error;
+
+    while ((error = row_inherit(row, child_member, copy)) == EAGAIN)
+        page_counter_take_over(row);
+    return error;
+}
+
 int obj_cgroup_copy_rows(uint32_t child_member)
 {
     int error = 0;
@@ -278,9 +374,10 @@ int obj_cgroup_copy_rows(uint32_t child_member)
     for (owner_id id = 1; error == 0 && id <= table.last_id; id++) {
         struct obj_cgroup *objcg = obj_cgroup_at(id);
 
-        while (is_in_use(objcg) &&
-               (error = row_inherit(objcg->row, child_member, &objcg->fork_row)) == EAGAIN)
-            page_counter_take_over(objcg->row);
+        if (is_in_use(objcg))
+            error = copy_row(objcg->row, child_member, &objcg->fork_row);
+        if (error == 0 && is_in_use(objcg) && objcg->slabs != NULL)
+            error = copy_row(objcg->slabs->pages_row, child_member, &objcg->slabs->fork_pages_row);
     }
     return error;
 }
@@ -290,8 +387,12 @@ int obj_cgroup_open_unbilled_rows(void)
     int error = 0;
 
     for (owner_id id = 1; error == 0 && id <= table.last_id; id++) {
-        if (is_in_use(obj_cgroup_at(id)))
-            error = row_open(obj_cgroup_at(id)->group, ROW_UNBILLED, &obj_cgroup_at(id)->fork_row);
+        struct obj_cgroup *objcg = obj_cgroup_at(id);
+
+        if (is_in_use(objcg))
+            error = row_open(objcg->group, ROW_UNBILLED, &objcg->fork_row);
+        if (error == 0 && is_in_use(objcg) && objcg->slabs != NULL)
+            error = row_open(objcg->group, ROW_UNBILLED, &objcg->slabs->fork_pages_row);
     }
     return error;
 }
@@ -305,6 +406,8 @@ void obj_cgroup_inherit_all(void)
         if (!is_in_use(objcg))
             continue;
         objcg->row = objcg->fork_row;
+        if (objcg->slabs != NULL)
+            objcg->slabs->pages_row = objcg->slabs->fork_pages_row;
         store_relaxed(&objcg->explicit_row, 0);
         store_relaxed(&objcg->unmanaged_row, 0);
         store_relaxed(&objcg->is_inherited, true);

@@ -5,6 +5,10 @@
  * An obj_cgroup holds a row on its group. It is released once it is dying and has no bytes,
  * references or scopes, so objects need no reference count: their bytes keep it. Removal moves
  * nothing, because charges pass through the group's tombstone to its ancestors.
+ *
+ * A group starts with a base obj_cgroup, whose objects lie on shared slabs. It may get a second
+ * one, with slabs of its own, which then takes the new objects. The base keeps the older objects,
+ * those that are transferred in, and the explicit charges.
  */
 #ifndef ACCOUNTING_STOCK_OBJ_CGROUP_H
 #define ACCOUNTING_STOCK_OBJ_CGROUP_H
@@ -15,6 +19,15 @@
 #define OWNERS_MAX (1U << 21)
 #define LOCAL_CHUNK_SHIFT 11
 #define LOCAL_CHUNK_COUNT (1U << LOCAL_CHUNK_SHIFT)
+
+/* What an obj_cgroup with slabs of its own has besides. Written under the table lock. */
+struct own_slabs {
+    owner_id base;      /* Holds a reference. */
+    uint32_t pages_row; /* Replaced in the child of a fork. */
+    uint32_t fork_pages_row;
+    owner_id next_killed;
+    struct arena *_Atomic arena; /* The allocator's. */
+};
 
 struct obj_cgroup {
     /* Set under the table lock before anyone can name it. */
@@ -33,14 +46,22 @@ struct obj_cgroup {
     _Atomic uint32_t unmanaged_row;
     _Atomic bool is_inherited; /* Its objects came through fork, on a shared ledger. */
     _Atomic bool is_killed;
-    uint32_t fork_row;
-    owner_id next_free;
+    union {
+        uint32_t fork_row;
+        owner_id next_free;
+    };
+
+    /* NULL in a base. It stays with the id, which is then never used for a base. */
+    struct own_slabs *slabs;
 };
 
 struct mem_cgroup {
     /* Stocks in the subtree that hold a grant; above bit 32, how many were ever opened. */
     _Atomic uint64_t grants;
-    _Atomic owner_id owner; /* For new objects. Written under the table lock. */
+
+    /* Written under the table lock. The two are the same unless the group has slabs of its own. */
+    _Atomic owner_id owner; /* For new objects. */
+    _Atomic owner_id base;
 };
 
 /* Chunks are published with release under the table lock, and never unmapped. */
@@ -72,6 +93,23 @@ static inline bool obj_cgroup_is_dying(const struct obj_cgroup *objcg)
            !group_is_live(ledger_group(obj_cgroup_slot(objcg)));
 }
 
+/* Whether another obj_cgroup of the same group takes the new objects. */
+static inline bool obj_cgroup_is_superseded(const struct obj_cgroup *objcg)
+{
+    return load_relaxed(&mem_cgroup_at(obj_cgroup_slot(objcg))->owner) != objcg->id;
+}
+
+/* Who pays for the pages of this owner's objects: itself if it has slabs of its own. */
+static inline owner_id owner_payer(owner_id owner)
+{
+    return obj_cgroup_at(owner)->slabs != NULL ? owner : OWNER_NONE;
+}
+
+static inline struct obj_cgroup *obj_cgroup_base(struct obj_cgroup *objcg)
+{
+    return objcg->slabs != NULL ? obj_cgroup_at(objcg->slabs->base) : objcg;
+}
+
 /* The caller must already keep it alive, by a reference, a scope or charged bytes. */
 static inline struct obj_cgroup *obj_cgroup_get(struct obj_cgroup *objcg)
 {
@@ -85,6 +123,15 @@ void obj_cgroup_put(struct obj_cgroup *objcg);
 int obj_cgroup_open(cgm_group group, struct obj_cgroup **objcg);
 int obj_cgroup_open_survivor(const struct obj_cgroup *dying, struct obj_cgroup **objcg);
 
+/* The one with slabs of its own that goes with a live `base`. It is made if there is none. */
+int obj_cgroup_open_with_slabs(struct obj_cgroup *base, struct obj_cgroup **objcg);
+
+/* A killed one with slabs of its own, or NULL. The caller gives up its heaps, and the reference. */
+struct obj_cgroup *obj_cgroup_take_killed(void);
+
+/* How many groups this process is using. */
+uint32_t obj_cgroup_tenant_count(void);
+
 /* A reference to the one that `group` has already, even if it was removed; or NULL. */
 struct obj_cgroup *obj_cgroup_find(cgm_group group);
 struct obj_cgroup *obj_cgroup_find_id(owner_id id);
@@ -92,7 +139,7 @@ struct obj_cgroup *obj_cgroup_find_id(owner_id id);
 /* As row_open, but a full ledger is reaped and tried again. */
 int obj_cgroup_open_row(cgm_group group, enum row_kind kind, uint32_t *row);
 
-/* The row for ROW_EXPLICIT or ROW_UNMANAGED. */
+/* The base's row for ROW_EXPLICIT or ROW_UNMANAGED. */
 int obj_cgroup_extra_row(struct obj_cgroup *objcg, enum row_kind kind, uint32_t *row);
 
 /* Kills the obj_cgroups of groups that other processes have removed. */

@@ -9,8 +9,10 @@ static size_t table_bytes(uint32_t mask)
     return ((size_t)mask + 1) * sizeof(struct byte_stock);
 }
 
-bool thread_stock_init(struct thread_stock *stocks)
+bool thread_stock_init(struct thread_stock *stocks, struct heap *first_heap)
 {
+    stocks->current = &stocks->parked;
+    stocks->first_heap = first_heap;
     stocks->mask = THREAD_STOCK_FIRST_COUNT - 1;
     stocks->table = meta_alloc(table_bytes(stocks->mask));
     return stocks->table != NULL;
@@ -31,8 +33,8 @@ static void grow(struct thread_stock *stocks)
         if (stock->owner != OWNER_NONE)
             memcpy(&table[stock->owner & mask], stock, sizeof(*stock));
     }
-    if (stocks->current != NULL)
-        stocks->current = &table[stocks->current->owner & mask];
+    if (*stocks->current != NULL)
+        *stocks->current = &table[(*stocks->current)->owner & mask];
     meta_free(stocks->table, table_bytes(stocks->mask));
     stocks->table = table;
     stocks->mask = mask;
@@ -40,7 +42,7 @@ static void grow(struct thread_stock *stocks)
 
 static void detach_if_dying(struct thread_stock *stocks, struct byte_stock *stock)
 {
-    if (stock->owner != OWNER_NONE && stock != stocks->current &&
+    if (stock->owner != OWNER_NONE && stock != *stocks->current &&
         obj_cgroup_is_dying(obj_cgroup_at(stock->owner)))
         byte_stock_detach(stock);
 }
@@ -65,11 +67,17 @@ static struct byte_stock *place_for(struct thread_stock *stocks, owner_id owner)
     return thread_stock_place(stocks, owner);
 }
 
-static struct byte_stock *occupy(struct byte_stock *stock, struct obj_cgroup *objcg)
+static struct byte_stock *occupy(const struct thread_stock *stocks, struct byte_stock *stock,
+                                 struct obj_cgroup *objcg)
 {
     if (stock->owner != objcg->id) {
         byte_stock_detach(stock);
-        byte_stock_attach(stock, objcg);
+        byte_stock_attach(stock, objcg, stocks->first_heap);
+
+        /* Without membarrier, nobody else can take back what the base's stock still holds. */
+        if (objcg->slabs != NULL &&
+            thread_stock_place(stocks, objcg->slabs->base)->owner == objcg->slabs->base)
+            byte_stock_close(thread_stock_place(stocks, objcg->slabs->base));
     }
     return stock;
 }
@@ -78,16 +86,17 @@ struct byte_stock *thread_stock_attach(struct thread_stock *stocks, struct obj_c
 {
     struct byte_stock *stock = place_for(stocks, objcg->id);
 
-    return stock == stocks->current && stock->owner != objcg->id ? NULL : occupy(stock, objcg);
+    return stock == *stocks->current && stock->owner != objcg->id ? NULL
+                                                                  : occupy(stocks, stock, objcg);
 }
 
 void thread_stock_switch(struct thread_stock *stocks, struct obj_cgroup *objcg)
 {
     thread_stock_lock(stocks);
-    struct byte_stock *stock = occupy(place_for(stocks, objcg->id), objcg);
-    struct byte_stock *previous = stocks->current;
+    struct byte_stock *stock = occupy(stocks, place_for(stocks, objcg->id), objcg);
+    struct byte_stock *previous = *stocks->current;
 
-    stocks->current = stock;
+    *stocks->current = stock;
     if (previous != NULL)
         detach_if_dying(stocks, previous);
     thread_stock_unlock(stocks);
@@ -111,9 +120,12 @@ int thread_stock_leave_dying(struct thread_stock *stocks)
 
 void thread_stock_forget(struct thread_stock *stocks, owner_id owner)
 {
+    owner_id base = obj_cgroup_base(obj_cgroup_at(owner))->id;
+
     thread_stock_leave_dying(stocks);
     thread_stock_lock(stocks);
     detach_if_dying(stocks, thread_stock_place(stocks, owner));
+    detach_if_dying(stocks, thread_stock_place(stocks, base));
     thread_stock_unlock(stocks);
 }
 
@@ -128,7 +140,8 @@ void thread_stock_sweep(struct thread_stock *stocks)
 void thread_stock_empty(struct thread_stock *stocks)
 {
     thread_stock_lock(stocks);
-    stocks->current = NULL;
+    stocks->current = &stocks->parked;
+    stocks->parked = NULL;
     stocks->eviction_count = 0;
     for (uint32_t i = 0; i <= stocks->mask; i++)
         byte_stock_detach(&stocks->table[i]);

@@ -16,7 +16,9 @@
 
 struct thread_stock {
     /* Written by the thread; the table, under the lock. */
-    struct byte_stock *current; /* Pays for malloc. */
+    struct byte_stock **current; /* Where the stock that pays for malloc is named. */
+    struct byte_stock *parked;   /* That place, while no thread is bound. */
+    struct heap *first_heap;     /* For a stock that has just been attached. */
     struct byte_stock *table;
     uint32_t mask;
     uint32_t eviction_count;
@@ -42,14 +44,14 @@ FAST_PATH struct byte_stock *thread_stock_find(const struct thread_stock *stocks
 
     struct byte_stock *stock = thread_stock_place(stocks, load_relaxed(&memcg->owner));
 
-    if (unlikely(stock->group != group || cell_read(stock->group_state) != GROUP_LIVE))
+    if (unlikely(stock->group != group || !group_is_live(ledger_group(handle_slot(group)))))
         return NULL;
     return stock;
 }
 
 static inline struct obj_cgroup *thread_stock_objcg(const struct thread_stock *stocks)
 {
-    return obj_cgroup_at(stocks->current->owner);
+    return obj_cgroup_at((*stocks->current)->owner);
 }
 
 static inline bool thread_stock_is_killed(const struct thread_stock *stocks)
@@ -68,7 +70,14 @@ static inline void thread_stock_unlock(struct thread_stock *stocks)
 }
 
 /* On zeroed memory. It has no current group until thread_stock_switch. */
-bool thread_stock_init(struct thread_stock *stocks);
+bool thread_stock_init(struct thread_stock *stocks, struct heap *first_heap);
+
+/* Names the current stock in `place` from now on: a thread-local, which is the quickest to read. */
+static inline void thread_stock_bind(struct thread_stock *stocks, struct byte_stock **place)
+{
+    *place = *stocks->current;
+    stocks->current = place;
+}
 
 void thread_stock_switch(struct thread_stock *stocks, struct obj_cgroup *objcg);
 
@@ -78,11 +87,11 @@ struct byte_stock *thread_stock_attach(struct thread_stock *stocks, struct obj_c
 /* Moves from a dying group, unless it was killed, to a live ancestor. Returns 0 or an errno. */
 int thread_stock_leave_dying(struct thread_stock *stocks);
 
-/* Lets go of one dying obj_cgroup, or of all. */
+/* Lets go of one dying obj_cgroup and its base, or of all. */
 void thread_stock_forget(struct thread_stock *stocks, owner_id owner);
 void thread_stock_sweep(struct thread_stock *stocks);
 
-/* Gives everything back. For a thread that is ending, or did not survive a fork. */
+/* Gives everything back, and unbinds. For a thread that is ending, or did not survive a fork. */
 void thread_stock_empty(struct thread_stock *stocks);
 
 #endif

@@ -45,6 +45,9 @@
  */
 #define WINDOW_NO_BARRIER_BYTES (16 * KIB)
 
+/* For the objects that a tenant allocated before it had slabs of its own. They are only freed. */
+#define GRANT_SUPERSEDED_BYTES (4 * KIB)
+
 /*
  * A grant is at most this share of the room left under any limit, and none is smaller than
  * the minimum. Other processes' grants cannot be taken back, so a shared ledger gives less.

@@ -24,10 +24,9 @@ NOINLINE static void *alloc_slow(size_t size)
 
 FAST_PATH void *alloc(size_t size)
 {
-    struct thread *thread = this_thread;
     void *object;
 
-    if (object_try_alloc(thread, thread->stocks.current, size, 0, &object))
+    if (object_try_alloc(this_stock, size, 0, &object))
         return object;
     return alloc_slow(size);
 }
@@ -44,11 +43,10 @@ void ENTRY(free)(void *object)
 
 void *ENTRY(calloc)(size_t count, size_t size)
 {
-    struct thread *thread = this_thread;
     size_t bytes = array_bytes(count, size);
     void *object;
 
-    if (!object_try_alloc(thread, thread->stocks.current, bytes, 0, &object))
+    if (!object_try_alloc(this_stock, bytes, 0, &object))
         return alloc_general(bytes, 0, true);
     return memset(object, 0, size_class_bytes[size_class_of(bytes)]);
 }

@@ -1,29 +1,55 @@
 #include "alloc/object/acquire.h"
 
-#include "alloc/object/thread.h"
+#include "alloc/object/own_slabs.h"
 #include "alloc/page/span_purge.h"
-#include "alloc/slab/kmem_cache.h"
+#include "alloc/slab/heap_free.h"
 
 void memory_trim(void)
 {
+    own_slabs_sweep(this_thread);
     if (this_thread != &no_thread)
-        heap_trim(&this_thread->heap);
-    kmem_caches_trim();
-    span_cache_flush_all();
+        heap_send_outgoing(this_thread->heap);
+    FOR_EACH_ARENA (arena)
+        arena_trim(arena, true);
     spans_purge();
+}
+
+/* A cache's constructor may allocate meanwhile, so the outer request is put back afterwards. */
+static bool try_reserve(reserve_fn *reserve, void *request, const struct charge *charge,
+                        cgm_refusal *refusal)
+{
+    const struct charge *outer = this_payment.charge;
+
+    this_payment.charge = charge;
+
+    bool is_reserved = reserve(request, charge->owner, refusal);
+
+    this_payment.charge = outer;
+    return is_reserved;
 }
 
 cgm_refusal memory_reserve(reserve_fn *reserve, void *request, const struct charge *charge)
 {
     cgm_refusal refusal = CGM_REFUSED_BY_OS;
+    uint32_t trimmed = 0;
 
-    if (likely(reserve(request, charge->owner, &refusal)))
+    if (likely(try_reserve(reserve, request, charge, &refusal)))
         return CGM_REFUSED_NOTHING;
+
+    /* Once one limit has room, it may be the turn of another further up. */
+    while (refusal == CGM_REFUSED_BY_FOOTPRINT) {
+        if (trimmed != 0 && group_is_within(this_payment.refuser, trimmed))
+            return refusal;
+        trimmed = this_payment.refuser;
+        own_slabs_trim(trimmed, charge->owner);
+        if (try_reserve(reserve, request, charge, &refusal))
+            return CGM_REFUSED_NOTHING;
+    }
     charge_reclaim_early(charge);
     memory_trim();
     if (refusal == CGM_REFUSED_BY_OS)
         spans_unmap_free();
-    return reserve(request, charge->owner, &refusal) ? CGM_REFUSED_NOTHING : refusal;
+    return try_reserve(reserve, request, charge, &refusal) ? CGM_REFUSED_NOTHING : refusal;
 }
 
 bool memory_insist(reserve_fn *reserve, void *request, struct charge *charge)
@@ -31,7 +57,10 @@ bool memory_insist(reserve_fn *reserve, void *request, struct charge *charge)
     cgm_refusal refusal;
 
     while (unlikely((refusal = memory_reserve(reserve, request, charge)) != CGM_REFUSED_NOTHING)) {
-        if (!charge_relieve(charge, refusal, 0, charge->counter.bytes))
+        bool is_footprint = refusal == CGM_REFUSED_BY_FOOTPRINT;
+
+        if (!charge_relieve(charge, refusal, is_footprint ? this_payment.refuser : 0,
+                            is_footprint ? this_payment.refused_bytes : charge->counter.bytes))
             return false;
     }
     return true;

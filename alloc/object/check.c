@@ -14,10 +14,20 @@ static size_t chain_length(const struct slab *slab, const void *object, size_t l
          object = free_list_next(object, heap_checks), length++) {
         uintptr_t offset = (uintptr_t)object - (uintptr_t)slab->start;
 
-        if (offset % slab->stride_bytes != 0 || offset / slab->stride_bytes >= slab->carved_count)
+        if (offset >= SLAB_BYTES || !slab_starts_object(slab, object) ||
+            (slab_pages_of(slab, slab_index(slab, object)) & load_relaxed(&slab->uncarved)) != 0)
             return SIZE_MAX;
     }
     return length;
+}
+
+static size_t carved_count(const struct slab *slab)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < slab->capacity; i++)
+        count += (slab_pages_of(slab, i) & load_relaxed(&slab->uncarved)) == 0;
+    return count;
 }
 
 static const char *check_slab(const struct slab *slab)
@@ -26,19 +36,23 @@ static const char *check_slab(const struct slab *slab)
     const struct heap *local_heap = load_relaxed(&slab->local_heap);
     struct chain remote = chain_unpack(load_relaxed(&slab->remote));
     bool is_current = remote.mode == REMOTE_CURRENT;
-    size_t out = load_relaxed(&slab->countdown) + load_relaxed(&slab->uncounted) - is_current;
+    uint32_t out = load_relaxed(&slab->countdown) + load_relaxed(&slab->uncounted) - is_current;
     size_t free_count = chain_length(slab, load_relaxed(&slab->free_list), SLAB_BYTES);
 
     if (slab->span->state != SPAN_TAKEN || slab->span->start != slab->start)
         return "a slab does not hold its span";
-    if (free_count > slab->carved_count || out > slab->capacity)
+    if (free_count > slab->capacity || out > slab->capacity)
         return "a slab's free list is damaged";
     /* A fork may have lost an object, or a whole batch that was being carved or collected. */
-    if (free_count + out > (size_t)slab->carved_count + 1)
+    if (free_count + out > carved_count(slab) + 1)
         return "a slab has more objects than it was cut into";
     if (remote.count > out ||
         chain_length(slab, slab_object_at(slab, remote.first), remote.count) != remote.count)
         return "a slab's remote frees are damaged";
+    if ((slab->absent & slab_used_pages(slab) & ~load_relaxed(&slab->uncarved)) != 0)
+        return "a slab has objects on a page that it has not paid for";
+    if (slab->payer != heap->payer)
+        return "a slab is in another payer's heap";
     if (local_heap != NULL && local_heap != heap)
         return "a slab is local to a heap that does not hold it";
     if (is_current && slab->is_listed)
@@ -110,11 +124,11 @@ const char *alloc_check(void)
 
     if (fault == NULL)
         fault = check_slabs();
-    if (fault == NULL)
-        fault = check_heap(&orphanage);
-    for (const struct thread *thread = threads_first(); fault == NULL && thread != NULL;
-         thread = thread->next)
-        fault = check_heap(&thread->heap);
+    FOR_EACH_ARENA (arena) {
+        fault = fault != NULL ? fault : check_heap(&arena->orphanage);
+        FOR_EACH_HEAP (heap, arena)
+            fault = fault != NULL ? fault : check_heap(heap);
+    }
     threads_unlock_all();
     return fault;
 }

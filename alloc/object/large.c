@@ -1,60 +1,95 @@
 #include "alloc/object/large.h"
 
 #include "base/resident.h"
+#include "base/syscall.h"
 
-/* Growth is geometric, so that copying stays linear. Under a ceiling, slack is kept small. */
-static size_t span_bytes_for(size_t usable_bytes, bool will_grow)
+/* Growth is geometric, so that copying stays linear. Under a limit on pages, slack is kept small.
+ */
+static size_t span_bytes_for(owner_id payer, size_t usable_bytes, bool will_grow)
 {
-    if (unlikely(resident_is_capped()))
+    if (unlikely(resident_is_capped() || payer_is_limited(payer)))
         return usable_bytes + (will_grow ? align_down(usable_bytes / 16, PAGE_BYTES) : 0);
     if (will_grow)
         return large_stepped(usable_bytes + align_down(usable_bytes / 4, PAGE_BYTES));
     return usable_bytes <= CACHED_SPAN_MAX_BYTES ? large_stepped(usable_bytes) : usable_bytes;
 }
 
+static struct span *take_and_pay(struct heap *heap, size_t bytes, size_t alignment, bool is_mapping,
+                                 cgm_refusal *refusal)
+{
+    if (is_mapping)
+        bytes = align_up(bytes, os_page_bytes());
+    if (!payer_pay(heap->payer, bytes, refusal))
+        return NULL;
+
+    struct span *span = is_mapping
+                            ? mapping_take(bytes, alignment, refusal)
+                            : heap_take_span(heap, bytes, max_u64(alignment, PAGE_BYTES), refusal);
+
+    if (span == NULL)
+        payer_refund(heap->payer, bytes);
+    return span;
+}
+
 struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment, bool will_grow,
                         cgm_refusal *refusal)
 {
-    size_t bytes = span_bytes_for(usable_bytes, will_grow);
+    size_t bytes = span_bytes_for(heap->payer, usable_bytes, will_grow);
     struct span *span = NULL;
 
-    if (alignment <= PAGE_BYTES && large_is_cacheable(bytes))
+    if (alignment <= PAGE_BYTES && bytes <= CACHED_SPAN_MAX_BYTES)
         span = large_take_cached(heap, bytes);
-
-    if (span == NULL && (usable_bytes >= MAPPING_MIN_BYTES || alignment > HUGE_PAGE_BYTES))
-        span = mapping_take(bytes, alignment, refusal);
-    else if (span == NULL)
-        span = heap_take_span(heap, bytes, max_u64(alignment, PAGE_BYTES), refusal);
-
+    if (span == NULL)
+        span =
+            take_and_pay(heap, bytes, alignment,
+                         usable_bytes >= MAPPING_MIN_BYTES || alignment > HUGE_PAGE_BYTES, refusal);
     if (span != NULL)
         large_set_usable(heap, span, usable_bytes);
     return span;
 }
 
-void large_release_uncached(struct span *span)
+static bool extend(owner_id payer, struct span *span, size_t bytes, cgm_refusal *refusal)
 {
-    if (span->state == SPAN_MAPPING)
-        mapping_release(span);
-    else
-        span_give_back(span);
+    bool is_mapping = span->state == SPAN_MAPPING;
+    size_t added_bytes = (is_mapping ? align_up(bytes, os_page_bytes()) : bytes) - span->bytes;
+
+    if (!payer_pay(payer, added_bytes, refusal))
+        return false;
+    if (is_mapping ? mapping_resize(span, bytes) : span_extend(span, bytes))
+        return true;
+    payer_refund(payer, added_bytes);
+    return false;
 }
 
-static bool resize(struct span *span, size_t bytes)
+static void shorten(owner_id payer, struct span *span, size_t bytes)
 {
-    return span->state == SPAN_MAPPING ? mapping_resize(span, bytes) : span_resize(span, bytes);
+    size_t old_bytes = span->bytes;
+    struct span *tail;
+
+    if (span->state == SPAN_MAPPING) {
+        mapping_resize(span, bytes);
+        payer_refund(payer, old_bytes - span->bytes);
+    } else if ((tail = span_cut_tail(span, bytes)) != NULL) {
+        payer_give_back(payer, tail, tail->bytes);
+    }
 }
 
-bool large_resize(struct heap *heap, struct span *span, size_t usable_bytes)
+bool large_resize(struct heap *heap, owner_id payer, struct span *span, size_t usable_bytes,
+                  cgm_refusal *refusal)
 {
+    size_t roomy_bytes = span_bytes_for(payer, usable_bytes, true);
+    bool is_mapping = span->state == SPAN_MAPPING;
+
     if (usable_bytes > span->bytes) {
-        if (span->state != SPAN_MAPPING && usable_bytes >= MAPPING_MIN_BYTES)
+        if (!is_mapping && usable_bytes >= MAPPING_MIN_BYTES)
             return false;
-        if (!resize(span, span_bytes_for(usable_bytes, true)) &&
-            (span->state != SPAN_MAPPING || !resize(span, usable_bytes)))
+        /* Without a limit, a span that cannot get its slack here is better moved. */
+        if (!extend(payer, span, roomy_bytes, refusal) &&
+            ((!is_mapping && !payer_is_limited(payer)) ||
+             !extend(payer, span, usable_bytes, refusal)))
             return false;
-    } else if (usable_bytes < span->usable_bytes &&
-               span_bytes_for(usable_bytes, true) < span->bytes) {
-        resize(span, span_bytes_for(usable_bytes, false));
+    } else if (usable_bytes < span->usable_bytes && roomy_bytes < span->bytes) {
+        shorten(payer, span, span_bytes_for(payer, usable_bytes, false));
     }
     large_set_usable(heap, span, usable_bytes);
     return true;

@@ -3,13 +3,13 @@
  *
  * The usable size, which is what the owner pays for, is the request rounded up to a page. The
  * span may be longer, so that it can be cached and can grow. Its tag is the owner.
- * Nothing here charges.
+ * An owner with slabs of its own pays for the whole span. Nothing here charges for the object.
  */
 #ifndef ALLOC_OBJECT_LARGE_H
 #define ALLOC_OBJECT_LARGE_H
 
 #include "alloc/page/mapping.h"
-#include "alloc/slab/heap.h"
+#include "alloc/slab/heap_alloc.h"
 
 /* The live large object that starts at `pointer`, or NULL. */
 static inline struct span *large_find(const void *pointer)
@@ -24,11 +24,6 @@ FAST_PATH size_t large_stepped(size_t bytes)
     return round_up_to_step(bytes / PAGE_BYTES) * PAGE_BYTES;
 }
 
-FAST_PATH bool large_is_cacheable(size_t bytes)
-{
-    return bytes <= CACHED_SPAN_MAX_BYTES && large_stepped(bytes) == bytes;
-}
-
 FAST_PATH void large_set_usable(struct heap *heap, struct span *span, size_t usable_bytes)
 {
     int64_t delta = (int64_t)usable_bytes - (int64_t)span->usable_bytes;
@@ -39,7 +34,7 @@ FAST_PATH void large_set_usable(struct heap *heap, struct span *span, size_t usa
 
 FAST_PATH struct span *large_take_cached(struct heap *heap, size_t bytes)
 {
-    struct span *span = span_cache_take(&heap->span_cache, span_cache_bin(bytes));
+    struct span *span = span_cache_take(&heap->span_cache, span_cache_bin(bytes), bytes);
 
     if (heap_checks && span != NULL)
         poison_check(span->start, poisoned_bytes(span->bytes), span->tag);
@@ -50,14 +45,13 @@ FAST_PATH struct span *large_take_cached(struct heap *heap, size_t bytes)
 struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment, bool will_grow,
                         cgm_refusal *refusal);
 
-void large_release_uncached(struct span *span);
-
-/* `heap` is NULL if the thread has none. */
-FAST_PATH void large_release(struct heap *heap, struct span *span)
+/* `heap` is one of `payer`'s that the thread holds, or NULL. */
+FAST_PATH void large_release(struct heap *heap, owner_id payer, struct span *span)
 {
     large_set_usable(heap, span, 0);
-    if (unlikely(heap == NULL || span->state == SPAN_MAPPING || !large_is_cacheable(span->bytes))) {
-        large_release_uncached(span);
+    if (unlikely(heap == NULL || span->state == SPAN_MAPPING ||
+                 span->bytes > CACHED_SPAN_MAX_BYTES)) {
+        payer_give_back(payer, span, span->bytes);
         return;
     }
     if (heap_checks)
@@ -65,7 +59,11 @@ FAST_PATH void large_release(struct heap *heap, struct span *span)
     span_cache_put(&heap->span_cache, span_cache_bin(span->bytes), span);
 }
 
-/* Resizes without copying, though `start` may change. Shrinking always works. */
-bool large_resize(struct heap *heap, struct span *span, size_t usable_bytes);
+/*
+ * Resizes without copying, though `start` may change. Shrinking always works. `heap` is any that
+ * the thread holds. `*refusal` changes only if the payer is refused.
+ */
+bool large_resize(struct heap *heap, owner_id payer, struct span *span, size_t usable_bytes,
+                  cgm_refusal *refusal);
 
 #endif

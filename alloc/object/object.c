@@ -11,6 +11,7 @@ size_t fast_leaf_end;
 
 void objects_start(bool wants_checks)
 {
+    own_slabs_start();
     heap_checks = wants_checks || CGM_DEBUG;
     if (!wants_checks) {
         fast_size_end = KMALLOC_MAX_CACHE_SIZE + 1;
@@ -56,14 +57,16 @@ bool object_reserve(void *argument, owner_id owner, cgm_refusal *refusal)
 {
     struct request *request = argument;
     size_t bytes = request->usable_bytes;
+    struct heap *heap = heap_for(request->thread, owner, refusal);
 
+    if (heap == NULL)
+        return false;
     if (bytes <= KMALLOC_MAX_CACHE_SIZE && request->alignment <= bytes) {
-        request->object = heap_take(request->heap, size_class_of(bytes), owner, refusal);
+        request->object = heap_take(heap, size_class_of(bytes), owner, refusal);
         return request->object != NULL;
     }
 
-    struct span *span =
-        large_take(request->heap, bytes, request->alignment, request->will_grow, refusal);
+    struct span *span = large_take(heap, bytes, request->alignment, request->will_grow, refusal);
 
     request->will_grow = false; /* A second try asks for no spare room. */
     if (span == NULL)
@@ -78,7 +81,27 @@ void object_unreserve(void *argument)
 {
     struct request *request = argument;
 
-    object_release(request->heap, object_find(request->object), request->object);
+    object_release(request->thread, object_find(request->object), request->object);
+}
+
+static void *alloc_charged(struct request *request, owner_id owner)
+{
+    struct thread *thread = request->thread;
+    struct obj_cgroup *successor = NULL;
+
+    if (owner == OWNER_NONE)
+        own_slabs_follow(thread);
+    else if ((successor = own_slabs_open(owner)) != NULL)
+        owner = successor->id;
+
+    struct charge charge = {&thread->stocks, owner,
+                            .counter.bytes = object_cost(request->usable_bytes)};
+    bool is_acquired = acquire(&charge, object_reserve, object_unreserve, request);
+
+    if (successor != NULL)
+        obj_cgroup_put(successor);
+    own_slabs_sweep_if_due(thread);
+    return is_acquired ? request->object : NULL;
 }
 
 void *object_alloc_for(size_t size, size_t alignment, bool zeroed, owner_id owner)
@@ -87,7 +110,7 @@ void *object_alloc_for(size_t size, size_t alignment, bool zeroed, owner_id owne
 
     /* With checks on, calloc's common case comes here. */
     if (heap_checks && size <= KMALLOC_MAX_CACHE_SIZE && alignment == 0 && owner == OWNER_NONE &&
-        try_alloc_small(this_thread, this_thread->stocks.current, size, 0, &object, true))
+        try_alloc_small(this_stock, size, 0, &object, true))
         return zeroed ? memset(object, 0, size_class_bytes[size_class_of(size)]) : object;
 
     size_t bytes = object_usable_bytes(size, alignment);
@@ -96,43 +119,41 @@ void *object_alloc_for(size_t size, size_t alignment, bool zeroed, owner_id owne
     if (unlikely(use.thread == NULL))
         return NULL;
 
-    struct request request = {&use.thread->heap, bytes, .alignment = alignment};
-    struct charge charge = {&use.thread->stocks, owner, .counter.bytes = object_cost(bytes)};
-    bool is_acquired = acquire(&charge, object_reserve, object_unreserve, &request);
+    struct request request = {use.thread, bytes, .alignment = alignment};
 
+    object = alloc_charged(&request, owner);
     thread_end(use);
-    if (unlikely(!is_acquired))
-        return NULL;
-    return zeroed && !request.is_zeroed ? memset(request.object, 0, bytes) : request.object;
+    return object != NULL && zeroed && !request.is_zeroed ? memset(object, 0, bytes) : object;
 }
 
-FAST_PATH void *try_alloc_cached_span(struct thread *thread, size_t size)
+FAST_PATH void *try_alloc_cached_span(struct byte_stock *stock, size_t size)
 {
-    struct byte_stock *stock = thread->stocks.current;
+    struct heap *heap = stock->heap;
     size_t usable_bytes = align_up(size, PAGE_BYTES);
-    struct span *span = large_take_cached(&thread->heap, usable_bytes);
+    struct span *span = heap == &no_heap ? NULL : large_take_cached(heap, usable_bytes);
 
     if (unlikely(span == NULL))
         return NULL;
     if (!byte_stock_try_charge(stock, object_cost(usable_bytes))) {
-        span_cache_put(&thread->heap.span_cache, span_cache_bin(usable_bytes), span);
+        span_cache_put(&heap->span_cache, span_cache_bin(usable_bytes), span);
         return NULL;
     }
     span->tag = stock->owner;
-    large_set_usable(&thread->heap, span, usable_bytes);
+    large_set_usable(heap, span, usable_bytes);
     return span->start;
 }
 
 /* Refills only while the stock is open: a tenant that is being refused should not take slabs. */
-NOINLINE static void *refill_and_alloc(struct thread *thread, size_t size)
+NOINLINE static void *refill_and_alloc(struct byte_stock *stock, size_t size)
 {
-    struct byte_stock *stock = thread->stocks.current;
     cgm_refusal refusal;
+    struct heap *heap;
     void *object;
 
-    if (byte_stock_seems_open(stock) &&
-        heap_refill(&thread->heap, size_class_of(size), stock->owner, &refusal) &&
-        try_alloc_small(thread, stock, size, 0, &object, heap_checks))
+    if (byte_stock_seems_open(stock) && !own_slabs_are_due(stock->owner) &&
+        (heap = heap_for(this_thread, stock->owner, &refusal)) != NULL &&
+        heap_refill(heap, size_class_of(size), stock->owner, &refusal) &&
+        try_alloc_small(stock, size, 0, &object, heap_checks))
         return object;
     return object_alloc_for(size, 0, false, OWNER_NONE);
 }
@@ -140,50 +161,76 @@ NOINLINE static void *refill_and_alloc(struct thread *thread, size_t size)
 /* The two common misses have short cuts. Whatever they cannot do, the general path can. */
 void *object_alloc_slow(size_t size)
 {
-    struct thread *thread = this_thread;
+    struct byte_stock *stock = this_stock;
     void *object = NULL;
 
     if (size <= KMALLOC_MAX_CACHE_SIZE) {
-        if (heap_checks && try_alloc_small(thread, thread->stocks.current, size, 0, &object, true))
+        if (heap_checks && try_alloc_small(stock, size, 0, &object, true))
             return object;
-        return refill_and_alloc(thread, size);
+        return refill_and_alloc(stock, size);
     }
     if (size <= CACHED_SPAN_MAX_BYTES)
-        object = try_alloc_cached_span(thread, size);
+        object = try_alloc_cached_span(stock, size);
     return likely(object != NULL) ? object : object_alloc_for(size, 0, false, OWNER_NONE);
 }
 
 static void check_and_poison(const struct slab *slab, void *object)
 {
     misuse_check_live(slab, object);
-    if (slab->cache == NULL)
+    if (slab->shelf == NULL)
         poison_object(object, slab->stride_bytes);
 }
 
-void object_release_to_slab(struct heap *heap, struct slab *slab, void *object)
+/* For a slab of a heap. The thread may hold that heap, though it is not the current one. */
+FAST_PATH void release_to_heap(struct thread *thread, struct slab *slab, void *object)
 {
-    if (heap_checks)
-        check_and_poison(slab, object);
-    if (slab->cache != NULL) {
-        kmem_cache_free(slab, object);
-    } else if (heap == NULL || load_relaxed(&slab->local_heap) != heap) {
-        heap_free_remote(heap, slab, object);
-    } else {
+    struct heap *heap = thread_held_heap(thread, slab->payer);
+
+    if (heap != NULL && load_relaxed(&slab->local_heap) == heap) {
         void *first = load_relaxed(&slab->free_list);
 
         if (first == object)
             misuse_not_live(slab, object);
         slab_push(slab, object, first, heap_checks);
         heap_count_free(heap, slab);
+        return;
     }
+    if (heap == NULL)
+        heap = thread->heap;
+    if (heap == NULL || !heap_try_add_outgoing(heap, slab, object))
+        heap_free_remote(heap, slab, object);
 }
 
-void object_release(struct heap *heap, struct found_object found, void *object)
+void object_release_to_slab(struct thread *thread, struct slab *slab, void *object)
+{
+    if (heap_checks)
+        check_and_poison(slab, object);
+    if (slab->shelf != NULL)
+        kmem_cache_free(slab, object);
+    else
+        release_to_heap(thread, slab, object);
+}
+
+FAST_PATH void release_span(struct thread *thread, struct span *span)
+{
+    const struct byte_stock *stock = this_stock;
+
+    if (likely(stock->owner == span->tag && stock->heap != &no_heap)) {
+        large_release(stock->heap, stock->heap->payer, span);
+        return;
+    }
+
+    owner_id payer = owner_payer(span->tag);
+
+    large_release(thread_held_heap(thread, payer), payer, span);
+}
+
+void object_release(struct thread *thread, struct found_object found, void *object)
 {
     if (found.slab != NULL)
-        object_release_to_slab(heap, found.slab, object);
+        object_release_to_slab(thread, found.slab, object);
     else
-        large_release(heap, found.span);
+        release_span(thread, found.span);
 }
 
 void object_free_slow(void *pointer)
@@ -198,7 +245,7 @@ void object_free_slow(void *pointer)
 
     struct thread *thread = thread_if_possible();
 
-    object_release(thread == NULL ? NULL : &thread->heap, found, pointer);
+    object_release(thread == NULL ? &no_thread : thread, found, pointer);
     if (thread != NULL)
         uncharge(&thread->stocks, found.owner, object_cost(found.usable_bytes));
     else
@@ -221,23 +268,22 @@ NOINLINE static void free_large(struct thread *thread, struct span *span)
     size_t cost = object_cost(span->usable_bytes);
     owner_id owner = span->tag;
 
-    large_release(&thread->heap, span);
+    release_span(thread, span);
     uncharge(&thread->stocks, owner, cost);
 }
 
-NOINLINE static void free_remote(struct thread *thread, struct slab *slab, void *object)
+NOINLINE static void free_elsewhere(struct thread *thread, struct slab *slab, void *object)
 {
     size_t cost = object_cost(load_relaxed(&slab->object_bytes));
     owner_id owner = slab_owner_of(slab, object);
 
     if (heap_checks)
         check_and_poison(slab, object);
-    if (!heap_try_add_outgoing(&thread->heap, slab, object))
-        heap_free_remote(&thread->heap, slab, object);
+    release_to_heap(thread, slab, object);
     uncharge(&thread->stocks, owner, cost);
 }
 
-/* Short cuts for the two common reasons that a pointer is not in one of this thread's slabs. */
+/* Short cuts for the two common reasons that a pointer is not in the current heap's slabs. */
 void object_free_nonlocal(void *pointer, struct slab *slab)
 {
     struct thread *thread = this_thread;
@@ -246,15 +292,15 @@ void object_free_nonlocal(void *pointer, struct slab *slab)
 
     if (thread != &no_thread && span != NULL)
         free_large(thread, span);
-    else if (thread != &no_thread && is_in_slab && slab->cache == NULL &&
+    else if (thread != &no_thread && is_in_slab && slab->shelf == NULL &&
              may_be_object(slab, pointer))
-        free_remote(thread, slab, pointer);
+        free_elsewhere(thread, slab, pointer);
     else
         object_free_slow(pointer);
 }
 
-void object_free_and_trim(struct thread *thread, struct slab *slab, struct byte_stock *stock)
+void object_free_and_trim(struct heap *heap, struct slab *slab, struct byte_stock *stock)
 {
-    uncharge_trim(&thread->stocks, stock, load_relaxed(&slab->object_bytes));
-    heap_count_free(&thread->heap, slab);
+    uncharge_trim(&this_thread->stocks, stock, load_relaxed(&slab->object_bytes));
+    heap_count_free(heap, slab);
 }

@@ -9,7 +9,8 @@
 #define ALLOC_OBJECT_OBJECT_H
 
 #include "alloc/object/acquire.h"
-#include "alloc/object/thread.h"
+#include "alloc/object/own_slabs.h"
+#include "alloc/slab/heap_free.h"
 
 /*
  * The first thing that malloc and free compare with. Both are 0 while checks are on, which turns
@@ -31,7 +32,7 @@ struct found_object {
 struct found_object object_find(const void *pointer);
 
 struct request {
-    struct heap *heap;
+    struct thread *thread;
     size_t usable_bytes;
     size_t alignment; /* 0 for the usual. */
     bool will_grow;
@@ -56,9 +57,9 @@ FAST_PATH size_t array_bytes(size_t count, size_t size)
 /* What malloc_usable_size will say, or 0 after refusing a size that is too large. */
 size_t object_usable_bytes(size_t size, size_t alignment);
 
-/* Gives up an object's memory, and credits nobody. `heap` may be NULL. */
-void object_release(struct heap *heap, struct found_object found, void *object);
-void object_release_to_slab(struct heap *heap, struct slab *slab, void *object);
+/* Gives up an object's memory, and credits nobody. `thread` may be no_thread. */
+void object_release(struct thread *thread, struct found_object found, void *object);
+void object_release_to_slab(struct thread *thread, struct slab *slab, void *object);
 
 /* `alignment` is 0 or a power of two. `owner` is as in a struct charge. */
 NOINLINE void *object_alloc_for(size_t size, size_t alignment, bool zeroed, owner_id owner);
@@ -67,14 +68,13 @@ NOINLINE void *object_alloc_slow(size_t size); /* For a thread that has its reco
 NOINLINE void object_free_checked(void *pointer);
 NOINLINE void object_free_slow(void *pointer);
 NOINLINE void object_free_nonlocal(void *pointer, struct slab *slab);
-NOINLINE void object_free_and_trim(struct thread *thread, struct slab *slab,
-                                   struct byte_stock *stock);
+NOINLINE void object_free_and_trim(struct heap *heap, struct slab *slab, struct byte_stock *stock);
 
 /* Charges the object's cost less `paid_bytes`. On a miss, nothing has changed. */
-FAST_PATH bool try_alloc_small(struct thread *thread, struct byte_stock *stock, size_t size,
-                               size_t paid_bytes, void **allocated, bool checked)
+FAST_PATH bool try_alloc_small(struct byte_stock *stock, size_t size, size_t paid_bytes,
+                               void **allocated, bool checked)
 {
-    struct slab *slab = thread->heap.current[size_class_of(size)];
+    struct slab *slab = stock->heap->current[size_class_of(size)];
     void *object = load_relaxed(&slab->free_list);
 
     keep_for_return(object);
@@ -100,19 +100,18 @@ FAST_PATH bool try_alloc_small(struct thread *thread, struct byte_stock *stock, 
     return true;
 }
 
-FAST_PATH bool object_try_alloc(struct thread *thread, struct byte_stock *stock, size_t size,
-                                size_t paid_bytes, void **allocated)
+FAST_PATH bool object_try_alloc(struct byte_stock *stock, size_t size, size_t paid_bytes,
+                                void **allocated)
 {
     if (unlikely(size >= fast_size_end))
         return false;
-    return try_alloc_small(thread, stock, size, paid_bytes, allocated, CGM_DEBUG);
+    return try_alloc_small(stock, size, paid_bytes, allocated, CGM_DEBUG);
 }
 
-/* The stock that an object's owner has in this thread, or NULL. */
-FAST_PATH struct byte_stock *stock_of_object(struct thread *thread, const struct slab *slab,
+/* The stock that an object's owner has in this thread, or NULL. `stock` is this_stock. */
+FAST_PATH struct byte_stock *stock_of_object(struct byte_stock *stock, const struct slab *slab,
                                              const void *object)
 {
-    struct byte_stock *stock = thread->stocks.current;
     owner_id owner = load_acquire(&slab->owner);
 
     if (likely(owner == stock->owner))
@@ -123,24 +122,26 @@ FAST_PATH struct byte_stock *stock_of_object(struct thread *thread, const struct
         if (likely(owner == stock->owner))
             return stock;
     }
-    stock = thread_stock_place(&thread->stocks, owner);
+    stock = thread_stock_place(&this_thread->stocks, owner);
     return likely(stock->owner == owner) ? stock : NULL;
 }
 
 FAST_PATH void free_in_leaf(struct page_map_leaf *leaf, void *pointer, bool checked)
 {
     struct slab *slab = leaf_record(leaf, pointer);
-    struct thread *thread = this_thread;
+    struct byte_stock *stock = this_stock;
+    struct heap *heap = stock->heap;
 
     keep_in_register(slab);
-    if (unlikely(!points_to(&slab->local_heap, &thread->heap))) {
+    if (unlikely(!points_to(&slab->local_heap, heap))) {
         object_free_nonlocal(pointer, slab);
         return;
     }
     if (checked)
         misuse_check_heap_live(slab, pointer);
 
-    struct byte_stock *stock = stock_of_object(thread, slab, pointer);
+    stock = stock_of_object(stock, slab, pointer);
+
     void *first = load_relaxed(&slab->free_list);
 
     if (unlikely(stock == NULL || first == pointer)) {
@@ -151,9 +152,9 @@ FAST_PATH void free_in_leaf(struct page_map_leaf *leaf, void *pointer, bool chec
         poison_object(pointer, slab->stride_bytes);
     slab_push(slab, pointer, first, checked);
     if (byte_stock_credit(stock, object_cost(load_stable(size_t, &slab->object_bytes))))
-        heap_count_free(&thread->heap, slab);
+        heap_count_free(heap, slab);
     else
-        object_free_and_trim(thread, slab, stock);
+        object_free_and_trim(heap, slab, stock);
 }
 
 FAST_PATH void object_free(void *pointer)

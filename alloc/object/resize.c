@@ -19,34 +19,46 @@ static void *move_to_reserved(const struct resize *resize)
 
     memcpy(request->object, resize->object,
            min_u64(request->usable_bytes, resize->found.usable_bytes));
-    object_release(request->heap, resize->found, resize->object);
+    object_release(request->thread, resize->found, resize->object);
     return request->object;
 }
 
-/* Resizes in place or moves, and charges nobody. On failure the object is as it was. */
-static cgm_refusal reshape(struct resize *resize, owner_id owner)
+/* An inherited span that changes owner is no longer paid for as a whole. */
+static bool resize_span(struct resize *resize, owner_id owner, cgm_refusal *refusal)
 {
-    struct request *request = &resize->request;
     struct span *span = resize->found.span;
+    size_t old_bytes = span->bytes;
 
-    if (span != NULL && request->usable_bytes > KMALLOC_MAX_CACHE_SIZE &&
-        large_resize(request->heap, span, request->usable_bytes)) {
-        span->tag = owner;
-        request->object = span->start;
-        return CGM_REFUSED_NOTHING;
-    }
+    if (!large_resize(resize->request.thread->heap, owner_payer(owner), span,
+                      resize->request.usable_bytes, refusal))
+        return false;
+    if (owner != span->tag)
+        payer_refund(owner_payer(span->tag), old_bytes);
+    span->tag = owner;
+    resize->request.object = span->start;
+    return true;
+}
 
-    cgm_refusal refusal = memory_reserve(object_reserve, request, &(struct charge){.owner = owner});
+/* Resizes in place or moves, and charges nobody. On failure the object is as it was. */
+static bool reshape(void *argument, owner_id owner, cgm_refusal *refusal)
+{
+    struct resize *resize = argument;
 
-    if (refusal == CGM_REFUSED_NOTHING)
-        move_to_reserved(resize);
-    return refusal;
+    *refusal = CGM_REFUSED_BY_OS;
+    if (resize->found.span != NULL && resize->request.usable_bytes > KMALLOC_MAX_CACHE_SIZE &&
+        resize_span(resize, owner, refusal))
+        return true;
+    if (*refusal == CGM_REFUSED_BY_FOOTPRINT || !object_reserve(&resize->request, owner, refusal))
+        return false;
+    move_to_reserved(resize);
+    return true;
 }
 
 /* With nowhere to move to, the object stays as large as it was. That is not a refusal. */
 static void *shrink(struct thread *thread, struct resize *resize)
 {
-    if (reshape(resize, resize->found.owner) != CGM_REFUSED_NOTHING)
+    if (memory_reserve(reshape, resize, &(struct charge){.owner = resize->found.owner}) !=
+        CGM_REFUSED_NOTHING)
         return resize->object;
     uncharge(&thread->stocks, resize->found.owner,
              resize->found.usable_bytes - resize->request.usable_bytes);
@@ -83,13 +95,10 @@ static void *grow(struct resize *resize, struct charge *charge)
         return NULL;
     unreserve_pages(resize);
 
-    for (cgm_refusal refusal; (refusal = reshape(resize, charge->owner)) != CGM_REFUSED_NOTHING;) {
-        if (!charge_relieve(charge, refusal, 0, resize->request.usable_bytes)) {
-            charge_undo(charge);
-            return NULL;
-        }
-    }
-    return resize->request.object;
+    if (memory_insist(reshape, resize, charge))
+        return resize->request.object;
+    charge_undo(charge);
+    return NULL;
 }
 
 /* An object that came through fork becomes wholly ours once we grow it: it changes owner. */
@@ -103,7 +112,7 @@ SLOW_PATH static void *grow_inherited(struct resize *resize)
         return NULL;
     }
 
-    struct charge charge = {.owner = ours->id,
+    struct charge charge = {.owner = obj_cgroup_base(ours)->id,
                             .counter = {.bytes = object_cost(resize->request.usable_bytes),
                                         .from_row = obj_cgroup_get(inherited)->row,
                                         .from_bytes = object_cost(resize->found.usable_bytes)}};
@@ -140,10 +149,13 @@ NOINLINE static void *resize_general(void *object, size_t size)
     if (unlikely(use.thread == NULL))
         return fits ? object : NULL;
 
-    struct resize resize = {{&use.thread->heap, .usable_bytes = usable_bytes}, found, object};
+    struct resize resize = {{use.thread, .usable_bytes = usable_bytes}, found, object};
     void *resized;
 
     home_ensure_joined();
+
+    bool is_dying = obj_cgroup_is_dying(obj_cgroup_at(found.owner));
+
     if (fits)
         resized = shrink(use.thread, &resize);
     else if (unlikely(load_relaxed(&obj_cgroup_at(found.owner)->is_inherited)))
@@ -152,6 +164,8 @@ NOINLINE static void *resize_general(void *object, size_t size)
         resized =
             grow(&resize, &(struct charge){&use.thread->stocks, found.owner,
                                            .counter.bytes = usable_bytes - found.usable_bytes});
+    if (unlikely(is_dying))
+        thread_end_lease(use.thread, found.owner, true);
     thread_end(use);
     return resized;
 }
@@ -170,14 +184,12 @@ void *object_resize(void *object, size_t size)
         return size_class_bytes[size_class_of(size)] >= old_bytes ? object
                                                                   : resize_general(object, size);
 
-    struct thread *thread = this_thread;
-    struct byte_stock *stock = stock_of_object(thread, slab, object);
+    struct byte_stock *stock = stock_of_object(this_stock, slab, object);
     void *moved;
 
-    if (stock == NULL ||
-        !try_alloc_small(thread, stock, size, object_cost(old_bytes), &moved, heap_checks))
+    if (stock == NULL || !try_alloc_small(stock, size, object_cost(old_bytes), &moved, heap_checks))
         return resize_general(object, size);
     memcpy(moved, object, old_bytes);
-    object_release_to_slab(&thread->heap, slab, object);
+    object_release_to_slab(this_thread, slab, object);
     return moved;
 }

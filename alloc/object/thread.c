@@ -3,25 +3,21 @@
 #include "accounting/stock/drain.h"
 #include "accounting/stock/home.h"
 #include "accounting/stock/task.h"
-#include "alloc/page/span_pool.h"
 #include "base/meta.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <pthread.h>
-#include <string.h>
 
-#define FOUR(value) value, value, value, value
-
-static struct byte_stock no_stock;
+static struct byte_stock no_stock = {.heap = &no_heap};
 
 struct thread no_thread = {
-    .heap.current = {FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab),
-                     FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab)},
-    .stocks = {.current = &no_stock, .table = &no_stock},
+    .stocks.table = &no_stock,
+    .leases = {&no_heap, &no_heap, &no_heap, &no_heap, &no_heap, &no_heap, &no_heap, &no_heap},
 };
 
 THREAD_LOCAL struct thread *this_thread = &no_thread;
+THREAD_LOCAL struct byte_stock *this_stock = &no_stock;
 static THREAD_LOCAL cgm_group last_group; /* 0 until the thread has ended. */
 
 static struct { /* Written under RANK_THREADS. */
@@ -39,15 +35,24 @@ static struct thread *create_record(void)
 
     if (thread == NULL)
         return NULL;
-    if (!thread_stock_init(&thread->stocks)) {
+    if (!thread_stock_init(&thread->stocks, &no_heap)) {
         meta_free(thread, sizeof(*thread));
         return NULL;
     }
-    heap_init(&thread->heap);
+    for (size_t i = 0; i < LEASE_COUNT; i++)
+        thread->leases[i] = &no_heap;
     drain_register(&thread->stocks);
     thread->next = pool.first;
     pool.first = thread;
     return thread;
+}
+
+static void add_to_idle(struct thread *thread)
+{
+    global_lock(RANK_THREADS);
+    thread->next_idle = pool.first_idle;
+    pool.first_idle = thread;
+    global_unlock(RANK_THREADS);
 }
 
 static struct thread *take_record(struct obj_cgroup *objcg)
@@ -55,15 +60,20 @@ static struct thread *take_record(struct obj_cgroup *objcg)
     global_lock(RANK_THREADS);
     struct thread *thread = pool.first_idle;
 
-    if (thread == NULL) {
+    if (thread == NULL)
         thread = create_record();
-    } else {
+    else
         pool.first_idle = thread->next_idle;
-        heap_resume(&thread->heap);
-    }
     global_unlock(RANK_THREADS);
-    if (thread != NULL)
-        thread_stock_switch(&thread->stocks, objcg);
+    if (thread == NULL)
+        return NULL;
+
+    thread->heap = arena_take_heap(&shared_arena, thread, &no_heap);
+    if (thread->heap == NULL) {
+        add_to_idle(thread);
+        return NULL;
+    }
+    thread_stock_switch(&thread->stocks, objcg);
     return thread;
 }
 
@@ -89,19 +99,25 @@ static struct thread *take_first_record(void)
     return thread;
 }
 
-static void add_to_idle(struct thread *thread)
+void thread_end_lease(struct thread *thread, owner_id payer, bool abandons)
 {
-    global_lock(RANK_THREADS);
-    thread->next_idle = pool.first_idle;
-    pool.first_idle = thread;
-    global_unlock(RANK_THREADS);
+    struct heap *heap = payer == OWNER_NONE ? NULL : thread_held_heap(thread, payer);
+    struct byte_stock *stock = thread_stock_place(&thread->stocks, payer);
+
+    if (heap == NULL)
+        return;
+    if (stock->owner == payer)
+        stock->heap = &no_heap;
+    arena_return_heap(heap, abandons);
 }
 
 void thread_return(struct thread *thread)
 {
     home_ensure_joined();
+    for (size_t i = 0; i < LEASE_COUNT; i++)
+        thread_end_lease(thread, thread->leases[i]->payer, true);
+    arena_return_heap(thread->heap, true);
     thread_stock_empty(&thread->stocks);
-    heap_abandon(&thread->heap);
     add_to_idle(thread);
 }
 
@@ -109,12 +125,15 @@ static void bind(struct thread *thread)
 {
     this_thread = thread;
     this_task.stocks = &thread->stocks;
+    thread_stock_bind(&thread->stocks, &this_stock);
 }
 
 void thread_release(void)
 {
     struct thread *thread = this_thread;
 
+    thread_stock_bind(&thread->stocks, &thread->stocks.parked);
+    this_stock = &no_stock;
     this_thread = &no_thread;
     this_task.stocks = NULL;
     thread_return(thread);
@@ -239,39 +258,22 @@ struct thread *thread_prepare(void)
 void threads_lock_all(void)
 {
     global_lock(RANK_THREADS);
-    for (struct thread *thread = pool.first; thread != NULL; thread = thread->next)
-        heap_lock(&thread->heap);
-    heap_lock(&orphanage);
-    span_cache_lock_all();
-    global_lock(RANK_SPANS);
+    arenas_lock_all();
 }
 
 void threads_unlock_all(void)
 {
-    global_unlock(RANK_SPANS);
-    span_cache_unlock_all();
-    heap_unlock(&orphanage);
-    for (struct thread *thread = pool.first; thread != NULL; thread = thread->next)
-        heap_unlock(&thread->heap);
+    arenas_unlock_all();
     global_unlock(RANK_THREADS);
 }
 
-/* A vanished thread's outgoing frees may be half sent, so they are dropped. */
 void threads_reset_after_fork(void)
 {
+    FOR_EACH_ARENA (arena)
+        arena_reset_after_fork(arena, this_thread);
     pool.first_idle = NULL;
     for (struct thread *thread = pool.first; thread != NULL; thread = thread->next) {
-        if (thread == this_thread)
-            continue;
-        if (!load_relaxed(&thread->heap.is_idle)) {
-            memset(thread->heap.outgoing, 0, sizeof(thread->heap.outgoing));
-            heap_abandon(&thread->heap);
-        }
-        add_to_idle(thread);
+        if (thread != this_thread)
+            add_to_idle(thread);
     }
-}
-
-struct thread *threads_first(void)
-{
-    return pool.first;
 }

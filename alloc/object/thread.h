@@ -1,5 +1,5 @@
 /*
- * thread.h: what each thread allocates with: a heap for the memory, and stocks to pay for it.
+ * thread.h: what each thread allocates with: heaps for the memory, and stocks to pay for it.
  *
  * These records are never freed. One passes to a later thread when its own has ended. A thread
  * that allocates after its destructors have run borrows one for the length of each call.
@@ -9,7 +9,9 @@
 #define ALLOC_OBJECT_THREAD_H
 
 #include "accounting/stock/thread_stock.h"
-#include "alloc/slab/heap.h"
+#include "alloc/slab/arena.h"
+
+#define LEASE_COUNT 8
 
 /* What a new thread is to run. Its creator leaves it in the record, to allocate nothing. */
 struct thread_start {
@@ -19,8 +21,13 @@ struct thread_start {
 };
 
 struct thread {
-    struct heap heap; /* First, and not behind a pointer, to save malloc and free a load each. */
     struct thread_stock stocks;
+    struct heap *heap; /* Of the shared arena. */
+
+    /* Tenants' own heaps, by owner. One that was returned stays here as the first choice. */
+    struct heap *leases[LEASE_COUNT];
+    uint32_t kills_swept;
+
     struct thread_start start;
     unsigned exit_rounds_left;
 
@@ -32,6 +39,20 @@ struct thread {
 /* Never NULL: without a record it points at no_thread, on which every fast path misses. */
 INTERNAL THREAD_LOCAL struct thread *this_thread;
 INTERNAL struct thread no_thread;
+
+/* The stock that pays for malloc, which also names the heap to use. Never NULL either. */
+INTERNAL THREAD_LOCAL struct byte_stock *this_stock;
+
+/* The payer's heap that the thread holds now, or NULL. */
+FAST_PATH struct heap *thread_held_heap(const struct thread *thread, owner_id payer)
+{
+    if (payer == OWNER_NONE)
+        return thread->heap;
+
+    struct heap *heap = thread->leases[payer % LEASE_COUNT];
+
+    return heap->payer == payer && load_relaxed(&heap->holder) == thread ? heap : NULL;
+}
 
 struct thread_use {
     struct thread *thread; /* NULL, with the refusal recorded, if there is no memory for one. */
@@ -67,6 +88,9 @@ struct thread *thread_prepare(void);
 void thread_adopt(struct thread *thread);
 void thread_return(struct thread *thread);
 
+/* Returns the payer's heap to its arena, if the thread holds one. */
+void thread_end_lease(struct thread *thread, owner_id payer, bool abandons);
+
 /* Once, at start-up. */
 void thread_watch_exits(void);
 
@@ -74,6 +98,5 @@ void thread_watch_exits(void);
 void threads_lock_all(void);
 void threads_unlock_all(void);
 void threads_reset_after_fork(void);
-struct thread *threads_first(void); /* While they are locked. */
 
 #endif

@@ -115,15 +115,15 @@ static struct span *find_clean(size_t bytes, size_t alignment, bool huge_pages)
     return span;
 }
 
-struct span *span_take(size_t bytes, size_t alignment, bool huge_pages, cgm_refusal *refusal)
+struct span *span_take(size_t bytes, size_t alignment, enum page_kind kind, cgm_refusal *refusal)
 {
     global_lock(RANK_SPANS);
-    struct span *span = reuse(bytes, alignment);
+    struct span *span = kind == PAGES_UNTOUCHED ? NULL : reuse(bytes, alignment);
 
     *refusal = CGM_REFUSED_BY_RESIDENT;
     if (span == NULL && purge_to_make_resident(bytes)) {
         *refusal = CGM_REFUSED_BY_OS;
-        span = pool_stock_records() ? find_clean(bytes, alignment, huge_pages) : NULL;
+        span = pool_stock_records() ? find_clean(bytes, alignment, kind == PAGES_HUGE) : NULL;
         if (span != NULL)
             span = pool_cut(span, bytes, alignment);
         else
@@ -133,18 +133,13 @@ struct span *span_take(size_t bytes, size_t alignment, bool huge_pages, cgm_refu
     return span;
 }
 
-static void give_back(struct span *span)
+void span_give_back(struct span *span)
 {
+    global_lock(RANK_SPANS);
     debug_assert(span->state == SPAN_TAKEN && span->usable_bytes == 0);
     spans.taken_bytes -= span->bytes;
     pool_merge_and_enlist(span, SPAN_DIRTY);
     purge_to_cap();
-}
-
-void span_give_back(struct span *span)
-{
-    global_lock(RANK_SPANS);
-    give_back(span);
     global_unlock(RANK_SPANS);
 }
 
@@ -175,19 +170,24 @@ static bool extend(struct span *span, size_t bytes)
     return true;
 }
 
-bool span_resize(struct span *span, size_t bytes)
+bool span_extend(struct span *span, size_t bytes)
 {
     global_lock(RANK_SPANS);
-    bool resized = pool_stock_records();
+    bool is_extended = pool_stock_records() && extend(span, bytes);
 
-    if (resized && bytes > span->bytes) {
-        resized = extend(span, bytes);
-    } else if (resized && bytes < span->bytes) {
-        struct span *tail = pool_split(span, bytes);
+    global_unlock(RANK_SPANS);
+    return is_extended;
+}
 
+struct span *span_cut_tail(struct span *span, size_t bytes)
+{
+    global_lock(RANK_SPANS);
+    struct span *tail = pool_stock_records() ? pool_split(span, bytes) : NULL;
+
+    if (tail != NULL) {
         pool_mark_ends(span);
-        give_back(tail);
+        pool_mark_ends(tail);
     }
     global_unlock(RANK_SPANS);
-    return resized;
+    return tail;
 }

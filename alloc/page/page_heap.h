@@ -13,11 +13,20 @@
 /* Takes only from dirty spans, so it costs no memory. NULL if none fits. */
 struct span *span_reuse(size_t bytes, size_t alignment);
 
-struct span *span_take(size_t bytes, size_t alignment, bool huge_pages, cgm_refusal *refusal);
+enum page_kind {
+    PAGES_ANY,
+    PAGES_HUGE,     /* For memory that will be used densely. */
+    PAGES_UNTOUCHED /* Neither dirty nor huge, so that only what is used becomes resident. */
+};
+
+struct span *span_take(size_t bytes, size_t alignment, enum page_kind kind, cgm_refusal *refusal);
 void span_give_back(struct span *span);
 
-/* Moves a taken span's end. False, changing nothing, if the pages that follow are not free. */
-bool span_resize(struct span *span, size_t bytes);
+/* Moves a taken span's end out. False, changing nothing, if the pages that follow are not free. */
+bool span_extend(struct span *span, size_t bytes);
+
+/* Shortens a taken span to `bytes`. Returns the rest, which is taken too, or NULL if it cannot. */
+struct span *span_cut_tail(struct span *span, size_t bytes);
 
 /* Unmaps the large clean spans, for when address space runs out. */
 void spans_unmap_free(void);

@@ -29,21 +29,38 @@ static void purge_surroundings(const struct span *clean, struct range whole, str
         os_purge((void *)start, end - start);
 }
 
-static bool purge(struct span *span)
+/* Needs no lock, since nobody else can reach the span. */
+static bool make_clean(const struct span *span)
+{
+    struct range inner = inner_pages(span);
+
+    if (!os_purge(inner.start, (size_t)(inner.end - inner.start)))
+        return false;
+    memset(span->start, 0, (size_t)(inner.start - span->start));
+    memset(inner.end, 0, (size_t)(span->start + span->bytes - inner.end));
+    resident_sub(span->bytes);
+    return true;
+}
+
+static bool enlist(struct span *span, bool is_clean)
 {
     struct range whole = {span->start, span->start + span->bytes};
     struct range inner = inner_pages(span);
 
-    if (!os_purge(inner.start, (size_t)(inner.end - inner.start))) {
-        pool_merge_and_enlist(span, SPAN_DIRTY);
-        return false;
-    }
-    memset(whole.start, 0, (size_t)(inner.start - whole.start));
-    memset(inner.end, 0, (size_t)(whole.end - inner.end));
-    resident_sub(span->bytes);
-    pool_merge_and_enlist(span, SPAN_CLEAN);
-    purge_surroundings(span, whole, inner);
-    return true;
+    pool_merge_and_enlist(span, is_clean ? SPAN_CLEAN : SPAN_DIRTY);
+    if (is_clean)
+        purge_surroundings(span, whole, inner);
+    return is_clean;
+}
+
+void span_give_back_clean(struct span *span)
+{
+    bool is_clean = make_clean(span);
+
+    global_lock(RANK_SPANS);
+    spans.taken_bytes -= span->bytes;
+    enlist(span, is_clean);
+    global_unlock(RANK_SPANS);
 }
 
 /* Oldest first. Locked pages cannot be purged: gives up after `failures_max` of those. */
@@ -65,7 +82,7 @@ static void purge_down_to(size_t dirty_bytes, size_t failures_max)
             span = pool_split(head, kept);
             pool_enlist(head, true);
         }
-        failures_max -= !purge(span);
+        failures_max -= !enlist(span, make_clean(span));
     }
 }
 

@@ -2,7 +2,7 @@
 #ifndef ALLOC_PAGE_SPAN_PURGE_H
 #define ALLOC_PAGE_SPAN_PURGE_H
 
-#include "base/compiler.h"
+#include "alloc/page/span.h"
 
 /* Under the span lock, after a span was given back. */
 void purge_to_cap(void);
@@ -13,6 +13,9 @@ void purge_to_cap(void);
  */
 bool purge_to_make_resident(size_t bytes);
 bool spans_make_resident(size_t bytes);
+
+/* Gives back a taken span, and purges it at once. */
+void span_give_back_clean(struct span *span);
 
 /* Purges every dirty span. */
 void spans_purge(void);

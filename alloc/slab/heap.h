@@ -1,5 +1,6 @@
 /*
- * heap.h: a set of slabs, which one thread at a time allocates from.
+ * heap.h: a set of slabs, which one thread at a time allocates from. That thread holds the heap,
+ * and is called its thread.
  *
  * Each slab of a heap is in one of three states, which also decide what its countdown means:
  *
@@ -22,8 +23,6 @@
 #include "alloc/slab/span_cache.h"
 #include "base/stat.h"
 
-#define OUTGOING_MAX_BYTES (16 * KIB)
-
 /* Frees bound for another heap's slab, sent together to save atomic operations. */
 struct outgoing {
     struct slab *slab;
@@ -39,73 +38,53 @@ struct heap {
     struct stat_deltas stat_deltas;
     struct span_cache span_cache;
 
+    /* Set before the heap is published. */
+    owner_id payer;
+    struct heap *orphanage; /* Its arena's. */
+    struct heap *next;      /* In its arena. */
+
+    /* Written under the orphanage's lock. See arena.h. */
+    const void *_Atomic holder;
+    struct link idle_link;
+
     /* Any thread, under the lock. */
     _Alignas(CACHE_LINE_BYTES) struct lock lock;
-    _Atomic bool is_idle; /* It has no thread, so others may adopt its slabs. */
+    _Atomic bool is_abandoned; /* It has no current slabs, and others may adopt the rest. */
     _Atomic uint32_t listed_classes;
     struct list listed[SIZE_CLASS_COUNT];
 };
 
 INTERNAL struct slab empty_slab;
-
-/* Holds the slabs with room that ended threads left behind. */
-INTERNAL struct heap orphanage;
+INTERNAL struct heap no_heap; /* Has no slabs, so every fast path misses on it. */
 
 void heap_lock(struct heap *heap);
 void heap_unlock(struct heap *heap);
 
-/* On zeroed memory. Callers take turns, and the heap must never be freed. */
-void heap_init(struct heap *heap);
-
-/* The counters that a thread updates. `heap` is its heap, or NULL if it has none. */
+/* The counters that a thread updates. `heap` is one that it holds, or NULL if it has none. */
 FAST_PATH struct stat_deltas *heap_stats(struct heap *heap)
 {
     return heap == NULL ? NULL : &heap->stat_deltas;
 }
 
-NOINLINE void heap_review_slab(struct heap *heap, struct slab *slab);
+/* Moves the remote frees to the free list, and returns how many objects are still in use. */
+uint32_t slab_collect(struct slab *slab, enum remote_mode mode);
 
-/* Ends a local free. Release, because another thread may now find the slab empty and reuse it. */
-FAST_PATH void heap_count_free(struct heap *heap, struct slab *slab)
-{
-    if (unlikely(count_down_to_zero(&slab->countdown)))
-        heap_review_slab(heap, slab);
-}
+/* ---- A slab's state. These need the heap's lock. ---- */
 
-/* Gives the class a current slab with a free object. A new slab is `owner`'s. */
-bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal);
+void heap_list_slab(struct heap *heap, struct slab *slab);
+void heap_unlist_slab(struct heap *heap, struct slab *slab);
+struct slab *heap_unlist_first(struct heap *heap, unsigned size_class, bool may_carve);
+void heap_make_current(struct heap *heap, struct slab *slab);
 
-/* Takes an object and records its owner. On failure, `*refusal` says why. */
-void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal);
+/* If one of these three returns true, the slab is empty and on no list, and must be released. */
+bool heap_set_aside(struct heap *heap, struct slab *slab); /* Makes it listed or full. */
+bool heap_retire_current(struct heap *heap, unsigned size_class);
+bool heap_file_slab(struct heap *heap, struct slab *slab, uint32_t countdown); /* It gained room. */
 
-/* Adds to the batch that is waiting for this slab, if there is one and it has room. */
-FAST_PATH bool heap_try_add_outgoing(struct heap *heap, const struct slab *slab, void *object)
-{
-    struct outgoing *outgoing = &heap->outgoing[slab->size_class];
-    uint16_t offset = slab_offset_of(object);
-
-    if (outgoing->slab != slab || outgoing->chain.first == offset ||
-        outgoing->chain.count * slab->stride_bytes >= OUTGOING_MAX_BYTES)
-        return false;
-    free_list_set_next(object, (char *)object - offset + outgoing->chain.first, heap_checks);
-    outgoing->chain.first = offset;
-    outgoing->chain.count++;
-    return true;
-}
-
-/* Frees into a slab that is not local to `heap`, which is NULL if the thread has none. */
-void heap_free_remote(struct heap *heap, struct slab *slab, void *object);
-
-/* Pages for a slab or a large object, when the heap's cache has none. */
-struct span *heap_take_slab_span(struct heap *heap, cgm_refusal *refusal);
-struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment,
-                            cgm_refusal *refusal);
-
-/* Sends the outgoing frees and releases the empty slabs. */
-void heap_trim(struct heap *heap);
-
-/* Hands over all that the heap holds and makes it idle, until another thread resumes it. */
-void heap_abandon(struct heap *heap);
-void heap_resume(struct heap *heap);
+/*
+ * Without the lock. The span goes to `heap`, which is the likeliest to want another. `ours` is
+ * as for heap_stats.
+ */
+void heap_release_slab(struct heap *ours, struct heap *heap, struct slab *slab);
 
 #endif

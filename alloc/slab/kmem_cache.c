@@ -6,13 +6,27 @@
 #include <errno.h>
 #include <string.h>
 
-/* Here a slab's countdown is simply its objects in use, and it is listed unless it is full. */
-struct kmem_cache {
-    struct lock lock; /* Guards the rest, and the cache's slabs. */
-    cgm_cache handle; /* 0 once destroyed. The record itself is reused, never freed. */
-    struct kmem_cache_counts counts;
+/* A cache with this many slabs is dense enough for huge pages. */
+#define DENSE_CACHE_SLABS 64
+
+/*
+ * A cache's slabs in one arena. Here a slab's countdown is simply its objects in use, and it is
+ * listed unless it is full. Shelves are never freed: each stays with its cache's record.
+ */
+struct cache_shelf {
+    /* Set before the shelf is published. */
+    struct kmem_cache *cache;
+    struct cache_shelf *next; /* In the arena. */
+
     struct list listed;
     struct slab *spare; /* One empty slab, so that a lone object does not construct a slab. */
+};
+
+struct kmem_cache {
+    struct lock lock; /* Guards the rest, and the cache's shelves and slabs. */
+    cgm_cache handle; /* 0 once destroyed. The record itself is reused, never freed. */
+    struct kmem_cache_counts counts;
+    struct cache_shelf *shared_shelf; /* Saves searching the longest list. */
     struct kmem_cache_kind kind;
 };
 
@@ -53,18 +67,40 @@ static bool poisons(const struct kmem_cache *cache)
     return CGM_DEBUG && cache->kind.construct == NULL;
 }
 
-static void release_slab(struct kmem_cache *cache, struct slab *slab)
+static void release_spare(struct cache_shelf *shelf)
 {
-    cache->counts.slabs--;
-    span_give_back(slab_destroy(slab));
+    if (shelf == NULL || shelf->spare == NULL)
+        return;
+    shelf->cache->counts.slabs--;
+    slab_destroy(shelf->spare, false);
     stat_fold(NULL, STAT_SLAB_BYTES, -(int64_t)SLAB_BYTES);
+    shelf->spare = NULL;
 }
 
-static void release_spare(struct kmem_cache *cache)
+static struct cache_shelf *find_shelf(const struct kmem_cache *cache, struct arena *arena)
 {
-    if (cache->spare != NULL)
-        release_slab(cache, cache->spare);
-    cache->spare = NULL;
+    struct cache_shelf *shelf =
+        arena == &shared_arena ? cache->shared_shelf : load_acquire(&arena->first_shelf);
+
+    while (shelf != NULL && shelf->cache != cache)
+        shelf = shelf->next;
+    return shelf;
+}
+
+/* Under the cache's lock. Other caches may be adding shelves to the arena too. */
+static struct cache_shelf *open_shelf(struct kmem_cache *cache, struct arena *arena)
+{
+    struct cache_shelf *shelf = find_shelf(cache, arena);
+
+    if (shelf != NULL || (shelf = meta_alloc(sizeof(*shelf))) == NULL)
+        return shelf;
+    shelf->cache = cache;
+    while (!atomic_compare_exchange_weak_explicit(&arena->first_shelf, &shelf->next, shelf,
+                                                  memory_order_acq_rel, memory_order_acquire))
+        continue;
+    if (arena == &shared_arena)
+        cache->shared_shelf = shelf;
+    return shelf;
 }
 
 static int install(const struct kmem_cache_kind *kind, cgm_cache *handle)
@@ -127,7 +163,8 @@ int kmem_cache_destroy(cgm_cache handle)
     bool is_busy = cache->counts.objects != 0;
 
     if (!is_busy) {
-        release_spare(cache);
+        FOR_EACH_ARENA (arena)
+            release_spare(find_shelf(cache, arena));
         cache->handle = 0;
     }
     unlock_cache(cache);
@@ -159,19 +196,24 @@ bool kmem_cache_has_constructor(const struct kmem_cache *cache)
 }
 
 /* Without the lock, because constructors may allocate. */
-static struct slab *construct_slab(struct heap *heap, struct kmem_cache *cache, owner_id owner,
+static struct slab *construct_slab(struct cache_shelf *shelf, struct slab_plan plan, bool is_dense,
                                    cgm_refusal *refusal)
 {
+    const struct kmem_cache *cache = shelf->cache;
     const struct kmem_cache_kind *kind = &cache->kind;
-    struct span *span = heap_take_slab_span(heap, refusal);
+    struct span *span =
+        span_take(SLAB_BYTES, SLAB_BYTES, payer_page_kind(plan.payer, is_dense), refusal);
 
     if (span == NULL)
         return NULL;
     span->is_zeroed = false; /* All of it is touched below. */
 
-    struct slab *slab = slab_create(span, kind->object_bytes, kind->stride_bytes, owner, false);
+    struct slab *slab = slab_create(span, plan, refusal);
 
-    slab->cache = cache;
+    if (slab == NULL)
+        return NULL;
+    slab->shelf = shelf;
+    store_relaxed(&slab->uncarved, 0);
     for (size_t i = slab->capacity; i-- > 0;) {
         char *object = slab->start + i * kind->stride_bytes;
 
@@ -186,40 +228,49 @@ static struct slab *construct_slab(struct heap *heap, struct kmem_cache *cache, 
 }
 
 /* The slab to allocate from, which is listed first or is the spare. May drop the lock. */
-static struct slab *slab_with_room(struct heap *heap, struct kmem_cache *cache, owner_id owner,
+static struct slab *slab_with_room(struct cache_shelf *shelf, struct slab_plan plan,
                                    cgm_refusal *refusal)
 {
-    if (cache->listed.first != NULL)
-        return CONTAINER_OF(cache->listed.first, struct slab, link);
-    if (cache->spare == NULL) {
+    struct kmem_cache *cache = shelf->cache;
+
+    if (shelf->listed.first != NULL)
+        return CONTAINER_OF(shelf->listed.first, struct slab, link);
+    if (shelf->spare == NULL) {
+        bool is_dense = cache->counts.slabs >= DENSE_CACHE_SLABS;
+
         unlock_cache(cache);
 
-        struct slab *slab = construct_slab(heap, cache, owner, refusal);
+        struct slab *slab = construct_slab(shelf, plan, is_dense, refusal);
 
         lock_cache(cache);
         if (slab == NULL)
             return NULL;
-        release_spare(cache);
-        cache->spare = slab;
+        release_spare(shelf);
+        shelf->spare = slab;
         cache->counts.slabs++;
     }
-    return cache->spare;
+    return shelf->spare;
 }
 
-size_t kmem_cache_take(struct heap *heap, struct kmem_cache *cache, owner_id owner, size_t count,
+size_t kmem_cache_take(struct kmem_cache *cache, struct arena *arena, owner_id owner, size_t count,
                        void **objects, cgm_refusal *refusal)
 {
+    struct slab_plan plan = {cache->kind.object_bytes, cache->kind.stride_bytes, owner,
+                             .payer = arena->orphanage.payer};
     size_t taken = 0;
 
     lock_cache(cache);
-    for (; taken < count; taken++) {
-        struct slab *slab = slab_with_room(heap, cache, owner, refusal);
+    struct cache_shelf *shelf = open_shelf(cache, arena);
+
+    *refusal = CGM_REFUSED_BY_OS;
+    for (; shelf != NULL && taken < count; taken++) {
+        struct slab *slab = slab_with_room(shelf, plan, refusal);
 
         if (slab == NULL || !slab_admit(slab, owner, refusal))
             break;
-        if (slab == cache->spare) {
-            cache->spare = NULL;
-            list_prepend(&cache->listed, &slab->link);
+        if (slab == shelf->spare) {
+            shelf->spare = NULL;
+            list_prepend(&shelf->listed, &slab->link);
         }
 
         void *link = load_relaxed(&slab->free_list);
@@ -233,7 +284,7 @@ size_t kmem_cache_take(struct heap *heap, struct kmem_cache *cache, owner_id own
         slab_set_owner(slab, objects[taken], owner);
         slab_pop(slab, link, heap_checks);
         if (load_relaxed(&slab->free_list) == NULL)
-            list_remove(&cache->listed, &slab->link);
+            list_remove(&shelf->listed, &slab->link);
     }
     unlock_cache(cache);
     return taken;
@@ -241,7 +292,8 @@ size_t kmem_cache_take(struct heap *heap, struct kmem_cache *cache, owner_id own
 
 void kmem_cache_free(struct slab *slab, void *object)
 {
-    struct kmem_cache *cache = slab->cache;
+    struct cache_shelf *shelf = slab->shelf;
+    struct kmem_cache *cache = shelf->cache;
     void *link = link_of(slab, object);
 
     lock_cache(cache);
@@ -256,11 +308,13 @@ void kmem_cache_free(struct slab *slab, void *object)
     store_relaxed(&slab->countdown, out);
     cache->counts.objects--;
     if (first == NULL)
-        list_append(&cache->listed, &slab->link);
+        list_append(&shelf->listed, &slab->link);
     if (out == 0) {
-        list_remove(&cache->listed, &slab->link);
-        release_spare(cache);
-        cache->spare = slab;
+        list_remove(&shelf->listed, &slab->link);
+        release_spare(shelf);
+        shelf->spare = slab;
+        if (payer_is_dying(slab->payer))
+            release_spare(shelf);
     }
     unlock_cache(cache);
 }
@@ -272,16 +326,14 @@ static void for_each_cache(void (*visit)(struct kmem_cache *))
         visit(load_relaxed(&caches[index]));
 }
 
-static void trim(struct kmem_cache *cache)
+void kmem_caches_trim(struct arena *arena)
 {
-    lock_cache(cache);
-    release_spare(cache);
-    unlock_cache(cache);
-}
-
-void kmem_caches_trim(void)
-{
-    for_each_cache(trim);
+    for (struct cache_shelf *shelf = load_acquire(&arena->first_shelf); shelf != NULL;
+         shelf = shelf->next) {
+        lock_cache(shelf->cache);
+        release_spare(shelf);
+        unlock_cache(shelf->cache);
+    }
 }
 
 bool kmem_cache_describe(size_t index, struct kmem_cache_kind *kind,

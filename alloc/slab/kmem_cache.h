@@ -1,13 +1,14 @@
 /*
  * kmem_cache.h: slabs for one kind of object, which stays constructed while it is free.
  *
- * A cache has one lock and no per-thread state. Nothing here charges. Functions that return
+ * A cache has one lock and no per-thread state. It keeps separate slabs for each arena.
+ * Functions that return
  * int give 0 or an error number.
  */
 #ifndef ALLOC_SLAB_KMEM_CACHE_H
 #define ALLOC_SLAB_KMEM_CACHE_H
 
-#include "alloc/slab/heap.h"
+#include "alloc/slab/arena.h"
 
 #define KMEM_CACHES_MAX 1024
 
@@ -36,12 +37,12 @@ void kmem_cache_unreserve(struct kmem_cache *cache, size_t count);
 bool kmem_cache_has_constructor(const struct kmem_cache *cache);
 
 /* Takes reserved objects, and returns how many. If not all, `*refusal` says why. */
-size_t kmem_cache_take(struct heap *heap, struct kmem_cache *cache, owner_id owner, size_t count,
+size_t kmem_cache_take(struct kmem_cache *cache, struct arena *arena, owner_id owner, size_t count,
                        void **objects, cgm_refusal *refusal);
 void kmem_cache_free(struct slab *slab, void *object);
 
-/* Releases every cache's empty slab. */
-void kmem_caches_trim(void);
+/* Releases every cache's empty slab in the arena. */
+void kmem_caches_trim(struct arena *arena);
 
 /* False if no cache has this index. */
 bool kmem_cache_describe(size_t index, struct kmem_cache_kind *kind,

@@ -46,7 +46,7 @@ void misuse_check_live(const struct slab *slab, const void *object)
 {
     size_t offset = slab_link_offset(slab);
 
-    if (slab->cache == NULL)
+    if (slab->shelf == NULL)
         misuse_check_heap_live(slab, object);
     else if (!slab_starts_object(slab, object) ||
              has_sound_link(slab, (const char *)object + offset, offset))

@@ -36,6 +36,7 @@ FAST_PATH bool has_sound_link(const struct slab *slab, const char *place, size_t
 FAST_PATH void misuse_check_heap_live(const struct slab *slab, const void *object)
 {
     if (unlikely(!slab_starts_object(slab, object) || has_sound_link(slab, object, 0) ||
+                 (load_relaxed(&slab->uncarved) >> slab_offset_of(object) / PAGE_BYTES & 1) != 0 ||
                  poison_is_intact((const char *)object + LINK_BYTES, sizeof(uint64_t))))
         misuse_not_live(slab, object);
 }

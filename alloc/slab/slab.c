@@ -9,38 +9,56 @@
 /* A reused slab of smaller objects drops its old free list, to hand them out in address order. */
 #define KEEP_LIST_MIN_BYTES KIB
 
-static bool is_resident(const struct span *span)
+#define BATCH_OBJECTS 32
+
+page_mask kernel_pages_touching(page_mask pages)
 {
-    return !span->is_zeroed || span->has_huge_pages;
+    page_mask touched = 0;
+
+    if (likely(os_page_bytes() == PAGE_BYTES))
+        return pages;
+    for (size_t start = 0; start < SLAB_BYTES; start += os_page_bytes()) {
+        page_mask kernel_page = pages_between(start, start + os_page_bytes());
+
+        touched |= (pages & kernel_page) != 0 ? kernel_page : 0;
+    }
+    return touched;
 }
 
-/* These bytes do not count as resident, or threads' nearly empty slabs would use up the ceiling. */
-static size_t untouched_bytes(const struct slab *slab, size_t carved_count)
+page_mask kernel_pages_within(page_mask pages)
 {
-    if (is_resident(slab->span))
-        return 0;
-    return sub_or_zero(SLAB_BYTES, align_up(carved_count * slab->stride_bytes, os_page_bytes()));
+    return (page_mask)~kernel_pages_touching((page_mask)~pages);
 }
 
-struct slab *slab_create(struct span *span, size_t object_bytes, size_t stride_bytes,
-                         owner_id owner, bool is_as_left)
+struct slab *slab_create(struct span *span, struct slab_plan plan, cgm_refusal *refusal)
 {
     struct slab *slab = slab_at(span->start);
+    bool is_resident = !span->is_zeroed || span->has_huge_pages;
+    bool keeps_list = plan.is_cached && slab->stride_bytes == plan.stride_bytes &&
+                      plan.stride_bytes >= KEEP_LIST_MIN_BYTES;
 
-    if (!is_as_left || slab->stride_bytes != stride_bytes || stride_bytes < KEEP_LIST_MIN_BYTES) {
-        store_relaxed(&slab->free_list, NULL);
-        slab->carved_count = 0;
-    }
     debug_assert(load_relaxed(&slab->object_bytes) == 0 && span->bytes == SLAB_BYTES);
+    if (is_resident && !plan.is_cached && !payer_pay(plan.payer, SLAB_BYTES, refusal)) {
+        span_give_back(span);
+        return NULL;
+    }
     slab->span = span;
     slab->start = span->start;
-    slab->stride_bytes = (uint32_t)stride_bytes;
-    slab->stride_reciprocal = UINT32_MAX / (uint32_t)stride_bytes + 1;
-    slab->capacity = (uint16_t)((uint32_t)SLAB_BYTES / (uint32_t)stride_bytes);
-    store_relaxed(&slab->owner, owner);
-    store_relaxed(&slab->object_bytes, object_bytes);
-    if (!is_resident(span))
-        resident_sub(untouched_bytes(slab, 0));
+    slab->payer = plan.payer;
+    slab->stride_bytes = (uint16_t)plan.stride_bytes;
+    slab->stride_reciprocal = UINT32_MAX / slab->stride_bytes + 1;
+    slab->capacity = (uint16_t)((uint32_t)SLAB_BYTES / slab->stride_bytes);
+    if (!keeps_list) {
+        store_relaxed(&slab->free_list, NULL);
+        store_relaxed(&slab->uncarved, slab_used_pages(slab));
+    }
+    store_relaxed(&slab->owner, plan.owner);
+    store_relaxed(&slab->object_bytes, plan.object_bytes);
+
+    /* Untouched pages do not count, or threads' nearly empty slabs would use up a limit. */
+    slab->absent = is_resident ? 0 : pages_between(0, SLAB_BYTES);
+    if (!is_resident)
+        resident_sub(SLAB_BYTES);
     return slab;
 }
 
@@ -49,24 +67,30 @@ static size_t vector_bytes(const struct slab *slab)
     return slab->capacity * sizeof(owner_id);
 }
 
-static void free_vector(const struct slab *slab, owner_id *owners, struct span *span)
+/* A large vector is a span, so that it returns to the kernel with its slab. */
+static bool vector_is_span(const struct slab *slab)
 {
-    if (span != NULL)
-        span_give_back(span);
+    return vector_bytes(slab) > PAGE_BYTES / 2;
+}
+
+static void free_vector(const struct slab *slab, owner_id *owners)
+{
+    if (vector_is_span(slab))
+        span_give_back(page_map_span(owners));
     else
         meta_free(owners, vector_bytes(slab));
 }
 
-struct span *slab_destroy(struct slab *slab)
+struct span *slab_destroy(struct slab *slab, bool wanted)
 {
-    if (!is_resident(slab->span))
-        resident_add(untouched_bytes(slab, slab->carved_count));
+    size_t absent_bytes = pages_bytes(slab->absent);
+
     if (load_relaxed(&slab->owners) != NULL)
-        free_vector(slab, load_relaxed(&slab->owners), slab->owners_span);
+        free_vector(slab, load_relaxed(&slab->owners));
     /* The free list cannot serve again, because it lacks the remote frees. */
     if (chain_unpack(load_relaxed(&slab->remote)).count != 0) {
         store_relaxed(&slab->free_list, NULL);
-        slab->carved_count = 0;
+        store_relaxed(&slab->uncarved, slab_used_pages(slab));
     }
     store_relaxed(&slab->owners, NULL);
     store_relaxed(&slab->object_bytes, 0);
@@ -75,54 +99,87 @@ struct span *slab_destroy(struct slab *slab)
     store_relaxed(&slab->countdown, 0);
     store_relaxed(&slab->uncounted, 0);
     store_relaxed(&slab->remote, 0);
-    slab->owners_span = NULL;
-    slab->cache = NULL;
-    return slab->span;
+    slab->out_at_purge = 0;
+    slab->shelf = NULL;
+
+    /* A free span counts in full. If that passes the ceiling, giving it back purges it. */
+    if (absent_bytes != 0)
+        resident_add(absent_bytes);
+    if (wanted && (absent_bytes == 0 || slab->payer == OWNER_NONE) && !resident_is_over_max())
+        return slab->span;
+    payer_give_back(slab->payer, slab->span, SLAB_BYTES - absent_bytes);
+    return NULL;
 }
 
-bool slab_carve(struct slab *slab)
+static bool make_resident(struct slab *slab, page_mask pages, cgm_refusal *refusal)
 {
-    size_t stride = slab->stride_bytes;
+    size_t bytes = pages_bytes(pages);
 
-    /* Linking touches the objects. Go a page at a time, unless they are resident anyway. */
-    size_t batch_bytes = is_resident(slab->span) ? max_u64(PAGE_BYTES, 32 * stride) : PAGE_BYTES;
-    size_t count = min_u64(slab->capacity - slab->carved_count,
-                           max_u64(batch_bytes * slab->stride_reciprocal >> 32, 1));
-    size_t new_bytes = untouched_bytes(slab, slab->carved_count) -
-                       untouched_bytes(slab, slab->carved_count + count);
-
-    if (new_bytes != 0 && !resident_try_add(new_bytes) && !spans_make_resident(new_bytes))
+    if (!payer_pay(slab->payer, bytes, refusal))
         return false;
-
-    char *first = slab->start + slab->carved_count * stride;
-
-    if (heap_checks) {
-        for (size_t i = 0; i < count; i++)
-            poison_object(first + i * stride, stride);
-        free_list_link_run(first, count, stride, true);
-    } else {
-        free_list_link_run(first, count, stride, false);
+    if (!resident_try_add(bytes) && !spans_make_resident(bytes)) {
+        payer_refund(slab->payer, bytes);
+        *refusal = CGM_REFUSED_BY_RESIDENT;
+        return false;
     }
-    slab->carved_count = (uint16_t)(slab->carved_count + count);
-    store_release(&slab->free_list, first);
+    slab->absent &= (page_mask)~pages;
     return true;
 }
 
-/*
- * The vector is prefilled, so the heap's thread may go on allocating for the old owner without
- * knowing of it. Large vectors are spans, so that they return to the kernel with their slabs.
- */
+/* The lowest uncarved pages: enough for one object, or for a batch if they are resident anyway. */
+static page_mask next_to_carve(const struct slab *slab, page_mask uncarved)
+{
+    size_t start = (size_t)__builtin_ctz(uncarved) * PAGE_BYTES;
+    size_t end = min_u64(start + BATCH_OBJECTS * (size_t)slab->stride_bytes, SLAB_BYTES);
+    page_mask run = uncarved & (page_mask) ~(uncarved + (uncarved & -uncarved));
+    page_mask batch = slab->absent != 0 ? 0 : pages_between(start, end) & run;
+
+    return (slab_pages_of(slab, slab_index(slab, slab->start + start)) | batch) & uncarved;
+}
+
+bool slab_carve(struct slab *slab, cgm_refusal *refusal)
+{
+    size_t stride = slab->stride_bytes;
+    page_mask pages = next_to_carve(slab, load_relaxed(&slab->uncarved));
+    page_mask rest = load_relaxed(&slab->uncarved) & (page_mask)~pages;
+
+    /* Unused pages at the end come with the last ones, so that a full slab is fit for a cache. */
+    page_mask fresh = rest == 0 ? slab->absent : slab->absent & kernel_pages_touching(pages);
+
+    if (fresh != 0 && !make_resident(slab, fresh, refusal))
+        return false;
+
+    size_t first = slab_index(slab, slab->start + (size_t)__builtin_ctz(pages) * PAGE_BYTES);
+    size_t last = min_u64(slab_index(slab, slab->start + (log2_floor(pages) + 1) * PAGE_BYTES - 1),
+                          slab->capacity - 1U);
+    size_t count = last - first + ((slab_pages_of(slab, last) & rest) == 0);
+    char *objects = slab->start + first * stride;
+
+    if (heap_checks) {
+        for (size_t i = 0; i < count; i++)
+            poison_object(objects + i * stride, stride);
+        free_list_link_run(objects, count, stride, true);
+    } else {
+        free_list_link_run(objects, count, stride, false);
+    }
+    store_relaxed(&slab->uncarved, rest);
+    store_release(&slab->free_list, objects);
+    return true;
+}
+
+/* The vector is prefilled, so the heap's thread may go on allocating for the old owner. */
 bool slab_share(struct slab *slab, cgm_refusal *refusal)
 {
     owner_id owner = load_acquire(&slab->owner);
-    struct span *span = NULL;
     owner_id *owners;
     owner_id *none = NULL;
 
     if (owner == OWNER_MIXED)
         return true;
-    if (vector_bytes(slab) > PAGE_BYTES / 2) {
-        span = span_take(align_up(vector_bytes(slab), PAGE_BYTES), PAGE_BYTES, false, refusal);
+    if (vector_is_span(slab)) {
+        struct span *span =
+            span_take(align_up(vector_bytes(slab), PAGE_BYTES), PAGE_BYTES, PAGES_ANY, refusal);
+
         owners = span == NULL ? NULL : (void *)span->start;
     } else {
         *refusal = CGM_REFUSED_BY_OS;
@@ -133,11 +190,9 @@ bool slab_share(struct slab *slab, cgm_refusal *refusal)
     for (size_t i = 0, count = slab->capacity; i < count; i++)
         owners[i] = owner;
 
-    if (atomic_compare_exchange_strong_explicit(&slab->owners, &none, owners, memory_order_acq_rel,
-                                                memory_order_acquire))
-        slab->owners_span = span;
-    else
-        free_vector(slab, owners, span);
+    if (!atomic_compare_exchange_strong_explicit(&slab->owners, &none, owners, memory_order_acq_rel,
+                                                 memory_order_acquire))
+        free_vector(slab, owners);
     store_release(&slab->owner, OWNER_MIXED);
     return true;
 }

@@ -4,18 +4,25 @@
  * A slab stores a single owner until a second one allocates there. From then on it is shared, and
  * has a vector with an owner for each object. A free reads the owner before it lets go of the
  * object. heap.h says how slabs move between threads.
+ *
+ * Linking a free object touches it, so a slab is carved into objects a few pages at a time. An
+ * object that overlaps an uncarved page is free, but is on no list. Purging a page makes it
+ * uncarved again.
  */
 #ifndef ALLOC_SLAB_SLAB_H
 #define ALLOC_SLAB_SLAB_H
 
-#include "alloc/page/page_heap.h"
 #include "alloc/page/page_map.h"
 #include "alloc/slab/free_list.h"
+#include "alloc/slab/payer.h"
 #include "base/lean.h"
-#include "base/owner.h"
 
 #define SLAB_BYTES BLOCK_BYTES
 #define OWNER_MIXED UINT32_MAX
+
+typedef uint16_t page_mask; /* A bit for each PAGE_BYTES of a slab. */
+
+_Static_assert(SLAB_BYTES / PAGE_BYTES == 8 * sizeof(page_mask), "a bit for each page");
 
 /* Lives in the page map, apart from its objects. All zero where there is no slab. */
 struct slab {
@@ -32,11 +39,15 @@ struct slab {
 
     /* Set while the slab has no objects; then read-only. */
     _Atomic size_t object_bytes; /* Usable. */
-    struct kmem_cache *cache;    /* If not NULL, the slab has no heap, and is under its lock. */
+    struct cache_shelf *shelf;   /* If not NULL, the slab is an object cache's, and has no heap. */
     uint32_t stride_reciprocal;
-    uint32_t stride_bytes;
+    owner_id payer;
+    uint16_t stride_bytes;
     uint16_t capacity;
     uint8_t size_class;
+
+    /* Written by the heap's thread while the slab is current, and otherwise under its lock. */
+    _Atomic page_mask uncarved;
 
     /* Any thread pushes: see free_list.h. Kept off the line that the heap's thread writes. */
     _Alignas(CACHE_LINE_BYTES) _Atomic uint64_t remote;
@@ -47,8 +58,10 @@ struct slab {
     _Atomic uint32_t uncounted; /* Objects in use that the countdown leaves out. */
     bool is_listed;
 
-    uint16_t carved_count;    /* Written by the heap's thread. Later objects are untouched. */
-    struct span *owners_span; /* Where a large vector lives. Written by whoever published it. */
+    uint16_t out_at_purge; /* Objects in use when it was last purged, or 0. */
+
+    /* Written like `uncarved`. These pages are not resident, and are not paid for. */
+    page_mask absent;
 
     /* Read-only, like the sizes. */
     struct span *span;
@@ -94,6 +107,22 @@ FAST_PATH void slab_push(struct slab *slab, void *object, void *first, bool chec
     store_release(&slab->free_list, object);
 }
 
+/* Adds to the remote frees. `*seen` is the word as last read, and is read again on failure. */
+static inline bool slab_try_push(struct slab *slab, struct chain chain, uint64_t *seen)
+{
+    struct chain present = chain_unpack(*seen);
+
+    free_list_set_next(slab_object_at(slab, chain.last),
+                       present.count == 0 ? NULL : slab_object_at(slab, present.first),
+                       heap_checks);
+    if (present.count != 0)
+        chain.last = present.last;
+    chain.count = (uint16_t)(chain.count + present.count);
+    chain.mode = present.mode == REMOTE_CURRENT ? REMOTE_CURRENT : REMOTE_PLAIN;
+    return atomic_compare_exchange_weak_explicit(&slab->remote, seen, chain_pack(chain),
+                                                 memory_order_acq_rel, memory_order_relaxed);
+}
+
 /* Divides by multiplying, which is exact because offset and stride are both below 2^16. */
 FAST_PATH uint32_t slab_index(const struct slab *slab, const void *object)
 {
@@ -110,7 +139,7 @@ FAST_PATH bool slab_starts_object(const struct slab *slab, const void *pointer)
 /* A cache keeps the link in an object's last word, to leave the constructed part alone. */
 static inline size_t slab_link_offset(const struct slab *slab)
 {
-    return slab->cache == NULL ? 0 : slab->stride_bytes - LINK_BYTES;
+    return slab->shelf == NULL ? 0 : slab->stride_bytes - LINK_BYTES;
 }
 
 FAST_PATH owner_id *slab_owner_entry(const struct slab *slab, const void *object)
@@ -125,20 +154,58 @@ FAST_PATH owner_id slab_owner_of(const struct slab *slab, const void *object)
     return owner == OWNER_MIXED ? *slab_owner_entry(slab, object) : owner;
 }
 
-/* `is_as_left`: the span is untouched since slab_destroy, so its free list may serve again. */
-struct slab *slab_create(struct span *span, size_t object_bytes, size_t stride_bytes,
-                         owner_id owner, bool is_as_left);
+/* The pages that hold the bytes from `start` up to `end`, which are offsets in a slab. */
+static inline page_mask pages_between(size_t start, size_t end)
+{
+    return (page_mask)((2U << (end - 1) / PAGE_BYTES) - (1U << start / PAGE_BYTES));
+}
 
-/* Returns the span. The slab must have no object out, and be out of other threads' reach. */
-struct span *slab_destroy(struct slab *slab);
+static inline page_mask slab_pages_of(const struct slab *slab, size_t index)
+{
+    return pages_between(index * slab->stride_bytes, (index + 1) * slab->stride_bytes);
+}
+
+/* All pages but those at the end that no object reaches. */
+static inline page_mask slab_used_pages(const struct slab *slab)
+{
+    return pages_between(0, (size_t)slab->capacity * slab->stride_bytes);
+}
+
+/* Whether `pages` has some, or all, of each kernel page. The kernel's may be larger than ours. */
+page_mask kernel_pages_touching(page_mask pages);
+page_mask kernel_pages_within(page_mask pages);
+
+static inline size_t pages_bytes(page_mask pages)
+{
+    return (size_t)__builtin_popcount(pages) * PAGE_BYTES;
+}
+
+struct slab_plan {
+    size_t object_bytes;
+    size_t stride_bytes;
+    owner_id owner;
+    owner_id payer;
+
+    /* The span comes from a cache: it is paid for, and is as slab_destroy left it. */
+    bool is_cached;
+};
+
+/* If the payer is refused, gives the span back and returns NULL. */
+struct slab *slab_create(struct span *span, struct slab_plan plan, cgm_refusal *refusal);
+
+/*
+ * The slab must have no object out, and be out of other threads' reach. Returns the span if it is
+ * fit for a cache and one is `wanted`. Otherwise gives it back and returns NULL.
+ */
+struct span *slab_destroy(struct slab *slab, bool wanted);
 
 static inline bool slab_can_carve(const struct slab *slab)
 {
-    return slab->carved_count < slab->capacity;
+    return load_relaxed(&slab->uncarved) != 0;
 }
 
-/* Puts more of the untouched objects on the empty free list. False if the ceiling forbids. */
-bool slab_carve(struct slab *slab);
+/* Puts more objects on the empty free list. On failure, `*refusal` says why. */
+bool slab_carve(struct slab *slab, cgm_refusal *refusal);
 
 /* Gives the slab a vector. Any thread that holds one of its objects may call. On failure,
  * `*refusal` says why. */

@@ -13,8 +13,9 @@ static struct span_cache *_Atomic first_cache;
 static struct span_cache *_Atomic next_victim;
 static _Atomic size_t allowed_bytes;
 
-void span_cache_register(struct span_cache *cache)
+void span_cache_register(struct span_cache *cache, owner_id payer)
 {
+    cache->payer = payer;
     cache->next = load_relaxed(&first_cache);
     store_release(&first_cache, cache);
 }
@@ -51,7 +52,7 @@ void span_cache_overflow(struct span_cache *cache, unsigned bin, struct span *sp
 
     lock_release(&cache->lock, RANK_SPAN_CACHE);
     if (!is_raised || !span_cache_try_put(cache, bin, span))
-        span_give_back(span);
+        payer_give_back(cache->payer, span, span->bytes);
     if (steals)
         steal_allowance(cache);
 }
@@ -66,19 +67,13 @@ void span_cache_flush(struct span_cache *cache)
             cache->bins[bin] = span->link.next;
             if (heap_checks && bin != SLAB_BIN)
                 poison_check(span->start, poisoned_bytes(span->bytes), span->tag);
-            span_give_back(span);
+            payer_give_back(cache->payer, span, span->bytes);
         }
     }
     sub_relaxed(&allowed_bytes, load_relaxed(&cache->allowance_bytes));
     store_relaxed(&cache->allowance_bytes, 0);
     store_relaxed(&cache->bytes, 0);
     lock_release(&cache->lock, RANK_SPAN_CACHE);
-}
-
-void span_cache_flush_all(void)
-{
-    for (struct span_cache *cache = load_acquire(&first_cache); cache != NULL; cache = cache->next)
-        span_cache_flush(cache);
 }
 
 void span_cache_lock_all(void)

@@ -2,12 +2,13 @@
  * span_cache.h: a heap's recently freed spans, kept whole for reuse.
  *
  * Together the caches may hold a fixed number of bytes. A busy cache empties the others to get
- * their share, so threads that have gone to sleep do not hoard memory. Any thread may call.
+ * their share, so threads that have gone to sleep do not hoard memory. A cached span stays paid
+ * for, in full. Any thread may call.
  */
 #ifndef ALLOC_SLAB_SPAN_CACHE_H
 #define ALLOC_SLAB_SPAN_CACHE_H
 
-#include "alloc/page/page_heap.h"
+#include "alloc/slab/payer.h"
 #include "base/lock.h"
 #include "base/os.h"
 
@@ -18,12 +19,15 @@
 #define SLAB_BIN (CGM_DEBUG ? 44 : 28)
 
 struct span_cache {
-    struct lock lock; /* Guards all but `next`. */
+    struct lock lock; /* Guards all but the last two fields. */
     uint32_t overflow_count;
     _Atomic size_t bytes;
     _Atomic size_t allowance_bytes;
     struct link *bins[SLAB_BIN + 1];
-    struct span_cache *next; /* Set before the cache is published. */
+
+    /* Set before the cache is published. */
+    struct span_cache *next;
+    owner_id payer;
 };
 
 FAST_PATH unsigned span_cache_bin(size_t bytes)
@@ -32,15 +36,18 @@ FAST_PATH unsigned span_cache_bin(size_t bytes)
 }
 
 /* Caches are never unregistered. Callers take turns. */
-void span_cache_register(struct span_cache *cache);
+void span_cache_register(struct span_cache *cache, owner_id payer);
 
-FAST_PATH struct span *span_cache_take(struct span_cache *cache, unsigned bin)
+/* Under a limit, spans are not rounded up to their bin's size, so the first may be too short. */
+FAST_PATH struct span *span_cache_take(struct span_cache *cache, unsigned bin, size_t bytes)
 {
     lock_take(&cache->lock, RANK_SPAN_CACHE);
     struct link *link = cache->bins[bin];
     struct span *span = link == NULL ? NULL : CONTAINER_OF(link, struct span, link);
 
-    if (span != NULL) {
+    if (span != NULL && unlikely(span->bytes < bytes)) {
+        span = NULL;
+    } else if (span != NULL) {
         cache->bins[bin] = link->next;
         store_relaxed(&cache->bytes, load_relaxed(&cache->bytes) - span->bytes);
     }
@@ -75,7 +82,6 @@ FAST_PATH void span_cache_put(struct span_cache *cache, unsigned bin, struct spa
 }
 
 void span_cache_flush(struct span_cache *cache);
-void span_cache_flush_all(void);
 
 void span_cache_lock_all(void);
 void span_cache_unlock_all(void);

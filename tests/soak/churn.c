@@ -268,7 +268,7 @@ void churn_empty(void)
     malloc_trim(0);
     check_books();
     test_require(test_stat(top, "nr_dying_descendants") == 0);
-    test_require(test_get(top, CGM_FOOTPRINT) == test_get(top, CGM_CURRENT));
+    test_require(test_get(top, CGM_FOOTPRINT) <= test_get(top, CGM_CURRENT)); /* Only stocks. */
     test_require(test_process_get(CGM_LARGE_BYTES) == 0);
     test_require(test_process_get(CGM_SLAB_BYTES) == 0);
 }

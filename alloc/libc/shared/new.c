@@ -252,10 +252,9 @@ NOINLINE static void delete_slow(void *object, size_t second, size_t third, enum
 
 FAST_PATH void *new_fast(size_t size, enum form form, bool throws)
 {
-    struct thread *thread = this_thread;
     void *object;
 
-    if (likely(is_direct) && object_try_alloc(thread, thread->stocks.current, size, 0, &object))
+    if (likely(is_direct) && object_try_alloc(this_stock, size, 0, &object))
         return object;
     return new_slow(size, 0, form, throws);
 }

@@ -43,7 +43,7 @@ struct thread_stock *new_stocks(struct obj_cgroup *current)
 {
     struct thread_stock *stocks = meta_alloc(sizeof(*stocks));
 
-    test_require(stocks != NULL && thread_stock_init(stocks));
+    test_require(stocks != NULL && thread_stock_init(stocks, NULL));
     drain_register(stocks);
     thread_stock_switch(stocks, current);
     return stocks;

@@ -122,7 +122,7 @@ static void full_stocks_trim_to_half_and_the_byte_stock_spills_into_the_page_sto
     (void)state;
     struct obj_cgroup *tenant = new_tenant(root, CGM_UNLIMITED);
     struct thread_stock *stocks = new_stocks(tenant);
-    const struct byte_stock *stock = stocks->current;
+    const struct byte_stock *stock = *stocks->current;
     unsigned spill_count = 0;
     unsigned page_trim_count = 0;
     assert_true(charge_now(NULL, tenant->id, 2 * MIB));

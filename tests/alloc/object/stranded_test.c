@@ -15,7 +15,7 @@ static cgm_group enter_and_meet_a_drain(void)
     for (int i = 0; i < 50; i++)
         free(opaque_pointer(malloc(BLOCK_BYTES)));
 
-    struct byte_stock *stock = this_task.stocks->current;
+    struct byte_stock *stock = *this_task.stocks->current;
 
     test_require(byte_stock_try_charge(stock, BLOCK_BYTES));
     drain_all_stock(handle_slot(group));

@@ -165,6 +165,9 @@ static void write_after_free(const void *size_bytes, size_t offset)
     cgm_free(victim);
     victim[offset] ^= 0x44;
     new_object(bystander, size_bytes);
+    /* A large tenant's spans are its own, so the bystander does not come upon this one. */
+    if (*(const size_t *)size_bytes > MIB)
+        malloc_trim(0);
 }
 
 static void write_the_first_byte_after_free(void *size_bytes)

@@ -1,0 +1,68 @@
+/*
+ * own_slabs.h: tenants that have slabs of their own, and pay for their pages.
+ *
+ * A tenant starts on shared slabs, which cost it only its objects. It moves to its own once it is
+ * large, so that its memory can leave with it. Under a footprint.max it moves at once. Objects
+ * never move: the tenant gets a second obj_cgroup, which takes the new ones.
+ */
+#ifndef ALLOC_OBJECT_OWN_SLABS_H
+#define ALLOC_OBJECT_OWN_SLABS_H
+
+#include "accounting/charge.h"
+#include "alloc/object/thread.h"
+
+/* Once, at start-up. */
+void own_slabs_start(void);
+
+/* Whether new objects should go to another owner than this one, which shares slabs. */
+bool own_slabs_are_due(owner_id owner);
+
+/* A reference to the owner that should take `owner`'s new objects, or NULL if it is that one. */
+struct obj_cgroup *own_slabs_open(owner_id owner);
+
+/* Moves the calling thread on to that owner, if there is one. */
+void own_slabs_follow(struct thread *thread);
+
+/* The arena for the objects of an owner that is in use. NULL if there is no memory for it. */
+struct arena *arena_for(owner_id owner);
+
+NOINLINE struct heap *heap_for_slow(struct thread *thread, owner_id owner, cgm_refusal *refusal);
+
+/*
+ * The heap in which the thread allocates for `owner`. It may be gone once the program's code has
+ * run, or after the next call of this. On failure, `*refusal` says why.
+ */
+FAST_PATH struct heap *heap_for(struct thread *thread, owner_id owner, cgm_refusal *refusal)
+{
+    const struct byte_stock *stock = thread_stock_place(&thread->stocks, owner);
+
+    return likely(stock->owner == owner && stock->heap != &no_heap)
+               ? stock->heap
+               : heap_for_slow(thread, owner, refusal);
+}
+
+/* The request for which this thread is fetching memory, and the last payment that was refused. */
+struct payment {
+    const struct charge *charge; /* NULL: no limit may be passed. */
+    uint32_t refuser;
+    uint64_t refused_bytes;
+};
+
+INTERNAL THREAD_LOCAL struct payment this_payment;
+
+/* Gives up empty slabs and cached spans, and if `purges`, the empty pages of the other slabs. */
+void arena_trim(struct arena *arena, bool purges);
+
+/* Gives up the unused pages of the tenants in `slot`'s subtree, where `owner` lies. */
+void own_slabs_trim(uint32_t slot, owner_id owner);
+
+/* Lets go of what is kept for tenants that have been removed. */
+SLOW_PATH void own_slabs_sweep(struct thread *thread);
+
+static inline void own_slabs_sweep_if_due(struct thread *thread)
+{
+    if (unlikely(thread->kills_swept != obj_cgroup_kill_count()))
+        own_slabs_sweep(thread);
+}
+
+#endif

@@ -1,0 +1,18 @@
+/* heap_alloc.h: finds a heap's thread a slab with room, or pages. On failure, `*refusal` says why.
+ */
+#ifndef ALLOC_SLAB_HEAP_ALLOC_H
+#define ALLOC_SLAB_HEAP_ALLOC_H
+
+#include "alloc/slab/heap.h"
+
+/* Gives the class a current slab with a free object. A new slab is `owner`'s. */
+bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal);
+
+/* Takes an object and records its owner. */
+void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal);
+
+/* Pages for a large object, when the heap's cache has none. The caller pays. */
+struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment,
+                            cgm_refusal *refusal);
+
+#endif

@@ -1,0 +1,91 @@
+#include "alloc/slab/heap_trim.h"
+
+#include "alloc/slab/heap_free.h"
+#include "alloc/slab/slab_purge.h"
+
+#include <string.h>
+
+static void release_all(struct heap *ours, struct heap *heap, struct list slabs)
+{
+    for (struct link *next, *link = slabs.first; link != NULL; link = next) {
+        next = link->next;
+        heap_release_slab(ours, heap, CONTAINER_OF(link, struct slab, link));
+    }
+}
+
+/*
+ * Under the lock. Finds the slabs that a remote free emptied without knowing. At a countdown of
+ * 0, the heap's thread is on its way to heap_review_slab, and the slab is left to it.
+ */
+static void unlist_empty(struct heap *heap, struct list *emptied)
+{
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
+        for (struct link *next, *link = heap->listed[size_class].first; link != NULL; link = next) {
+            struct slab *slab = CONTAINER_OF(link, struct slab, link);
+            uint32_t countdown = load_acquire(&slab->countdown);
+
+            next = link->next;
+            if (countdown != 0 && heap_file_slab(heap, slab, countdown))
+                list_append(emptied, link);
+        }
+    }
+}
+
+void heap_rest(struct heap *heap)
+{
+    struct list emptied = {0};
+
+    heap_send_outgoing(heap);
+    heap_lock(heap);
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
+        struct slab *slab = heap->current[size_class];
+
+        if (heap_retire_current(heap, size_class))
+            list_append(&emptied, &slab->link);
+    }
+    unlist_empty(heap, &emptied);
+    heap_unlock(heap);
+    release_all(heap, heap, emptied);
+}
+
+void heap_release_empty(struct heap *heap)
+{
+    struct list emptied = {0};
+
+    heap_lock(heap);
+    unlist_empty(heap, &emptied);
+    heap_unlock(heap);
+    release_all(NULL, heap, emptied);
+    span_cache_flush(&heap->span_cache);
+}
+
+void heap_purge(struct heap *heap, bool is_held)
+{
+    heap_lock(heap);
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
+        for (struct link *link = heap->listed[size_class].first; link != NULL; link = link->next)
+            slab_purge(CONTAINER_OF(link, struct slab, link),
+                       is_held || load_relaxed(&heap->is_abandoned));
+    }
+    heap_unlock(heap);
+}
+
+void heap_abandon(struct heap *heap)
+{
+    heap_rest(heap);
+    heap_lock(heap);
+    heap_lock(heap->orphanage);
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
+        for (struct slab *slab; (slab = heap_unlist_first(heap, size_class, true)) != NULL;) {
+            store_relaxed(&slab->local_heap, NULL);
+            store_release(&slab->heap, heap->orphanage);
+            heap_list_slab(heap->orphanage, slab);
+        }
+    }
+    heap_unlock(heap->orphanage);
+    store_relaxed(&heap->is_abandoned, true);
+    heap_unlock(heap);
+    span_cache_flush(&heap->span_cache);
+    heap->grown_bytes = 0;
+    memset(heap->adoption_counts, 0, sizeof(heap->adoption_counts));
+}

@@ -1,0 +1,147 @@
+#include "alloc/slab/slab_purge.h"
+
+#include "alloc/slab/misuse.h"
+#include "base/resident.h"
+#include "base/syscall.h"
+
+#define SLAB_PAGES (SLAB_BYTES / PAGE_BYTES)
+
+/* For each page, how many of the objects that overlap it are free. */
+struct tally {
+    uint16_t free_counts[SLAB_PAGES];
+};
+
+static page_mask pages_of_object(const struct slab *slab, const void *object)
+{
+    return slab_pages_of(slab, slab_index(slab, object));
+}
+
+/* A double free can make a list endless, so this is where a list is checked. */
+static void tally_list(const struct slab *slab, const void *object, struct tally *tally)
+{
+    for (size_t count = 0; object != NULL; object = free_list_next(object, heap_checks)) {
+        const char *next = free_list_next(object, heap_checks);
+
+        if (++count > slab->capacity)
+            misuse_not_live(slab, object);
+        if (next != NULL && (slab_at(next) != slab || !slab_starts_object(slab, next)))
+            misuse_written(slab, object);
+        for (unsigned pages = pages_of_object(slab, object); pages != 0; pages &= pages - 1)
+            tally->free_counts[__builtin_ctz(pages)]++;
+    }
+}
+
+/* On a carved page, only the objects at its two ends can reach into an uncarved one. */
+static bool is_empty_page(const struct slab *slab, size_t page, const struct tally *tally)
+{
+    page_mask uncarved = load_relaxed(&slab->uncarved);
+    const char *start = slab->start + page * PAGE_BYTES;
+    size_t first = slab_index(slab, start);
+    size_t last = min_u64(slab_index(slab, start + PAGE_BYTES - 1), slab->capacity - 1U);
+
+    if (first > last || (uncarved >> page & 1) != 0)
+        return true;
+
+    size_t unlisted_count = (size_t)((slab_pages_of(slab, first) & uncarved) != 0) +
+                            (last != first && (slab_pages_of(slab, last) & uncarved) != 0);
+
+    return tally->free_counts[page] + unlisted_count == last - first + 1;
+}
+
+/* Unlinks the objects that overlap `pages`, and returns what is left. */
+static struct chain filter_list(const struct slab *slab, char *object, page_mask pages)
+{
+    struct chain kept = {0};
+
+    for (; object != NULL; object = free_list_next(object, heap_checks)) {
+        if ((pages_of_object(slab, object) & pages) != 0)
+            continue;
+        if (kept.count++ == 0)
+            kept.first = slab_offset_of(object);
+        else
+            free_list_set_next(slab_object_at(slab, kept.last), object, heap_checks);
+        kept.last = slab_offset_of(object);
+    }
+    if (kept.count != 0)
+        free_list_set_next(slab_object_at(slab, kept.last), NULL, heap_checks);
+    return kept;
+}
+
+static char *first_of(const struct slab *slab, struct chain chain)
+{
+    return chain.count == 0 ? NULL : slab_object_at(slab, chain.first);
+}
+
+/* The mode of a listed slab changes only under the lock. Acquire pairs with slab_try_push. */
+static struct chain take_remote(struct slab *slab)
+{
+    enum remote_mode mode = chain_unpack(load_relaxed(&slab->remote)).mode;
+
+    return chain_unpack(
+        atomic_exchange_explicit(&slab->remote, remote_empty(mode), memory_order_acq_rel));
+}
+
+/* Remote frees count as in use until they are collected, so those that were unlinked must not. */
+static void put_back_remote(struct slab *slab, struct chain taken, page_mask pages)
+{
+    struct chain kept = filter_list(slab, first_of(slab, taken), pages);
+    uint64_t seen = load_relaxed(&slab->remote);
+
+    store_relaxed(&slab->uncounted, load_relaxed(&slab->uncounted) - (taken.count - kept.count));
+    while (kept.count != 0 && !slab_try_push(slab, kept, &seen))
+        continue;
+}
+
+/* Pages that are locked in memory stay, and stay paid for. */
+static void give_back_pages(struct slab *slab, page_mask pages)
+{
+    page_mask purged = 0;
+
+    if (slab->span->has_huge_pages)
+        os_forbid_huge_page(slab->start);
+    for (unsigned left = pages; left != 0;) {
+        page_mask run = (page_mask)(left & ~(left + (left & -left)));
+
+        if (os_purge(slab->start + (size_t)__builtin_ctz(run) * PAGE_BYTES, pages_bytes(run)))
+            purged |= run;
+        left &= ~(unsigned)run;
+    }
+    slab->absent |= purged;
+    resident_sub(pages_bytes(purged));
+    payer_refund(slab->payer, pages_bytes(purged));
+}
+
+void slab_purge(struct slab *slab, bool is_exclusive)
+{
+    uint32_t out = load_relaxed(&slab->countdown) + load_relaxed(&slab->uncounted) -
+                   chain_unpack(load_relaxed(&slab->remote)).count;
+
+    /* A tenant that stays at its limit asks again and again. */
+    if (out == slab->out_at_purge)
+        return;
+    slab->out_at_purge = (uint16_t)out;
+
+    char *first = load_acquire(&slab->free_list); /* Pairs with slab_push. */
+    struct chain remote = take_remote(slab);
+    struct tally tally = {0};
+    page_mask empty = 0;
+
+    tally_list(slab, first, &tally);
+    tally_list(slab, first_of(slab, remote), &tally);
+    for (size_t page = 0; page < SLAB_PAGES; page++)
+        empty |= (page_mask)(is_empty_page(slab, page, &tally) << page);
+    if (!is_exclusive && first != NULL)
+        empty &= (page_mask)~pages_of_object(slab, first);
+    empty = kernel_pages_within(empty) & (page_mask)~slab->absent;
+
+    put_back_remote(slab, remote, empty);
+    if (empty == 0)
+        return;
+
+    struct chain kept = filter_list(slab, first, empty);
+
+    if (is_exclusive)
+        store_relaxed(&slab->free_list, first_of(slab, kept));
+    store_relaxed(&slab->uncarved, load_relaxed(&slab->uncarved) | (empty & slab_used_pages(slab)));
+    give_back_pages(slab, empty);
+}
