@@ -48,8 +48,9 @@ void callback_walk_advance(struct callback_walk *walk)
 
     struct callback *next = find_next(walk);
 
+    /* Not urcu_ref_get, which is longer than the inline code that the LGPL leaves unrestricted. */
     if (next != NULL)
-        urcu_ref_get(&next->references);
+        uatomic_inc(&next->references.refcount);
     if (walk->pinned != NULL)
         callback_put(walk->pinned);
     walk->pinned = next;
