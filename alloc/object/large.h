@@ -28,6 +28,9 @@ FAST_PATH void large_set_usable(struct heap *heap, struct span *span, size_t usa
 {
     int64_t delta = (int64_t)usable_bytes - (int64_t)span->usable_bytes;
 
+    /* A stale mark of a free object here could be copied out by realloc, and later back. */
+    if (heap_checks && span->usable_bytes == 0 && !span->is_zeroed)
+        misuse_erase_marks(span->start);
     span->usable_bytes = usable_bytes;
     stat_add(heap_stats(heap), STAT_LARGE_BYTES, delta);
 }

@@ -56,7 +56,8 @@ void heap_release_empty(struct heap *heap)
     unlist_empty(heap, &emptied);
     heap_unlock(heap);
     release_all(NULL, heap, emptied);
-    span_cache_flush(&heap->span_cache);
+    if (heap != heap->orphanage)
+        span_cache_flush(&heap->span_cache);
 }
 
 void heap_purge(struct heap *heap, bool is_held)

@@ -60,4 +60,10 @@ FAST_PATH void misuse_mark_live(void *object)
     ((uint64_t *)object)[1] = 0;
 }
 
+FAST_PATH void misuse_erase_marks(void *object)
+{
+    free_list_erase_link(object);
+    misuse_mark_live(object);
+}
+
 #endif
