@@ -23,6 +23,8 @@
 #define GIVE_UP_IDLE_MS 10000
 #define GIVE_UP_BUSY_MS 120000
 
+#define PLENTY_DIVISOR 3 /* Of the budget: see spare_for. */
+
 /* Time for a waiting malloc to notice that there is room. */
 #define RETRY_MS 200
 
@@ -235,6 +237,17 @@ static size_t processor_count(void)
     return count;
 }
 
+/* With every processor busy, one more job gains no time, so it needs plenty of room. */
+static uint64_t spare_for(const struct queue *queue, const struct process *job,
+                          const struct process *oldest, uint64_t room_bytes, size_t running_count)
+{
+    bool has_idle_processor = running_count < processor_count();
+    uint64_t plenty_bytes = greater(need_bytes(queue, job), queue->budget_bytes / PLENTY_DIVISOR);
+
+    return sub_or_zero(room_bytes, margin_bytes(queue, oldest, has_idle_processor) +
+                                       (has_idle_processor ? 0 : plenty_bytes));
+}
+
 static void hold_or_release(const struct queue *queue, struct process *job, bool may_grow,
                             pid_t command_pid)
 {
@@ -280,8 +293,7 @@ uint64_t pacer_step(uint64_t budget_bytes, pid_t command_pid, uint64_t now_ms)
         if (!is_working(&queue, job))
             continue;
         if (oldest != NULL)
-            spare_bytes = sub_or_zero(
-                room_bytes, margin_bytes(&queue, oldest, running_count < processor_count()));
+            spare_bytes = spare_for(&queue, job, oldest, room_bytes, running_count);
 
         /* With no room at all, even the oldest waits, if some other job may yet end. */
         bool is_alone = queue.finisher_count <= !is_held(job);
@@ -291,7 +303,7 @@ uint64_t pacer_step(uint64_t budget_bytes, pid_t command_pid, uint64_t now_ms)
         if (is_waiting)
             continue;
         room_bytes = sub_or_zero(room_bytes, need_bytes(&queue, job));
-        running_count += !job->pace.is_paused;
+        running_count += !job->pace.is_paused && job->stat.state != 'S';
         if (oldest == NULL)
             oldest = job;
     }
