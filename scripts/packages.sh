@@ -9,7 +9,8 @@ BUILD_PACKAGES=(gcc libc6-dev make cmake pkg-config liburcu-dev)
 DEMO_PACKAGES=("${BUILD_PACKAGES[@]}" python3)
 TEST_PACKAGES=("${DEMO_PACKAGES[@]}" g++ libcmocka-dev liblua5.4-dev libsqlite3-dev spin
     binutils dpkg-dev file git man-db musl-tools perl redis-tools sqlite3)
-SLOW_TEST_PACKAGES=(default-jdk-headless lintian nodejs stress-ng
+SLOW_TEST_PACKAGES=(golang-go python3-pytest runsc
+    default-jdk-headless lintian nodejs stress-ng
     clang libc++-dev libc++abi-dev libclang-rt-dev lld valgrind eatmydata fakeroot libfaketime
     libjemalloc-dev libmimalloc-dev libtcmalloc-minimal4)
 # For tests/field/neighbours/debian_programs.sh. The last line is what the unpacked servers need.

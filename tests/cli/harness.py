@@ -32,6 +32,11 @@ def shell(script, *commands):
     return ["sh", "-c", script.format(*map(shlex.join, commands))]
 
 
+def concurrently(count, command):
+    # A shell gives its background jobs /dev/null for input, unless told otherwise.
+    return shell(f"exec 3<&0; for i in $(seq {count}); do {{}} <&3 & done; wait", command)
+
+
 def wait_until(condition, what):
     deadline = time.monotonic() + PATIENCE_S
     while not (result := condition()):
@@ -188,6 +193,19 @@ class CommandTest(unittest.TestCase):
 
     def table(self, group, file):
         return {key: int(n) for key, n in map(str.split, self.get(group, file).splitlines())}
+
+    def report(self, options, command, status=0):
+        """Runs the command to its end, and returns what --report wrote."""
+        self.call(run(f"--report report.json {options}", command), status)
+        return json.loads((self.folder / "report.json").read_text())
+
+    def processes(self, *words):
+        return json.loads(self.cgmalloc("ps", "--json", *words))
+
+    def need(self, program):
+        if shutil.which(program) is None:
+            self.skipTest(f"{program} is not installed")
+        return program
 
     def unmanaged_mib(self, group):
         return self.table(group, "memory.stat")["unmanaged"] / MIB

@@ -1,16 +1,11 @@
 """run: one malloc budget for a whole process tree."""
 
-from harness import MIB, PYTHON, CommandTest, run, shell, workload
+from harness import MIB, PYTHON, CommandTest, concurrently, run, workload
 
 
 def mebibytes(line):
     """Of the workload's "got N" or "refused N"."""
     return int(line.split()[1])
-
-
-def concurrently(count, command):
-    # A shell gives its background jobs /dev/null for input, unless told otherwise.
-    return shell(f"exec 3<&0; for i in $(seq {count}); do {{}} <&3 & done; wait", command)
 
 
 class Budget(CommandTest):

@@ -1,9 +1,8 @@
-"""run: node and java, which map their own heaps and cannot start under a small `ulimit -v`."""
+"""run: node, java and Go, which map their own heaps, and size them from the machine's RAM."""
 
-import shutil
 import signal
 
-from harness import CommandTest, run
+from harness import PYTHON, CommandTest, run
 
 # Both runaways stop by themselves at about 2 GiB, in case nothing else stops them.
 NODE_RUNAWAY = "const kept = []; while (kept.length < 2000) kept.push(new Array(131072).fill(0.5))"
@@ -18,13 +17,34 @@ public class Hog {
 }
 """
 
+# Each keeps a ring of arrays alive, and turns ten times the budget into garbage.
+JAVA_RING = """
+public class Ring {
+    public static void main(String[] arguments) {
+        byte[][] ring = new byte[Integer.parseInt(arguments[0]) * 64][];
+        for (int i = 0; i < 160000; i++)
+            ring[i % ring.length] = new byte[16384];
+    }
+}
+"""
+NODE_RING = "const r = []; for (let i = 0; i < 12000; i++) r[i % 400] = Array(20000).fill(i + .5)"
+GO_RING = """
+package main
+
+var ring [1600][]byte
+
+func main() {
+    for i := 0; i < 20000; i++ {
+        ring[i%len(ring)] = make([]byte, 100<<10)
+        for at := 0; at < 100<<10; at += 4096 {
+            ring[i%len(ring)][at] = 1
+        }
+    }
+}
+"""
+
 
 class Runtimes(CommandTest):
-    def need(self, program):
-        if shutil.which(program) is None:
-            self.skipTest(f"{program} is not installed")
-        return program
-
     def assert_starts(self, command):
         result = self.call(run("--max 256M", command))
         self.assertEqual((result.stdout, result.stderr), ("started\n", ""))
@@ -49,3 +69,31 @@ class Runtimes(CommandTest):
 
     def test_runaway_java_is_stopped(self):
         self.assert_stopped(self.java(2000))
+
+    def assert_fits_quietly(self, budget, command):
+        result = self.call(run(f"--max {budget}", command))
+        self.assertEqual((result.stdout, result.stderr), ("", ""))
+
+    def test_java_fits_whether_little_or_most_of_the_budget_is_live(self):
+        (self.folder / "Ring.java").write_text(JAVA_RING)
+        self.call([self.need("javac"), "Ring.java"])
+        for budget, mebibytes in [("128M", 38), ("256M", 38), ("256M", 170), ("640M", 450)]:
+            with self.subTest(budget=budget, live=mebibytes):
+                self.assert_fits_quietly(budget, ["java", "Ring", str(mebibytes)])
+
+    def test_node_fits(self):
+        self.assert_fits_quietly("192M", [self.need("node"), "-e", NODE_RING])
+
+    def test_go_fits(self):
+        (self.folder / "ring.go").write_text(GO_RING)
+        self.call([self.need("go"), "build", "ring.go"])
+        self.assert_fits_quietly("224M", ["./ring"])
+
+    def test_pytest_names_the_test_that_ran_out(self):
+        if self.spawn([PYTHON, "-c", "import pytest"]).finish()[0] != 0:
+            self.skipTest("pytest is not installed")
+        (self.folder / "test_hog.py").write_text(
+            "def test_hog():\n    [{'id': i, 'name': str(i)} for i in range(3000000)]\n"
+            "def test_modest():\n    pass\n")
+        result = self.call(run("--max 128M", [PYTHON, "-m", "pytest", "-q"]), 1)
+        self.assertRegex(result.stdout, r"FAILED test_hog.py::test_hog - MemoryError\n.*1 passed")

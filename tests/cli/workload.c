@@ -5,7 +5,13 @@
  *   free N      frees the last N of those
  *   write N     writes to the last N of those again
  *   fragment N  allocates N in small objects, and frees all but one in each slab
- *   map N       maps and touches private memory; also map-shared and map-noreserve
+ *   map N       maps and touches private memory; also map-shared, map-noreserve and
+ *               map-posix, and map-like-ours with the flags of cgmalloc's heaps
+ *   burst N     maps, touches and unmaps
+ *   touch N     fills the last mapping with the byte N
+ *   merge N     keeps splitting the last mapping and letting it merge, N times over
+ *   climb N     maps and touches 1 at a time, with a millisecond of work for each
+ *   reserve N   allocates N in one block, and touches none of it; prints as malloc does
  *   charge N    calls cgm_charge
  *   fork N      makes N children that sleep until this process ends
  *   worker N    makes one that first takes the next N steps, which this process skips
@@ -17,6 +23,7 @@
  */
 #include <cgmalloc.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -27,6 +34,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 /* Present only when the library is preloaded. */
@@ -90,13 +98,64 @@ static void fragment(size_t mebibytes)
             free(objects[i]);
 }
 
+static char *mapping; /* The latest. */
+static size_t mapping_bytes;
+
+static void map_file(size_t mebibytes, int flags, int descriptor, int advice)
+{
+    mapping_bytes = mebibytes * MIB;
+    mapping = mmap(NULL, mapping_bytes, PROT_READ | PROT_WRITE, flags, descriptor, 0);
+    check(mapping != MAP_FAILED, "mmap");
+    madvise(mapping, mapping_bytes, advice);
+    memset(mapping, 1, mapping_bytes);
+}
+
 static void map(size_t mebibytes, int flags)
 {
-    void *memory =
-        mmap(NULL, mebibytes * MIB, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | flags, -1, 0);
+    map_file(mebibytes, MAP_ANONYMOUS | flags, -1, MADV_NORMAL);
+}
 
-    check(memory != MAP_FAILED, "mmap");
-    memset(memory, 1, mebibytes * MIB);
+static void map_posix(size_t mebibytes)
+{
+    char name[32];
+
+    snprintf(name, sizeof(name), "/cgm-workload-%d", getpid());
+    int descriptor = shm_open(name, O_RDWR | O_CREAT | O_EXCL, 0600);
+    check(descriptor >= 0 && shm_unlink(name) == 0, name);
+    check(ftruncate(descriptor, (off_t)(mebibytes * MIB)) == 0, "ftruncate");
+    map_file(mebibytes, MAP_SHARED, descriptor, MADV_NORMAL);
+}
+
+static void burst(size_t mebibytes)
+{
+    map(mebibytes, MAP_PRIVATE);
+    munmap(mapping, mapping_bytes);
+}
+
+static void split_and_merge(size_t rounds)
+{
+    size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+
+    for (size_t half = 0; half < 2 * rounds; half++)
+        for (size_t at = 0; at < mapping_bytes; at += MIB)
+            mprotect(mapping + at, page_bytes, half % 2 == 0 ? PROT_READ : PROT_READ | PROT_WRITE);
+}
+
+static void climb(size_t mebibytes)
+{
+    for (; mebibytes > 0; mebibytes--) {
+        map(1, MAP_PRIVATE);
+        for (clock_t start = clock(); clock() - start < CLOCKS_PER_SEC / 1000;)
+            continue;
+    }
+}
+
+static void reserve(size_t mebibytes)
+{
+    static void *block;
+
+    block = malloc(mebibytes * MIB);
+    printf("%s %zu\n", block != NULL ? "got" : "refused", block != NULL ? mebibytes : 0);
 }
 
 static int wait_for_line(void *unused)
@@ -149,6 +208,20 @@ static void perform(const char *step, const char *operand)
         map(number, MAP_SHARED);
     else if (strcmp(step, "map-noreserve") == 0)
         map(number, MAP_PRIVATE | MAP_NORESERVE);
+    else if (strcmp(step, "map-like-ours") == 0)
+        map_file(number, MAP_ANONYMOUS | MAP_PRIVATE | MAP_NORESERVE, -1, MADV_HUGEPAGE);
+    else if (strcmp(step, "map-posix") == 0)
+        map_posix(number);
+    else if (strcmp(step, "burst") == 0)
+        burst(number);
+    else if (strcmp(step, "touch") == 0 && mapping != NULL)
+        memset(mapping, (int)number, mapping_bytes);
+    else if (strcmp(step, "merge") == 0)
+        split_and_merge(number);
+    else if (strcmp(step, "climb") == 0)
+        climb(number);
+    else if (strcmp(step, "reserve") == 0)
+        reserve(number);
     else if (strcmp(step, "charge") == 0)
         check(cgm_charge(cgm_home(), number * MIB) == 0, "cgm_charge");
     else if (strcmp(step, "free") == 0)

@@ -1,0 +1,106 @@
+"""run --pace: parallel jobs take turns."""
+
+import shlex
+import signal
+
+from harness import (PATIENCE_S, CommandTest, concurrently, run, shell, state_of, wait_until,
+                     workload)
+
+
+def all_succeed(*commands):
+    """Runs the commands together, and fails if one of them does."""
+    starts = "".join(f"{{}} & pid{i}=$!; " for i in range(len(commands)))
+    return shell(starts + " && ".join(f"wait $pid{i}" for i in range(len(commands))), *commands)
+
+
+class Finishing(CommandTest):
+    def assert_finishes(self, command, budget="128M"):
+        report = self.report(f"--pace --fail-if-hit --max {budget}", command)
+        self.assertGreater(report["pauses"], 0)
+
+    def test_jobs_that_map_their_memory(self):
+        self.assert_finishes(all_succeed(*[workload("climb 48 merge 100")] * 6))
+
+    def test_mix_of_small_and_large_jobs(self):
+        self.assert_finishes(all_succeed(*map(workload, ["climb 4", "climb 72"] * 3)))
+
+    def test_jobs_whose_one_malloc_does_not_fit_wait_for_room(self):
+        self.assert_finishes(all_succeed(*[workload("reserve 100 map 1 merge 20000")] * 3))
+
+    def test_jobs_in_runs_of_their_own(self):
+        job = run("", workload("reserve 100 map 1 merge 20000"))
+        self.assert_finishes(all_succeed(job, job, job))
+
+    def test_older_job_that_waits_for_a_younger_one(self):
+        self.report("--pace --fail-if-hit --max 128M",
+                    shell("{} | {}", workload("climb 40 say done"), workload("climb 40 wait")))
+        self.report("--pace --fail-if-hit --max 128M", shell(
+            "mkfifo done; {} <done & {} >done; wait",
+            workload("climb 40 wait"), workload("climb 70 say done")))
+
+    def test_jobs_that_meet_at_a_barrier(self):
+        job = self.start("--pace --max 128M", concurrently(4, workload("climb 24 say here wait")))
+        self.assertEqual([job.line() for _ in range(4)], ["here"] * 4)
+        self.assertEqual(job.finish(), (0, ""))
+
+    def test_job_that_cannot_fit_alone_is_refused_or_killed(self):
+        result = self.call(run("--pace --max 32M", shell("{}; true", workload("malloc 40"))))
+        self.assertRegex(result.stdout, "^refused 3")
+        self.assertIn("malloc 40' (pid", result.stderr)
+        job = self.start("--pace --max 32M", shell("{}; exit $?", workload("climb 99 wait")))
+        self.assertEqual(job.await_end()[0], 137)
+
+    def test_jobs_that_all_wait_in_malloc_lose_only_one(self):
+        job = self.start("--pace --max 64M", concurrently(2, workload("reserve 24 wait reserve 24")))
+        self.assertEqual([job.line(), job.line()], ["got 24"] * 2)
+        job.proceed()
+        job.proceed()
+        self.assertEqual([job.line(), job.line()], ["refused 0", "got 24"])
+
+    def test_it_needs_a_budget(self):
+        self.assert_fails(["run", "--pace", "true"], 125, "--pace needs a budget")
+
+
+class Stopping(CommandTest):
+    # The first job computes until it is ended, and takes the room that the second would need.
+    JOBS = shell("{} & echo $! >first; {} & echo $! >second; read line; kill $(cat first)",
+                 ["setsid", *workload("climb 80 merge 10000000")],
+                 ["setsid", *workload("climb 80 merge 10000000")])
+
+    def await_paused(self):
+        """Returns the pid of the job that is paused."""
+        def paused():
+            return [each["pid"] for each in self.processes()
+                    if each["state"] == "T" and "cli_workload" in each["command"].split()[0]]
+
+        self.addCleanup(self.call, shell("kill -9 $(cat first second) 2>/dev/null; rm first second"))
+        return wait_until(paused, "a job is paused")[0]
+
+    def assert_resumed_after(self, end):
+        job = self.start("--pace --max 128M", self.JOBS)
+        pid = self.await_paused()
+        end(job)
+        job.wait(PATIENCE_S)
+        wait_until(lambda: state_of(pid) != "T", "the job runs again")
+
+    def test_nothing_stays_stopped_when_the_command_ends(self):
+        self.assert_resumed_after(lambda job: job.proceed())
+
+    def test_nothing_stays_stopped_when_run_is_terminated(self):
+        self.assert_resumed_after(lambda job: job.terminate())
+
+    def test_nothing_stays_stopped_when_run_is_killed(self):
+        self.assert_resumed_after(lambda job: job.send_signal(signal.SIGKILL))
+
+    def test_ctrl_z_stops_every_job_and_after_fg_they_still_take_turns(self):
+        _, terminal = self.spawn_on_terminal(["bash", "--norc", "-i"], env={"TERM": "dumb"})
+        jobs = all_succeed(*[workload("climb 48 merge 1000")] * 6)
+        terminal.type(shlex.join(run("--pace --fail-if-hit --max 128M", jobs)) + "\n")
+        wait_until(lambda: any(each["state"] == "T" for each in self.processes()), "one is paused")
+        terminal.type("\x1a")
+        terminal.expect("Stopped")
+        wait_until(lambda: {each["state"] for each in self.processes()} == {"T"}, "all have stopped")
+        terminal.type("fg; echo status=$?.\n")
+        terminal.expect("status=$?.")
+        terminal.expect("status=")
+        self.assertEqual(terminal.expect("."), "0")
