@@ -15,6 +15,11 @@
 /* Node picks a quarter of the RAM, up to this. A hint must never raise its choice. */
 #define NODE_DEFAULT_MAX_BYTES (4096 * MIB)
 #define NODE_MIN_BYTES (16 * MIB)
+#define NODE_BASE_BYTES (8 * MIB) /* What it needs outside its heap. */
+
+/* Its young objects take two semi-spaces more, each of this size by default. */
+#define NODE_SEMI_SPACE_MIB 16
+#define NODE_SEMI_SPACE_DIVISOR 64
 
 struct hint {
     const char *variable;
@@ -26,6 +31,7 @@ enum {
     HINT_PYTHON,
     HINT_GO,
     HINT_NODE,
+    HINT_NODE_YOUNG, /* Last, which puts it first in the list, where the library looks for it. */
     HINT_COUNT
 };
 
@@ -48,16 +54,23 @@ static struct hints hints_for(uint64_t budget_bytes)
         [HINT_PYTHON] = {"PYTHONMALLOC", "malloc", false},
         [HINT_GO] = {"GOMEMLIMIT", "", false},
         [HINT_NODE] = {"NODE_OPTIONS", "", true},
+        [HINT_NODE_YOUNG] = {"NODE_OPTIONS", "", true},
     }};
 
     /* Go's limit is soft: it collects harder near it, and passes it if it must. */
     snprintf(hints.each[HINT_GO].value, sizeof(hints.each[HINT_GO].value), "%" PRIu64,
              budget_bytes / 8 * 7);
 
-    /* Node's is hard, so it gets the whole budget. It collects half-way from its live data. */
+    /* Node's is hard, so it gets all of the budget that its live data could ever use. */
+    uint64_t old_bytes = sub_or_zero(budget_bytes - budget_bytes / NODE_SEMI_SPACE_DIVISOR * 2, NODE_BASE_BYTES);
     if (budget_bytes < lesser(ram_bytes() / 4, NODE_DEFAULT_MAX_BYTES))
         snprintf(hints.each[HINT_NODE].value, sizeof(hints.each[HINT_NODE].value),
-                 "--max-old-space-size=%" PRIu64, greater(budget_bytes, NODE_MIN_BYTES) / MIB);
+                 "--max-old-space-size=%" PRIu64, greater(old_bytes, NODE_MIN_BYTES) / MIB);
+
+    uint64_t semi_space_mib = greater(budget_bytes / NODE_SEMI_SPACE_DIVISOR / MIB, 1);
+    if (semi_space_mib < NODE_SEMI_SPACE_MIB && hints.each[HINT_NODE].value[0] != '\0')
+        snprintf(hints.each[HINT_NODE_YOUNG].value, sizeof(hints.each[HINT_NODE_YOUNG].value),
+                 "--max-semi-space-size=%" PRIu64, semi_space_mib);
     return hints;
 }
 
@@ -97,18 +110,23 @@ void hints_give(uint64_t budget_bytes, bool is_preloaded)
     if (outer != NULL) {
         const struct hints old = hints_for(strtoull(outer, NULL, 10));
 
-        for (size_t i = 0; i < HINT_COUNT; i++)
+        for (size_t i = HINT_COUNT; i-- > 0;)
             take_back(&old.each[i]);
         unsetenv(BUDGET_VARIABLE);
     }
     if (budget_bytes == CGM_UNLIMITED)
         return;
 
+    struct hints hints = hints_for(budget_bytes);
+
     /* Python's development mode picks an allocator, and that too is the user's choice. */
-    const struct hints hints = hints_for(budget_bytes);
+    if (!is_preloaded || getenv("PYTHONDEVMODE") != NULL)
+        hints.each[HINT_PYTHON].value[0] = '\0';
+    /* It takes the library to hide this from an old node. */
+    if (!is_preloaded)
+        hints.each[HINT_NODE_YOUNG].value[0] = '\0';
     for (size_t i = 0; i < HINT_COUNT; i++)
-        if (i != HINT_PYTHON || (is_preloaded && getenv("PYTHONDEVMODE") == NULL))
-            give(&hints.each[i]);
+        give(&hints.each[i]);
     snprintf(budget, sizeof(budget), "%" PRIu64, budget_bytes);
     set(BUDGET_VARIABLE, budget, "");
 }

@@ -10,7 +10,9 @@ NOTHING = ["", "", "", str(os.sysconf("SC_PHYS_PAGES"))]
 
 
 def hints_for(mebibytes):
-    return ["malloc", str(mebibytes * MIB * 7 // 8), f"--max-old-space-size={mebibytes}",
+    return ["malloc", str(mebibytes * MIB * 7 // 8),
+            f"--max-semi-space-size={mebibytes // 64} "
+            f"--max-old-space-size={mebibytes * 31 // 32 - 8}",
             str(mebibytes * MIB // PAGE_BYTES)]
 
 
@@ -34,9 +36,19 @@ class Hints(CommandTest):
     def test_the_users_settings_win(self):
         shown = self.shown(run("--max 64M", SHOW), PYTHONMALLOC="pymalloc", GOMEMLIMIT="off",
                            NODE_OPTIONS="--max-old-space-size=9")
-        self.assertEqual(shown[:3], ["pymalloc", "off",
-                                     "--max-old-space-size=64 --max-old-space-size=9"])
+        self.assertEqual(shown[:3], ["pymalloc", "off", hints_for(64)[2] + " --max-old-space-size=9"])
         self.assertEqual(self.shown(run("--max 64M", SHOW), PYTHONDEVMODE="1")[0], "")
+
+    def test_they_are_hidden_from_versions_that_would_refuse_them(self):
+        source = self.folder / "show.c"
+        source.write_text("#include <stdio.h>\n#include <stdlib.h>\nvoid MARK(void) {}\n"
+                          'int main(void) { printf("%s|%s", getenv("PYTHONMALLOC"), '
+                          'getenv("NODE_OPTIONS")); }')
+        for mark, expected in [("_Py_MergeZeroLocalRefcount", ["", hints_for(64)[2]]),
+                               ("napi_module_register", ["malloc", "--max-old-space-size=54"])]:
+            self.call([self.need("cc"), "-rdynamic", f"-DMARK={mark}", source])
+            shown = self.shown(run("--max 64M", ["./a.out"]))
+            self.assertEqual([text.strip() for text in shown], expected)
 
     def test_a_budget_beyond_the_ram_raises_no_default(self):
         self.assertEqual(self.shown(run("--max 1000T", SHOW))[2:], NOTHING[2:])

@@ -1,5 +1,6 @@
 """run: node, java and Go, which map their own heaps, and size them from the machine's RAM."""
 
+import re
 import signal
 
 from harness import PYTHON, CommandTest, run
@@ -28,6 +29,7 @@ public class Ring {
 }
 """
 NODE_RING = "const r = []; for (let i = 0; i < 12000; i++) r[i % 400] = Array(20000).fill(i + .5)"
+NODE_SMALL = "const r = Array(6e5); for (let i = 0; i < 3e6; i++) r[i % 6e5] = {i, pair: [i, i]}"
 GO_RING = """
 package main
 
@@ -81,8 +83,19 @@ class Runtimes(CommandTest):
             with self.subTest(budget=budget, live=mebibytes):
                 self.assert_fits_quietly(budget, ["java", "Ring", str(mebibytes)])
 
+    def test_java_keeps_its_collector_and_the_users_heap(self):
+        def chosen(options, *words):
+            command = [self.need("java"), *words, "-XX:+PrintFlagsFinal", "-version"]
+            flags = dict(re.findall(r"(\w+) += (\w+)", self.call(run(options, command)).stdout))
+            return flags["UseG1GC"], int(flags["MaxHeapSize"]) >> 20
+
+        self.assertEqual(chosen("--max 256M"), (chosen("")[0], 216))
+        for option in ["-Xmx1g", "-XX:MaxRAMPercentage=10"]:
+            self.assertEqual(chosen("--max 256M", option), chosen("", option))
+
     def test_node_fits(self):
         self.assert_fits_quietly("192M", [self.need("node"), "-e", NODE_RING])
+        self.assert_fits_quietly("128M", ["node", "-e", NODE_SMALL])
 
     def test_go_fits(self):
         (self.folder / "ring.go").write_text(GO_RING)
