@@ -55,6 +55,9 @@ class Builder:
     def program(self, name: str) -> str:
         return str(self._main_file(f"bench/bench_{name}", f"bench_{name}"))
 
+    def command(self) -> str:
+        return str(self._main_file("cgmalloc", "cgmalloc_cli"))
+
     def shim(self) -> Path:
         return self._main_file("bench/libbench_shim.so", "bench_shim")
 

@@ -18,6 +18,7 @@ PACKAGES = {
     "g++": "g++",
     "lua5.4": "lua5.4",
     "make": "make",
+    "ninja": "ninja-build",
     "objdump": "binutils",
     "pkg-config": "pkg-config",
     "python3": "python3",

@@ -62,7 +62,8 @@ static struct hints hints_for(uint64_t budget_bytes)
              budget_bytes / 8 * 7);
 
     /* Node's is hard, so it gets all of the budget that its live data could ever use. */
-    uint64_t old_bytes = sub_or_zero(budget_bytes - budget_bytes / NODE_SEMI_SPACE_DIVISOR * 2, NODE_BASE_BYTES);
+    uint64_t old_bytes =
+        sub_or_zero(budget_bytes - budget_bytes / NODE_SEMI_SPACE_DIVISOR * 2, NODE_BASE_BYTES);
     if (budget_bytes < lesser(ram_bytes() / 4, NODE_DEFAULT_MAX_BYTES))
         snprintf(hints.each[HINT_NODE].value, sizeof(hints.each[HINT_NODE].value),
                  "--max-old-space-size=%" PRIu64, greater(old_bytes, NODE_MIN_BYTES) / MIB);

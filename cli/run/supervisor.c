@@ -25,6 +25,7 @@
 /* Far from any limit, a measurement only keeps the figures fresh. */
 #define REFRESH_MS 100
 #define READ_ALL_MS 2000
+#define READ_LEVELS_MS 250 /* Limits and other runs' reports, while our own tree is idle. */
 
 /* Rest for each unit of processor time spent: 5% of a core, 2%, and 25% at a limit. */
 #define GLANCE_REST_FACTOR 20
@@ -202,6 +203,7 @@ static void raise_total_peak(cgm_group group, uint64_t bytes)
 
 static void read_levels(struct supervisor *supervisor, uint64_t own_peak_bytes)
 {
+    supervisor->levels_read_ms = now_ms();
     for (int level = 0; level < supervisor->level_count; level++) {
         struct overrun *overrun = &supervisor->levels[level];
 
@@ -338,7 +340,7 @@ static uint64_t glance(struct supervisor *supervisor, const struct child *child)
     }
     if (has_run || reads_all)
         take_sample(supervisor, sampler_add_up());
-    else
+    else if (now - supervisor->levels_read_ms >= READ_LEVELS_MS)
         read_levels(supervisor, 0);
     explain_group_kill(follow_group_kills(supervisor));
 

@@ -26,6 +26,7 @@ struct supervisor {
     uint64_t next_glance_ms;
     uint64_t active_ms;   /* When a process last ran. */
     uint64_t read_all_ms; /* When even idle processes were last read. */
+    uint64_t levels_read_ms;
     uint64_t measured_ms;
     uint64_t measure_cost_us;
     bool is_measured; /* Nothing has run since the last measurement. */

@@ -36,7 +36,8 @@ class Hints(CommandTest):
     def test_the_users_settings_win(self):
         shown = self.shown(run("--max 64M", SHOW), PYTHONMALLOC="pymalloc", GOMEMLIMIT="off",
                            NODE_OPTIONS="--max-old-space-size=9")
-        self.assertEqual(shown[:3], ["pymalloc", "off", hints_for(64)[2] + " --max-old-space-size=9"])
+        self.assertEqual(shown[:3], ["pymalloc", "off",
+                                     hints_for(64)[2] + " --max-old-space-size=9"])
         self.assertEqual(self.shown(run("--max 64M", SHOW), PYTHONDEVMODE="1")[0], "")
 
     def test_they_are_hidden_from_versions_that_would_refuse_them(self):

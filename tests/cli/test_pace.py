@@ -51,7 +51,8 @@ class Finishing(CommandTest):
         self.assertEqual(job.await_end()[0], 137)
 
     def test_jobs_that_all_wait_in_malloc_lose_only_one(self):
-        job = self.start("--pace --max 64M", concurrently(2, workload("reserve 24 wait reserve 24")))
+        job = self.start("--pace --max 64M",
+                         concurrently(2, workload("reserve 24 wait reserve 24")))
         self.assertEqual([job.line(), job.line()], ["got 24"] * 2)
         job.proceed()
         job.proceed()
@@ -73,7 +74,7 @@ class Stopping(CommandTest):
             return [each["pid"] for each in self.processes()
                     if each["state"] == "T" and "cli_workload" in each["command"].split()[0]]
 
-        self.addCleanup(self.call, shell("kill -9 $(cat first second) 2>/dev/null; rm first second"))
+        self.addCleanup(self.call, shell("kill -9 $(cat first second) || true"))
         return wait_until(paused, "a job is paused")[0]
 
     def assert_resumed_after(self, end):
@@ -99,7 +100,7 @@ class Stopping(CommandTest):
         wait_until(lambda: any(each["state"] == "T" for each in self.processes()), "one is paused")
         terminal.type("\x1a")
         terminal.expect("Stopped")
-        wait_until(lambda: {each["state"] for each in self.processes()} == {"T"}, "all have stopped")
+        wait_until(lambda: {each["state"] for each in self.processes()} == {"T"}, "all stop")
         terminal.type("fg; echo status=$?.\n")
         terminal.expect("status=$?.")
         terminal.expect("status=")

@@ -3,7 +3,7 @@
 import re
 import signal
 
-from harness import PYTHON, CommandTest, run
+from harness import PYTHON, CommandTest, run, shell, workload
 
 # Both runaways stop by themselves at about 2 GiB, in case nothing else stops them.
 NODE_RUNAWAY = "const kept = []; while (kept.length < 2000) kept.push(new Array(131072).fill(0.5))"
@@ -110,3 +110,17 @@ class Runtimes(CommandTest):
             "def test_modest():\n    pass\n")
         result = self.call(run("--max 128M", [PYTHON, "-m", "pytest", "-q"]), 1)
         self.assertRegex(result.stdout, r"FAILED test_hog.py::test_hog - MemoryError\n.*1 passed")
+
+
+class Gvisor(CommandTest):
+    """Its /proc gives each process one total, in which shared pages count whole."""
+
+    def test_shared_pages_count_once_and_a_runaway_is_killed(self):
+        # Older versions cannot lock a ledger's file, and this lets run do without one.
+        sandbox = [self.need("runsc"), "--root", "state", "--network=none", "--ignore-cgroups",
+                   "do", "env", "CGMALLOC_RUN=1"]
+        if self.spawn([*sandbox, "true"]).finish()[0] != 0:
+            self.skipTest("gVisor cannot start here")
+        for steps, status in [("map 80 fork 4", 0), ("map 200", 137)]:
+            job = run("--resident --max 128M", workload(f"{steps} wait"))
+            self.call([*sandbox, *shell("sleep 2 | {}", job)], status)

@@ -43,7 +43,8 @@ static void hide_unknown_hints(char **variables)
 {
     static char no_python_hint[] = "PYTHONMALLOC=";
     static const char young_hint[] = "NODE_OPTIONS=--max-semi-space-size=";
-    bool is_old_node = napi_module_register != NULL && node_api_create_external_string_latin1 == NULL;
+    bool is_old_node =
+        napi_module_register != NULL && node_api_create_external_string_latin1 == NULL;
 
     for (; *variables != NULL; variables++) {
         if (_Py_MergeZeroLocalRefcount != NULL && strcmp(*variables, "PYTHONMALLOC=malloc") == 0)

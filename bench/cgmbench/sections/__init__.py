@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..measure import Session
 from ..report import Findings
 from ..workloads import PATTERN_STEPS, PROGRAMS
-from . import behaviour, fast_path, kernel, ledger, scaling, speed, tenants
+from . import behaviour, command, fast_path, kernel, ledger, scaling, speed, tenants
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,13 @@ SECTIONS = {
         ledger.run,
         {name: PROGRAMS.get(name, ()) for name in (*ledger.SPEED_WORKLOADS, "start")},
         9,
+        needs_cgmalloc=True,
+    ),
+    "command": Section(
+        "cgmalloc run: pacing, peaks, kills and cost",
+        command.run,
+        command.WORKLOADS,
+        3,
         needs_cgmalloc=True,
     ),
     "kernel": Section(
