@@ -1,4 +1,5 @@
 # The benchmark's programs. bench/run builds and drives them; see README.md.
+enable_language(CXX)
 find_package(Threads REQUIRED)
 
 add_library(bench_harness STATIC native/harness.c native/messages.c)
@@ -15,7 +16,7 @@ add_library(bench_shim MODULE native/shim.c)
 target_include_directories(bench_shim PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(bench_shim PRIVATE ${CMAKE_DL_LIBS})
 
-add_executable(bench_patterns native/patterns.c)
+add_executable(bench_patterns native/patterns.c native/thread_patterns.c native/skewed.cpp)
 target_link_libraries(bench_patterns PRIVATE bench_harness)
 
 add_executable(bench_probes native/probes.c)
@@ -24,4 +25,9 @@ target_link_libraries(bench_probes PRIVATE bench_harness ${CMAKE_DL_LIBS})
 if(TARGET cgmalloc)
     add_executable(bench_tenants native/tenants.c)
     target_link_libraries(bench_tenants PRIVATE bench_harness cgmalloc)
+    find_package(SQLite3)
+    if(SQLite3_FOUND)
+        add_executable(bench_isolation native/isolation.c)
+        target_link_libraries(bench_isolation PRIVATE bench_harness cgmalloc SQLite::SQLite3)
+    endif()
 endif()

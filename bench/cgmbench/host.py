@@ -29,6 +29,7 @@ PACKAGES = {
     "libc.so.6": "libc6",
     "libjemalloc.so.2": "libjemalloc2",
     "libmimalloc.so.2": "libmimalloc2.0",
+    "libsqlite3.so": "libsqlite3-dev",
     "libtcmalloc_minimal.so.4": "libtcmalloc-minimal4",
 }
 

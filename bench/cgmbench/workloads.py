@@ -25,6 +25,10 @@ PATTERN_STEPS = {
     "lifetimes": 6_000_000,
     "producer": 2_500_000,
     "inherit": 400,
+    "medium": 500_000,
+    "visitors": 4000,
+    "exchange": 800_000,
+    "skewed": 6_000_000,
 }
 
 # What each program needs installed.

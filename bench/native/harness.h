@@ -27,7 +27,7 @@ struct command {
 /* Runs the command that argv names, with its arguments as positive integers. */
 int run_command(const struct command *commands, size_t count, int argc, char **argv);
 
-_Noreturn void fail(const char *what); /* Prints errno too. */
+__attribute__((noreturn)) void fail(const char *what); /* Prints errno too. */
 void report(const char *name, double value);
 
 /* Reports the time since `start_seconds`, and a sum that every allocator must agree on. */
@@ -65,15 +65,20 @@ static inline void *checked(void *object)
     return object;
 }
 
-/* Allocates at least 16 bytes and writes the first word, the last byte and every page. */
-static inline void *make_object(size_t size_bytes)
+/* Writes the first word, the last byte and every page of at least 16 bytes. */
+static inline void *mark_object(void *memory, size_t size_bytes)
 {
-    char *object = checked(malloc(size_bytes));
+    char *object = (char *)memory;
     memcpy(object, &size_bytes, sizeof size_bytes);
     for (size_t offset = TOUCH_STRIDE_BYTES; offset < size_bytes; offset += TOUCH_STRIDE_BYTES)
         object[offset] = 1;
     object[size_bytes - 1] = 1;
     return object;
+}
+
+static inline void *make_object(size_t size_bytes)
+{
+    return mark_object(checked(malloc(size_bytes)), size_bytes);
 }
 
 /* Frees an object from make_object and returns its first word. Returns 0 for NULL. */

@@ -4,8 +4,7 @@
  * Each takes a number of steps, makes the same calls on every run, and is timed
  * from its first allocation to its last free.
  */
-#include "bench/native/harness.h"
-#include "bench/native/messages.h"
+#include "bench/native/patterns.h"
 
 /* Allocates a few objects and frees them all, newest first and oldest first in turn. */
 static void bursts(const size_t *steps)
@@ -47,6 +46,11 @@ static void random_small(const size_t *steps)
 static void random_large(const size_t *steps)
 {
     replace_at_random(*steps, 300, 8 * KIB, 256 * KIB);
+}
+
+static void random_medium(const size_t *steps)
+{
+    replace_at_random(*steps, 2000, 8704, 136 * KIB);
 }
 
 struct node {
@@ -202,64 +206,14 @@ static void lifetimes(const size_t *steps)
     report_run(start_seconds, sum);
 }
 
-static void producer(const size_t *steps)
-{
-    double start_seconds = now_seconds();
-    report_run(start_seconds, pass_messages(*steps, 16, 512));
-}
-
-/* The objects that a line of threads hands down. One thread uses it at a time. */
-struct estate {
-    void *objects[2000];
-    uint64_t random;
-    uint64_t sum;
-    pthread_t heir;
-};
-
-static void *work_estate(void *argument)
-{
-    struct estate *estate = argument;
-    uint64_t random = estate->random;
-    uint64_t sum = 0;
-    for (size_t step = 0; step < 10 * COUNT_OF(estate->objects); step++) {
-        void **slot = &estate->objects[random_below(&random, COUNT_OF(estate->objects))];
-        sum += replace_object(slot, random_size(&random, 16, KIB));
-    }
-    estate->random = random;
-    estate->sum += sum;
-    return NULL;
-}
-
-/* Four threads at a time replace the objects that their predecessors left, then exit. */
-static void inherit(const size_t *steps)
-{
-    enum {
-        LINES = 4
-    };
-    struct estate *estates = map_table(LINES, sizeof *estates);
-    uint64_t sum = 0;
-    double start_seconds = now_seconds();
-    for (size_t step = 0; step < *steps + LINES; step++) {
-        struct estate *estate = &estates[step % LINES];
-        if (step >= LINES)
-            join_thread(estate->heir);
-        else
-            estate->random = step;
-        if (step < *steps)
-            estate->heir = start_thread(work_estate, estate);
-        else
-            sum += estate->sum + drop_objects(estate->objects, COUNT_OF(estate->objects));
-    }
-    report_run(start_seconds, sum);
-}
-
 int main(int argc, char **argv)
 {
     static const struct command commands[] = {
-        {"bursts", 1, bursts},   {"random", 1, random_small}, {"tree", 1, tree},
-        {"pages", 1, pages},     {"large", 1, random_large},  {"realloc", 1, growth},
-        {"calloc", 1, zeroed},   {"lifetimes", 1, lifetimes}, {"producer", 1, producer},
-        {"inherit", 1, inherit},
+        {"bursts", 1, bursts},     {"random", 1, random_small},  {"tree", 1, tree},
+        {"pages", 1, pages},       {"large", 1, random_large},   {"realloc", 1, growth},
+        {"calloc", 1, zeroed},     {"lifetimes", 1, lifetimes},  {"producer", 1, producer},
+        {"inherit", 1, inherit},   {"medium", 1, random_medium}, {"visitors", 1, visitors},
+        {"exchange", 1, exchange}, {"skewed", 1, skewed},
     };
     return run_command(commands, COUNT_OF(commands), argc, argv);
 }

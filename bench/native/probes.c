@@ -2,6 +2,7 @@
 #include "bench/native/harness.h"
 
 #include <dlfcn.h>
+#include <malloc.h>
 
 #define HISTOGRAM_NS 100000 /* Slower calls share the last bucket. */
 
@@ -81,6 +82,61 @@ static void idle(const size_t *arguments)
     drop_objects(objects, count);
     unmap_table(objects, capacity, sizeof *objects);
     report("resident_bytes", resident_bytes());
+}
+
+/* Allocates about this much, then frees all but one object in `one_in`, at random. */
+static void leave_survivors(size_t total_bytes, size_t least_bytes, size_t one_in, uint64_t *random)
+{
+    void **list = NULL;
+    for (size_t held_bytes = 0; held_bytes < total_bytes;) {
+        size_t size_bytes = random_size(random, least_bytes, 2 * least_bytes);
+        void **object = make_object(size_bytes);
+        *object = list;
+        list = object;
+        held_bytes += size_bytes;
+    }
+    for (void **next; list != NULL; list = next) {
+        next = *list;
+        if (random_below(random, one_in) != 0)
+            free(list);
+    }
+}
+
+static void phases(const size_t *phase_bytes)
+{
+    static const size_t least_bytes[] = {64, 512, 128, 2048, 32, 1024, 256, 4096};
+    uint64_t random = 1;
+    for (size_t i = 0; i < COUNT_OF(least_bytes); i++)
+        leave_survivors(*phase_bytes, least_bytes[i], 1000, &random);
+}
+
+static void trimmed(const size_t *one_in)
+{
+    leave_survivors(256 * MIB, 256, *one_in, &(uint64_t){1});
+    malloc_trim(0);
+    report("resident_bytes", resident_bytes());
+}
+
+static void *hold_a_little(void *barrier)
+{
+    void *objects[20];
+    uint64_t random = 1;
+    for (size_t i = 0; i < COUNT_OF(objects); i++)
+        objects[i] = make_object(random_size(&random, 16, KIB));
+    pthread_barrier_wait(barrier);
+    drop_objects(objects, COUNT_OF(objects));
+    return NULL;
+}
+
+static void small_threads(const size_t *count)
+{
+    pthread_t *members = map_table(*count, sizeof *members);
+    pthread_barrier_t barrier;
+    pthread_barrier_init(&barrier, NULL, (unsigned)*count);
+    for (size_t i = 0; i < *count; i++)
+        members[i] = start_thread(hold_a_little, &barrier);
+    for (size_t i = 0; i < *count; i++)
+        join_thread(members[i]);
 }
 
 /*
@@ -176,11 +232,14 @@ static void pairs(const size_t *count)
 int main(int argc, char **argv)
 {
     static const struct command commands[] = {
-        {"latency", 4, latency}, /* STEPS SLOTS LEAST_BYTES MOST_BYTES */
-        {"idle", 2, idle},       /* LEAST_BYTES MOST_BYTES */
-        {"heap", 4, heap},       /* STEPS LIVE_OBJECTS LEAST_BYTES MOST_BYTES */
-        {"threads", 2, threads}, /* STEPS THREADS */
-        {"pairs", 1, pairs},     /* COUNT */
+        {"latency", 4, latency},             /* STEPS SLOTS LEAST_BYTES MOST_BYTES */
+        {"idle", 2, idle},                   /* LEAST_BYTES MOST_BYTES */
+        {"phases", 1, phases},               /* BYTES_EACH */
+        {"trimmed", 1, trimmed},             /* ONE_IN */
+        {"small-threads", 1, small_threads}, /* THREADS */
+        {"heap", 4, heap},                   /* STEPS LIVE_OBJECTS LEAST_BYTES MOST_BYTES */
+        {"threads", 2, threads},             /* STEPS THREADS */
+        {"pairs", 1, pairs},                 /* COUNT */
     };
     return run_command(commands, COUNT_OF(commands), argc, argv);
 }

@@ -3,53 +3,10 @@
  *
  * The shim has put the process in a limited leaf; tenants are made below it.
  */
-#include "bench/native/harness.h"
+#include "bench/native/groups.h"
 #include "bench/native/messages.h"
 
-#include <cgmalloc.h>
-
 #include <stdatomic.h>
-#include <stdio.h>
-
-#define TENANT_MAX_BYTES (256 * MIB)
-
-static void require(int succeeded, const char *call)
-{
-    if (!succeeded)
-        fail(call);
-}
-
-static double figure(cgm_group group, cgm_key key)
-{
-    uint64_t value = 0;
-    require(cgm_get(group, key, &value) == 0, "cgm_get");
-    return (double)value;
-}
-
-static cgm_group make_tenant(size_t number, uint64_t max_bytes)
-{
-    char name[32];
-    snprintf(name, sizeof name, "tenant-%zu", number);
-    cgm_group tenant = cgm_create(cgm_self(), name, 0);
-    require(tenant != 0, "cgm_create");
-    require(cgm_set(tenant, CGM_MAX, max_bytes) == 0, "cgm_set");
-    return tenant;
-}
-
-static cgm_group *make_tenants(size_t count)
-{
-    cgm_group *tenants = map_table(count, sizeof *tenants);
-    for (size_t i = 0; i < count; i++)
-        tenants[i] = make_tenant(i, TENANT_MAX_BYTES);
-    return tenants;
-}
-
-static inline cgm_scope enter(cgm_group tenant)
-{
-    cgm_scope scope = cgm_enter(tenant);
-    require(scope != 0, "cgm_enter");
-    return scope;
-}
 
 /* ---- Memory ---- */
 
@@ -112,6 +69,16 @@ static void plain_pairs(const size_t *steps)
     report_run(start_seconds, sum);
 }
 
+static void cache_pairs(const size_t *steps)
+{
+    cgm_cache cache = cgm_cache_create("pairs", 64, 0, NULL, NULL, 0);
+    uint64_t sum = 0;
+    double start_seconds = now_seconds();
+    for (size_t step = 0; step < *steps; step++)
+        sum += drop_object(mark_object(checked(cgm_cache_alloc(cache)), 64));
+    report_run(start_seconds, sum);
+}
+
 static uint64_t take_turns(const cgm_group *tenants, size_t count, size_t steps)
 {
     uint64_t sum = 0;
@@ -151,7 +118,7 @@ static void read_current(const size_t *arguments)
  * replaces some of the objects that the session keeps, and frees the scratch. The
  * calls are the same for any number of tenants; only the owners differ.
  */
-static void requests(const size_t *arguments)
+static void serve_requests(const size_t *arguments, uint64_t footprint_max_bytes)
 {
     enum {
         SESSIONS = 100,
@@ -164,6 +131,8 @@ static void requests(const size_t *arguments)
     void *scratch[SCRATCH];
     uint64_t random = 1;
     uint64_t sum = 0;
+    for (size_t i = 0; footprint_max_bytes != CGM_UNLIMITED && i < arguments[1]; i++)
+        require(cgm_set(tenants[i], CGM_FOOTPRINT_MAX, footprint_max_bytes) == 0, "cgm_set");
     double start_seconds = now_seconds();
     for (size_t step = 0; step < arguments[0]; step++) {
         size_t session = random_below(&random, SESSIONS);
@@ -178,6 +147,16 @@ static void requests(const size_t *arguments)
         cgm_leave(scope);
     }
     report_run(start_seconds, sum);
+}
+
+static void requests(const size_t *arguments)
+{
+    serve_requests(arguments, CGM_UNLIMITED);
+}
+
+static void limited_requests(const size_t *arguments)
+{
+    serve_requests(arguments, TENANT_MAX_BYTES);
 }
 
 /* A cache shared by all tenants, where each insertion evicts a random tenant's object. */
@@ -303,6 +282,8 @@ int main(int argc, char **argv)
         {"scoped-pairs", 2, scoped_pairs},             /* STEPS TENANTS */
         {"read-current", 2, read_current},             /* STEPS GROUPS */
         {"requests", 2, requests},                     /* STEPS TENANTS */
+        {"limited-requests", 2, limited_requests},     /* STEPS TENANTS */
+        {"cache-pairs", 1, cache_pairs},               /* STEPS */
         {"evictions", 2, evictions},                   /* STEPS TENANTS */
         {"beside-spinner", 1, beside_spinner},         /* STEPS */
         {"beside-retrier", 1, beside_retrier},         /* STEPS */

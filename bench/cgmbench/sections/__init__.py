@@ -6,7 +6,18 @@ from dataclasses import dataclass
 from ..measure import Session
 from ..report import Findings
 from ..workloads import PATTERN_STEPS, PROGRAMS
-from . import behaviour, command, fast_path, kernel, ledger, scaling, speed, tenants
+from . import (
+    behaviour,
+    checks,
+    command,
+    fast_path,
+    isolation,
+    kernel,
+    ledger,
+    scaling,
+    speed,
+    tenants,
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,7 @@ SECTIONS = {
     "programs": Section("real programs", speed.programs, PROGRAMS, 7),
     "latency": Section("median and p99.9", behaviour.latency, _needing(behaviour.LATENCY), 3),
     "idle": Section("memory kept after a peak", behaviour.idle, _needing(behaviour.IDLE), 1),
+    "memory": Section("RSS of hard cases", behaviour.memory, _needing(behaviour.MEMORY), 1),
     "fast-path": Section(
         "instructions in malloc and free",
         fast_path.run,
@@ -47,6 +59,14 @@ SECTIONS = {
         9,
         needs_cgmalloc=True,
     ),
+    "isolation": Section(
+        "memory that one tenant can keep from others",
+        isolation.run,
+        isolation.WORKLOADS,
+        1,
+        needs_cgmalloc=True,
+    ),
+    "checks": Section("the heap checks", checks.run, PROGRAMS, 7, needs_cgmalloc=True),
     "ledger": Section(
         "a shared ledger against a private one",
         ledger.run,

@@ -1,7 +1,7 @@
 """Tail latency, and the memory that an idle process keeps, beside the peers."""
 
 from ..measure import Session, spread
-from ..report import MIB, Findings, Table, Verdict
+from ..report import MIB, Findings, Table, Verdict, at_most
 
 KIB = 1024
 IDLE_MAX_MIB = 64
@@ -16,6 +16,13 @@ LATENCY = {
 IDLE = {
     "small": ("64 B to 8 KiB", 64, 8 * KIB),
     "large": ("8 KiB to 1 MiB", 8 * KIB, 1024 * KIB),
+}
+
+# The label, the figure and its limit as a multiple of glibc's; then the arguments.
+MEMORY = {
+    "phases": ("Phases of changing sizes: peak", "peak_bytes", 1.15, 100 * KIB * KIB),
+    "small-threads": ("1,000 small threads: peak", "peak_bytes", 2, 1000),
+    "trimmed": ("1 object in 200 stays: after a trim", "resident_bytes", None, 200),
 }
 
 
@@ -54,4 +61,18 @@ def idle(session: Session) -> Findings:
             findings.verdicts.append(
                 Verdict(measure, f"under {IDLE_MAX_MIB}", f"{mib:.1f}", mib < IDLE_MAX_MIB)
             )
+    return findings
+
+
+def memory(session: Session) -> Findings:
+    table = Table("RSS (MiB)", ["Case", *(allocator.name for allocator in session.allocators)])
+    findings = Findings([table])
+    for workload in session.workloads:
+        label, figure, limit, argument = MEMORY[workload]
+        runs = session.compare(label, session.native("probes", workload, argument))
+        sizes = {name: spread(each, figure).median / MIB for name, each in runs.items()}
+        table.rows.append([label, *(f"{mib:.1f}" for mib in sizes.values())])
+        if limit is not None and session.builds and "glibc" in sizes:
+            ratio = sizes[session.builds[0].name] / sizes["glibc"]
+            findings.verdicts.append(at_most(f"{label} RSS over glibc's", ratio, limit))
     return findings

@@ -16,6 +16,20 @@ CONTRASTS = {
         *varying("requests", 150_000, 1, 100),
         1.35,
     ),
+    "own-slabs": Contrast(
+        "Requests of 100 tenants: under a footprint.max / on shared slabs",
+        "tenants",
+        Case("requests", 150_000, (100,)),
+        Case("limited-requests", 150_000, (100,)),
+        None,
+    ),
+    "cache": Contrast(
+        "cgm_cache_alloc and free / malloc and free",
+        "tenants",
+        PLAIN,
+        Case("cache-pairs", 20_000_000),
+        1.25,
+    ),
     # Nearly every free credits another tenant, so this prices the stocks, not the slabs.
     "evictions": Contrast(
         "Freeing random tenants' objects: 100 tenants / 1",
