@@ -128,9 +128,10 @@ bool proc_read_stat(pid_t pid, struct proc_stat *stat)
     stat->is_forked = (fields[STAT_FLAGS] & FLAG_FORKED_WITHOUT_EXEC) != 0;
     stat->has_terminal = fields[STAT_FOREGROUND] == fields[STAT_PROCESS_GROUP] &&
                          (pid_t)fields[STAT_FOREGROUND] != getpgrp();
+    stat->has_threads = fields[STAT_THREADS] > 1;
     stat->thread_id = pid;
     if (stat->state == 'Z' || stat->state == 'X')
-        stat->thread_id = fields[STAT_THREADS] > 1 ? second_thread(pid) : 0;
+        stat->thread_id = stat->has_threads ? second_thread(pid) : 0;
     return stat->thread_id != 0;
 }
 

@@ -22,6 +22,7 @@ struct proc_stat {
     uint64_t start_ticks;
     char state;        /* As in ps. */
     bool is_forked;    /* It has not called exec since its fork. */
+    bool has_threads;
     bool has_terminal; /* It is in a foreground process group other than ours. */
     pid_t thread_id;   /* One that is alive. The first can end before the others. */
     char name[16];

@@ -17,13 +17,20 @@
 #define BUSY_DIVISOR 8
 #define WORKING_MS 1000
 
+/* /proc gives the state of a job's first thread. Others show only by the time that they use. */
+#define THREADS_RUN_MS 50
+
 /* How long nothing may grow or end. It is longer while some job computes, which may be work. */
 #define STALL_IDLE_MS 1000
 #define STALL_BUSY_MS 3000
 #define GIVE_UP_IDLE_MS 10000
 #define GIVE_UP_BUSY_MS 120000
 
-#define PLENTY_DIVISOR 3 /* Of the budget: see spare_for. */
+/* Shares of the budget: see spare_for. */
+#define PLENTY_DIVISOR 3
+#define STRIDE_DIVISOR 8
+
+#define DEPTH_MAX 256 /* In case a scan caught reused pids in a cycle. */
 
 /* Time for a waiting malloc to notice that there is room. */
 #define RETRY_MS 200
@@ -32,6 +39,7 @@
 #define STALL_FLOOR_DIVISOR 16
 
 static uint64_t largest_ended_bytes;
+static uint64_t stride_bytes; /* The most that a job has touched between two steps. */
 static uint64_t progress_ms;     /* When a job last grew or ended. */
 static uint64_t released_ms;     /* When a stall last released jobs. */
 static uint64_t hopeful_ms;      /* When some job could last be expected to make room. */
@@ -72,11 +80,41 @@ void pacer_resume_all(void)
         pause_end(each);
 }
 
+static const struct process *parent_in_run(const struct process *process)
+{
+    const struct process *parent = tree_parent(process);
+
+    return parent != NULL && parent->kinship == KINSHIP_DESCENDANT ? parent : NULL;
+}
+
+static int depth_of(const struct process *process)
+{
+    int depth = 0;
+
+    while (depth < DEPTH_MAX && (process = parent_in_run(process)) != NULL)
+        depth++;
+    return depth;
+}
+
+/* A job is as old as its branch of the tree, since a compiler cannot end before its linker. */
 static int compare_age(const void *first, const void *second)
 {
     const struct process *a = *(struct process *const *)first;
     const struct process *b = *(struct process *const *)second;
+    int a_depth = depth_of(a);
+    int b_depth = depth_of(b);
 
+    for (int depth = a_depth; depth > b_depth; depth--)
+        a = parent_in_run(a);
+    for (int depth = b_depth; depth > a_depth; depth--)
+        b = parent_in_run(b);
+    if (a == b)
+        return a_depth - b_depth;
+    for (int left = a_depth < b_depth ? a_depth : b_depth;
+         left > 0 && parent_in_run(a) != parent_in_run(b); left--) {
+        a = parent_in_run(a);
+        b = parent_in_run(b);
+    }
     if (a->stat.start_ticks != b->stat.start_ticks)
         return a->stat.start_ticks < b->stat.start_ticks ? -1 : 1;
     return a->entry.pid - b->entry.pid;
@@ -97,17 +135,25 @@ static void observe(struct queue *queue, struct process *job)
         job->member.request == CGM_REQUEST_ASKED || job->member.request == CGM_REQUEST_WAITING;
 
     pace->awaited_bytes = is_asking ? job->member.request_bytes : 0;
+    if (job->stat.has_threads && job->cpu_ns != pace->ran_cpu_ns)
+        pace->ran_ms = queue->now_ms;
+    pace->ran_cpu_ns = job->cpu_ns;
+    pace->is_running = job->stat.state != 'S' || queue->now_ms - pace->ran_ms < THREADS_RUN_MS;
+
+    stride_bytes = greater(stride_bytes, sub_or_zero(job->sample.counted_bytes, pace->touched_bytes));
+    pace->touched_bytes = job->sample.counted_bytes;
+
     /* Charges can be refused, and resident memory killed for, so the greater of them counts. */
     pace->size_bytes = greater(job->sample.counted_bytes, job->member.charged);
     if (pace->size_bytes > pace->largest_bytes + STEP_BYTES) {
         pace->largest_bytes = pace->size_bytes;
         pace->busy_ms = progress_ms = queue->now_ms;
     }
-    if (!is_held(job) && (job->stat.state == 'R' || job->stat.state == 'D') &&
+    if (!is_held(job) && pace->is_running &&
         (job->cpu_ns - pace->busy_cpu_ns) * BUSY_DIVISOR >= elapsed_ms * ns_per_ms) {
         pace->busy_ms = queue->now_ms;
         pace->busy_cpu_ns = job->cpu_ns;
-    } else if (elapsed_ms == WORKING_MS && job->stat.state != 'R') {
+    } else if (elapsed_ms == WORKING_MS && (is_held(job) || !pace->is_running)) {
         pace->busy_cpu_ns = job->cpu_ns;
     }
 }
@@ -115,7 +161,7 @@ static void observe(struct queue *queue, struct process *job)
 static bool is_working(const struct queue *queue, const struct process *job)
 {
     /* A parent that sleeps is waiting for its children. */
-    if (job->has_children && job->stat.state == 'S' && !is_held(job))
+    if (job->has_children && !job->pace.is_running && !is_held(job))
         return false;
     return is_held(job) || queue->now_ms - job->pace.busy_ms < WORKING_MS;
 }
@@ -210,7 +256,7 @@ static uint64_t need_bytes(const struct queue *queue, const struct process *job)
 
 /*
  * The oldest job must be able to finish even if it is the largest yet, so it gets more: half the
- * budget, or nearly all once it has outgrown those that ended. Less will do for small jobs, if
+ * budget, or most of it once any has outgrown those that ended. Less will do for small jobs, if
  * that puts idle processors to use.
  */
 static uint64_t margin_bytes(const struct queue *queue, const struct process *oldest,
@@ -219,8 +265,8 @@ static uint64_t margin_bytes(const struct queue *queue, const struct process *ol
     uint64_t size_bytes = oldest->pace.size_bytes;
     uint64_t bytes = queue->budget_bytes / 2;
 
-    if (size_bytes > largest_ended_bytes + largest_ended_bytes / 10)
-        bytes = greater(bytes, lesser(4 * size_bytes, queue->budget_bytes / 8 * 7));
+    if (queue->largest_bytes > largest_ended_bytes + largest_ended_bytes / 10)
+        bytes = greater(bytes, lesser(4 * queue->largest_bytes, queue->budget_bytes / 5 * 4));
     else if (has_idle_processor)
         bytes = lesser(bytes, 4 * queue->largest_bytes);
     return sub_or_zero(bytes, size_bytes + need_bytes(queue, oldest));
@@ -244,6 +290,8 @@ static uint64_t spare_for(const struct queue *queue, const struct process *job,
     bool has_idle_processor = running_count < processor_count();
     uint64_t plenty_bytes = greater(need_bytes(queue, job), queue->budget_bytes / PLENTY_DIVISOR);
 
+    /* We can pause it only at the next step. */
+    room_bytes = sub_or_zero(room_bytes, lesser(stride_bytes, queue->budget_bytes / STRIDE_DIVISOR));
     return sub_or_zero(room_bytes, margin_bytes(queue, oldest, has_idle_processor) +
                                        (has_idle_processor ? 0 : plenty_bytes));
 }
@@ -303,7 +351,7 @@ uint64_t pacer_step(uint64_t budget_bytes, pid_t command_pid, uint64_t now_ms)
         if (is_waiting)
             continue;
         room_bytes = sub_or_zero(room_bytes, need_bytes(&queue, job));
-        running_count += !job->pace.is_paused && job->stat.state != 'S';
+        running_count += !job->pace.is_paused && job->pace.is_running;
         if (oldest == NULL)
             oldest = job;
     }

@@ -32,6 +32,8 @@
 #define REFRESH_REST_FACTOR 50
 #define NEAR_LIMIT_REST_FACTOR 3
 
+#define CODE_DIVISOR 8
+
 /* Each round kills whatever was forked during the one before. */
 #define KILL_ROUNDS_MAX 100
 
@@ -74,6 +76,8 @@ void supervisor_start(struct supervisor *supervisor, cgm_group group, bool is_st
     if (!supervisor->can_sample)
         say("/proc does not show our processes, so memory that bypasses malloc is not watched");
     tree_init(pacer_note_end);
+    if (supervisor->is_pacing) /* Reads the strangers now, so that the first step comes soon. */
+        tree_update(true);
     sampler_init(is_strict);
     publish(supervisor);
     supervisor->started_ms = supervisor->active_ms = now_ms();
@@ -346,8 +350,11 @@ static uint64_t glance(struct supervisor *supervisor, const struct child *child)
 
     uint64_t room_bytes = CGM_UNLIMITED;
     if (supervisor->is_pacing && !child->stopped) {
-        room_bytes = pacer_step(sub_or_zero(budget_bytes(supervisor), supervisor->usage.code_bytes),
-                                child->pid, now);
+        uint64_t budget = budget_bytes(supervisor);
+
+        /* Code counts in the peak but towards no limit, so it gets only a little of the room. */
+        budget -= lesser(supervisor->usage.code_bytes, budget / CODE_DIVISOR);
+        room_bytes = pacer_step(budget, child->pid, now);
     }
     answer_requests();
     uint64_t cost_us = clock_us(CLOCK_THREAD_CPUTIME_ID) - started_us;
@@ -360,9 +367,13 @@ static uint64_t glance(struct supervisor *supervisor, const struct child *child)
     uint64_t safe_ms = lesser(lesser(room_bytes / GROWTH_BYTES_PER_MS, GLANCE_MAX_MS),
                               (now - supervisor->started_ms) / GLANCE_AGE_DIVISOR);
     uint64_t idle_ms = lesser((now - supervisor->active_ms) / GLANCE_AGE_DIVISOR, GLANCE_IDLE_MS);
-    uint64_t rest_ms =
-        cost_us * (room_bytes > 0 ? GLANCE_REST_FACTOR : NEAR_LIMIT_REST_FACTOR) / 1000;
+    bool is_urgent = room_bytes == 0 || supervisor->is_pacing;
 
+    /* One costly glance, such as the first, must not blind us for long. */
+    uint64_t rest_ms = lesser(cost_us, supervisor->glance_cost_us) *
+                       (is_urgent ? NEAR_LIMIT_REST_FACTOR : GLANCE_REST_FACTOR) / 1000;
+
+    supervisor->glance_cost_us = cost_us;
     return greater(greater(safe_ms, supervisor->is_pacing ? GLANCE_PACING_MS : GLANCE_MIN_MS),
                    greater(idle_ms, rest_ms));
 }

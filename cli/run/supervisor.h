@@ -24,6 +24,7 @@ struct supervisor {
 
     uint64_t started_ms;
     uint64_t next_glance_ms;
+    uint64_t glance_cost_us;
     uint64_t active_ms;   /* When a process last ran. */
     uint64_t read_all_ms; /* When even idle processes were last read. */
     uint64_t levels_read_ms;

@@ -54,11 +54,15 @@ struct process {
         int pipe[2];
         pid_t running_parent; /* Its parent, if that was not stopped when it was paused. */
         uint64_t size_bytes;
+        uint64_t touched_bytes;
         uint64_t awaited_bytes; /* What it is waiting for in malloc. */
         uint64_t largest_bytes;
         uint64_t allowed_bytes; /* It is not paused up to this size. */
         uint64_t busy_ms;       /* When it last worked, or was resumed. */
         uint64_t busy_cpu_ns;
+        bool is_running;
+        uint64_t ran_ms; /* When its threads last used any time. */
+        uint64_t ran_cpu_ns;
     } pace;
 };
 

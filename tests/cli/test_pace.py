@@ -27,6 +27,10 @@ class Finishing(CommandTest):
     def test_jobs_whose_one_malloc_does_not_fit_wait_for_room(self):
         self.assert_finishes(all_succeed(*[workload("reserve 100 map 1 merge 20000")] * 3))
 
+    def test_jobs_that_end_with_a_child_as_a_compiler_does_with_its_linker(self):
+        job = workload("climb 30 run climb 10")
+        self.assert_finishes(all_succeed(*[job] * 8))
+
     def test_jobs_in_runs_of_their_own(self):
         job = run("", workload("reserve 100 map 1 merge 20000"))
         self.assert_finishes(all_succeed(job, job, job))

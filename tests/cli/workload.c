@@ -19,6 +19,7 @@
  *   say WORD    prints WORD
  *   wait        waits for a line, or the end, of input
  *   exec ...    runs the remaining words as a command
+ *   run ...     a child takes the remaining steps, and this process waits for it
  *   bare ...    the same, without huge pages, kcmp or pidfds
  */
 #include <cgmalloc.h>
@@ -34,6 +35,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -270,6 +272,16 @@ static size_t take_step(char **words, size_t count)
     if (strcmp(words[0], "vfork") == 0) {
         lend_memory();
         return 1;
+    }
+
+    if (strcmp(words[0], "run") == 0) {
+        int status = 0;
+
+        words[0] = "/proc/self/exe";
+        if (fork() == 0)
+            check(execv(words[0], words) == 0, words[0]);
+        check(wait(&status) > 0 && status == 0, "run");
+        return count;
     }
 
     check(count > 1, words[0]);
