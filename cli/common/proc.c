@@ -175,7 +175,7 @@ struct proc_status proc_read_status(pid_t thread_id)
     };
 }
 
-static uint32_t namespace_of(pid_t pid)
+uint32_t proc_namespace(pid_t pid)
 {
     char path[32];
     struct stat file;
@@ -184,14 +184,12 @@ static uint32_t namespace_of(pid_t pid)
     return stat(path, &file) == 0 ? (uint32_t)file.st_ino : 0;
 }
 
-bool proc_shares_pids(pid_t pid, const cgm_member *member)
+bool proc_shares_pids(const cgm_member *member)
 {
     static uint32_t ours;
 
     if (ours == 0)
-        ours = namespace_of(getpid());
-    if (pid != 0)
-        return member->pid_namespace == namespace_of(pid);
+        ours = proc_namespace(getpid());
     return member->pid_namespace == ours || member->pid_namespace == 0;
 }
 

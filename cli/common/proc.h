@@ -20,8 +20,8 @@ struct proc_entry {
 struct proc_stat {
     pid_t parent_pid;
     uint64_t start_ticks;
-    char state;        /* As in ps. */
-    bool is_forked;    /* It has not called exec since its fork. */
+    char state;     /* As in ps. */
+    bool is_forked; /* It has not called exec since its fork. */
     bool has_threads;
     bool has_terminal; /* It is in a foreground process group other than ours. */
     pid_t thread_id;   /* One that is alive. The first can end before the others. */
@@ -62,8 +62,8 @@ uint64_t proc_size(const char *text, const char *key);
 bool proc_read_stat(pid_t pid, struct proc_stat *stat); /* False if it has ended. */
 struct proc_status proc_read_status(pid_t thread_id);   /* Zeros if it has ended. */
 
-/* Whether `pid`, or this process for 0, is in the pid namespace of a member of the ledger. */
-bool proc_shares_pids(pid_t pid, const cgm_member *member);
+uint32_t proc_namespace(pid_t pid);              /* The inode of its pid namespace, or 0. */
+bool proc_shares_pids(const cgm_member *member); /* With this process. */
 
 void proc_read_command(pid_t pid, struct proc_command *command);
 void proc_join_words(char *const *words, struct proc_command *command);

@@ -19,7 +19,7 @@
 /* A process in the group that no run watches, such as a server that was only preloaded. */
 static uint64_t unwatched_bytes(const cgm_member *member)
 {
-    const struct process *process = proc_shares_pids(0, member) ? tree_find(member->pid) : NULL;
+    const struct process *process = proc_shares_pids(member) ? tree_find(member->pid) : NULL;
 
     if (member->charged < OWN_BYTES_MIN || process == NULL ||
         process->kinship != KINSHIP_STRANGER || tree_supervisor(process) != NULL)

@@ -39,7 +39,7 @@
 #define STALL_FLOOR_DIVISOR 16
 
 static uint64_t largest_ended_bytes;
-static uint64_t stride_bytes; /* The most that a job has touched between two steps. */
+static uint64_t stride_bytes;    /* The most that a job has touched between two steps. */
 static uint64_t progress_ms;     /* When a job last grew or ended. */
 static uint64_t released_ms;     /* When a stall last released jobs. */
 static uint64_t hopeful_ms;      /* When some job could last be expected to make room. */
@@ -140,7 +140,8 @@ static void observe(struct queue *queue, struct process *job)
     pace->ran_cpu_ns = job->cpu_ns;
     pace->is_running = job->stat.state != 'S' || queue->now_ms - pace->ran_ms < THREADS_RUN_MS;
 
-    stride_bytes = greater(stride_bytes, sub_or_zero(job->sample.counted_bytes, pace->touched_bytes));
+    stride_bytes =
+        greater(stride_bytes, sub_or_zero(job->sample.counted_bytes, pace->touched_bytes));
     pace->touched_bytes = job->sample.counted_bytes;
 
     /* Charges can be refused, and resident memory killed for, so the greater of them counts. */
@@ -291,7 +292,8 @@ static uint64_t spare_for(const struct queue *queue, const struct process *job,
     uint64_t plenty_bytes = greater(need_bytes(queue, job), queue->budget_bytes / PLENTY_DIVISOR);
 
     /* We can pause it only at the next step. */
-    room_bytes = sub_or_zero(room_bytes, lesser(stride_bytes, queue->budget_bytes / STRIDE_DIVISOR));
+    room_bytes =
+        sub_or_zero(room_bytes, lesser(stride_bytes, queue->budget_bytes / STRIDE_DIVISOR));
     return sub_or_zero(room_bytes, margin_bytes(queue, oldest, has_idle_processor) +
                                        (has_idle_processor ? 0 : plenty_bytes));
 }

@@ -155,10 +155,11 @@ static bool find_kinship(struct process *process)
 /* A member in a sandbox knows only its pid in there. */
 static struct process *find_member(const cgm_member *member)
 {
-    if (proc_shares_pids(0, member))
+    if (proc_shares_pids(member))
         return tree_find(member->pid);
     FOR_EACH_DESCENDANT (each)
-        if (each->status.inner_pid == member->pid && proc_shares_pids(each->entry.pid, member))
+        if (each->status.inner_pid == member->pid &&
+            proc_namespace(each->entry.pid) == member->pid_namespace)
             return each;
     return NULL;
 }

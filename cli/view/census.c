@@ -24,12 +24,16 @@ static struct census_entry *find(struct census census, pid_t pid)
 /* A member in a container knows only its pid in there. */
 static struct census_entry *find_member(struct census census, const cgm_member *member)
 {
-    if (proc_shares_pids(0, member))
+    if (proc_shares_pids(member))
         return find(census, member->pid);
-    for (struct census_entry *each = census.first; each != census.end; each++)
-        if (proc_shares_pids(each->pid, member) &&
-            proc_read_status(each->stat.thread_id).inner_pid == member->pid)
+    for (struct census_entry *each = census.first; each != census.end; each++) {
+        if (each->inner_pid == 0) {
+            each->inner_pid = proc_read_status(each->stat.thread_id).inner_pid;
+            each->pid_namespace = proc_namespace(each->pid);
+        }
+        if (each->inner_pid == member->pid && each->pid_namespace == member->pid_namespace)
             return each;
+    }
     return NULL;
 }
 

@@ -15,6 +15,10 @@ struct census_entry {
     cgm_member member; /* Zeros if it is not on the ledger. */
     cgm_group group;   /* 0 if it has nothing to do with us. */
     bool is_watched;   /* A run is sampling it. */
+
+    /* Read when a member of another pid namespace is looked for. */
+    pid_t inner_pid;
+    uint32_t pid_namespace;
 };
 
 /* Every process that /proc shows, by pid. Valid until the next census. */

@@ -114,10 +114,26 @@ static void drop_vanished(struct snapshot *snapshot)
     snapshot->count = kept;
 }
 
-/* Nobody reports these processes, and to show 0 for them would mislead. */
-static void add_unwatched(struct snapshot *snapshot)
+static int compare_groups(const void *first, const void *second)
 {
+    cgm_group a = (*(struct row *const *)first)->group;
+    cgm_group b = (*(struct row *const *)second)->group;
+
+    return (a > b) - (a < b);
+}
+
+/* Nobody reports these processes, and to show 0 for them would mislead. False if memory ran out. */
+static bool add_unwatched(struct snapshot *snapshot)
+{
+    const size_t entry_bytes = sizeof(struct row *);
+    struct row **by_group = (struct row **)calloc(snapshot->count + 1, entry_bytes);
     struct census census = census_take();
+
+    if (by_group == NULL)
+        return false;
+    for (size_t i = 0; i < snapshot->count; i++)
+        by_group[i] = &snapshot->rows[i];
+    qsort((void *)by_group, snapshot->count, entry_bytes, compare_groups);
 
     for (const struct census_entry *each = census.first; each != census.end; each++) {
         if (each->is_watched || each->group == 0)
@@ -128,15 +144,18 @@ static void add_unwatched(struct snapshot *snapshot)
             sub_or_zero(status.anonymous_bytes + status.shared_bytes, each->member.held);
 
         for (cgm_group group = each->group; group != 0; group = cgm_parent(group)) {
-            for (struct row *row = snapshot->rows; row < snapshot->rows + snapshot->count; row++) {
-                if (row->group == group) {
-                    row->unwatched_count++;
-                    row->bytes[FIGURE_UNMANAGED] += bytes;
-                    break;
-                }
+            const struct row *key = &(struct row){.group = group};
+            struct row **found = (struct row **)bsearch(
+                (const void *)&key, (void *)by_group, snapshot->count, entry_bytes, compare_groups);
+
+            if (found != NULL) {
+                (*found)->unwatched_count++;
+                (*found)->bytes[FIGURE_UNMANAGED] += bytes;
             }
         }
     }
+    free((void *)by_group);
+    return true;
 }
 
 const char *snapshot_take(struct snapshot *snapshot, cgm_group top)
@@ -147,7 +166,7 @@ const char *snapshot_take(struct snapshot *snapshot, cgm_group top)
     for (size_t i = 0; complete && i < snapshot->count; i++)
         complete = fill_row(&snapshot->rows[i]);
     drop_vanished(snapshot);
-    add_unwatched(snapshot);
+    complete = complete && add_unwatched(snapshot);
     if (complete && snapshot->count > 0)
         return NULL;
     snapshot_release(snapshot);

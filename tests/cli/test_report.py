@@ -136,6 +136,12 @@ class Ps(CommandTest):
         self.assertTrue(line.isprintable())
         self.assertRegex(line, rf"^ *{ours['pid']}  /a +1\d(\.\d)?M +3\d(\.\d)?M ")
 
+    def test_process_in_its_own_pid_namespace_is_known_by_its_charges(self):
+        job = self.start("-g job", self.as_process_1(workload("malloc 30 map 8 wait")))
+        job.line()
+        self.assertEqual(max(each["charged"] for each in self.processes()) // (10 * MIB), 3)
+        wait_until(lambda: 8 <= self.unmanaged_mib("job") < 12, "only the mapping is unmanaged")
+
     def test_without_processes_and_with_a_missing_group(self):
         self.assertEqual(self.processes(), [])
         self.assert_fails(["ps", "missing"], 1, "missing")
