@@ -16,7 +16,7 @@
 enum {
     STAT_PARENT = 4,
     STAT_PROCESS_GROUP = 5,
-    STAT_FOREGROUND = 8,
+    STAT_SESSION = 6,
     STAT_FLAGS = 9,
     STAT_THREADS = 20,
     STAT_START = 22
@@ -126,8 +126,8 @@ bool proc_read_stat(pid_t pid, struct proc_stat *stat)
     stat->parent_pid = (pid_t)fields[STAT_PARENT];
     stat->start_ticks = fields[STAT_START];
     stat->is_forked = (fields[STAT_FLAGS] & FLAG_FORKED_WITHOUT_EXEC) != 0;
-    stat->has_terminal = fields[STAT_FOREGROUND] == fields[STAT_PROCESS_GROUP] &&
-                         (pid_t)fields[STAT_FOREGROUND] != getpgrp();
+    stat->process_group = (pid_t)fields[STAT_PROCESS_GROUP];
+    stat->session = (pid_t)fields[STAT_SESSION];
     stat->has_threads = fields[STAT_THREADS] > 1;
     stat->thread_id = pid;
     if (stat->state == 'Z' || stat->state == 'X')

@@ -19,12 +19,13 @@ struct proc_entry {
 
 struct proc_stat {
     pid_t parent_pid;
+    pid_t process_group;
+    pid_t session;
     uint64_t start_ticks;
     char state;     /* As in ps. */
     bool is_forked; /* It has not called exec since its fork. */
     bool has_threads;
-    bool has_terminal; /* It is in a foreground process group other than ours. */
-    pid_t thread_id;   /* One that is alive. The first can end before the others. */
+    pid_t thread_id; /* One that is alive. The first can end before the others. */
     char name[16];
 };
 

@@ -6,6 +6,7 @@
 
 #include <sched.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Shells, drivers and filters are smaller than this, and are left alone. */
 #define JOB_MIN_BYTES MIB
@@ -298,6 +299,16 @@ static uint64_t spare_for(const struct queue *queue, const struct process *job,
                                        (has_idle_processor ? 0 : plenty_bytes));
 }
 
+static bool is_under_job_control(const struct process *job)
+{
+    const struct process *parent = parent_in_run(job);
+    size_t length = parent != NULL ? strlen(parent->stat.name) : 0;
+
+    return length >= 2 && strcmp(parent->stat.name + length - 2, "sh") == 0 &&
+           job->stat.process_group != parent->stat.process_group &&
+           job->stat.session == parent->stat.session;
+}
+
 static void hold_or_release(const struct queue *queue, struct process *job, bool may_grow,
                             pid_t command_pid)
 {
@@ -307,9 +318,9 @@ static void hold_or_release(const struct queue *queue, struct process *job, bool
     if (may_grow)
         pace->allowed_bytes = greater(pace->allowed_bytes, pace->size_bytes + STEP_BYTES);
 
-    /* A shell would take the stop of the command, or of its own foreground job, for Ctrl-Z. */
+    /* A shell would take the stop of the command, or of one of its own jobs, for Ctrl-Z. */
     if (pace->size_bytes <= pace->allowed_bytes || job->status.is_asked_to_end ||
-        job->entry.pid == command_pid || job->stat.has_terminal) {
+        job->entry.pid == command_pid || is_under_job_control(job)) {
         pause_end(job);
         if (was_paused)
             pace->busy_ms = queue->now_ms;

@@ -37,7 +37,7 @@ add_command_test(budget)
 add_command_test(unmanaged)
 add_command_test(resident)
 add_command_test(report)
-add_command_test(pace)
+add_command_test(pace slow)
 add_command_test(hints)
 add_command_test(runtimes slow)
 

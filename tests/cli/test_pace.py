@@ -35,6 +35,10 @@ class Finishing(CommandTest):
         job = run("", workload("reserve 100 map 1 merge 20000"))
         self.assert_finishes(all_succeed(job, job, job))
 
+    def test_shell_with_job_control_never_sees_its_own_jobs_stop(self):
+        jobs = all_succeed(*[workload("climb 40 merge 3000")] * 3)[2]
+        self.report("--pace --max 128M", ["bash", "-c", f"set -m; {jobs}"])
+
     def test_older_job_that_waits_for_a_younger_one(self):
         self.report("--pace --fail-if-hit --max 128M",
                     shell("{} | {}", workload("climb 40 say done"), workload("climb 40 wait")))

@@ -51,7 +51,7 @@ class NoEscapes(CommandTest):
 
     def test_with_few_descriptors(self):
         self.assert_killed(
-            "map 48", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (5, 5)))
+            "map 48", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (4, 4)))
 
     def test_with_stderr_full_and_no_message_is_lost(self):
         reader, writer = os.pipe()
