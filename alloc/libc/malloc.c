@@ -120,7 +120,11 @@ void *ENTRY(pvalloc)(size_t size)
 
 size_t ENTRY(malloc_usable_size)(void *object)
 {
-    return object_find(object).usable_bytes;
+    size_t bytes = object_find(object).usable_bytes;
+
+    return bytes == 0 && foreign_allocator.usable_size != NULL
+               ? foreign_allocator.usable_size(object)
+               : bytes;
 }
 
 int ENTRY(malloc_trim)(size_t pad)

@@ -8,6 +8,7 @@
 
 size_t fast_size_end;
 size_t fast_leaf_end;
+struct foreign_allocator foreign_allocator;
 
 void objects_start(bool wants_checks)
 {
@@ -240,8 +241,12 @@ void object_free_slow(void *pointer)
 
     struct found_object found = object_find(pointer);
 
-    if (found.usable_bytes == 0)
-        misuse_foreign_pointer("free", pointer);
+    if (found.usable_bytes == 0) {
+        if (foreign_allocator.release == NULL)
+            misuse_foreign_pointer("free", pointer);
+        foreign_allocator.release(pointer);
+        return;
+    }
 
     struct thread *thread = thread_if_possible();
 

@@ -31,6 +31,13 @@ struct found_object {
 
 struct found_object object_find(const void *pointer);
 
+/* Set at start-up if another allocator in the process may hand the program blocks of its own. */
+INTERNAL struct foreign_allocator {
+    void (*release)(void *block);
+    void *(*resize)(void *block, size_t size);
+    size_t (*usable_size)(void *block);
+} foreign_allocator;
+
 struct request {
     struct thread *thread;
     size_t usable_bytes;

@@ -127,8 +127,11 @@ NOINLINE static void *resize_general(void *object, size_t size)
 {
     struct found_object found = object_find(object);
 
-    if (unlikely(found.usable_bytes == 0))
-        misuse_foreign_pointer("realloc", object);
+    if (unlikely(found.usable_bytes == 0)) {
+        if (foreign_allocator.resize == NULL)
+            misuse_foreign_pointer("realloc", object);
+        return foreign_allocator.resize(object, size);
+    }
     if (heap_checks && found.slab != NULL)
         misuse_check_live(found.slab, object);
     if (unlikely(size == 0)) {

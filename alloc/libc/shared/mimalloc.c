@@ -2,7 +2,8 @@
  * mimalloc.c: mimalloc's own names for the malloc family.
  *
  * A heap that the program makes with mi_heap_new stays mimalloc's, because mi_heap_destroy must
- * free all of it. Its blocks come back through mi_free, so we pass on those that are not ours.
+ * free all of it. Its blocks come back through mi_free or free, so we pass on those that are not
+ * ours.
  */
 #include "alloc/libc/shared/allocators.h"
 #include "alloc/libc/shared/new.h"
@@ -22,11 +23,12 @@ enum original {
     USABLE_SIZE,
     IS_IN_HEAP_REGION,
     ALLOC_AT,
+    REALLOC,
     ORIGINAL_COUNT
 };
 
 static const char original_names[ORIGINAL_COUNT][24] = {
-    "mi_free", "mi_usable_size", "mi_is_in_heap_region", "mi_malloc_aligned_at"};
+    "mi_free", "mi_usable_size", "mi_is_in_heap_region", "mi_malloc_aligned_at", "mi_realloc"};
 static uintptr_t originals[ORIGINAL_COUNT]; /* If the program started with mimalloc. */
 
 void mimalloc_note(const struct module *library)
@@ -35,6 +37,9 @@ void mimalloc_note(const struct module *library)
         if (originals[i] == 0)
             originals[i] = module_address(library, original_names[i]);
     }
+    foreign_allocator = (struct foreign_allocator){(void (*)(void *))originals[FREE],
+                                                   (void *(*)(void *, size_t))originals[REALLOC],
+                                                   (size_t(*)(void *))originals[USABLE_SIZE]};
 }
 
 static bool is_not_ours(const struct module *module)

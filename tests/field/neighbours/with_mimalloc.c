@@ -1,6 +1,7 @@
 /* with_mimalloc.c: mixes mimalloc's functions with malloc's. */
 #include "tests/field/neighbours/neighbour.h"
 
+#include <malloc.h>
 #include <mimalloc.h>
 #include <stdint.h>
 #include <string.h>
@@ -14,6 +15,10 @@ static void use_a_heap(void)
     text = mi_realloc(text, 5000);
     CHECK(strcmp(text, "text") == 0);
     mi_free(text);
+    text = realloc(mi_heap_strdup(heap, "text"), 5000);
+    CHECK(strcmp(text, "text") == 0 && malloc_usable_size(text) >= 5000);
+    free(text);
+    free(mi_heap_malloc(heap, 10));
     mi_free(mi_heap_realloc(heap, mi_heap_malloc(heap, 10), 5000));
     CHECK(mi_heap_malloc(heap, 10) != NULL);
     mi_heap_destroy(heap);
