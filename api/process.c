@@ -34,7 +34,8 @@ int cgm_process_get(cgm_process_key key, uint64_t *value)
         *value = os_barrier_works();
         return 0;
     case CGM_COUNTER_UPDATES:
-        *value = page_counter_update_count() + stat_fold_count();
+        *value = CGM_COUNT_SHARED_WRITES ? load_relaxed(&shared_write_count)
+                                         : page_counter_update_count() + stat_fold_count();
         return 0;
     }
     return api_status(EINVAL);

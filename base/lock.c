@@ -16,6 +16,7 @@
 #endif
 
 struct global_lock global_locks[RANK_META + 1];
+_Atomic uint64_t shared_write_count;
 
 /* Counted, because a thread may hold every lock of one rank. Only the debug build has them. */
 static THREAD_LOCAL uint32_t held_counts[CGM_DEBUG ? RANK_META + 1 : 1];
@@ -34,6 +35,14 @@ void lock_wait(struct lock *lock)
     while (atomic_exchange_explicit(&lock->state, LOCK_CONTENDED, memory_order_acquire) !=
            LOCK_FREE)
         SYSCALL(futex, &lock->state, FUTEX_WAIT_PRIVATE, LOCK_CONTENDED);
+}
+
+void lock_poll(struct lock *lock)
+{
+    unsigned round = 0;
+
+    while (atomic_exchange_explicit(&lock->state, LOCK_HELD, memory_order_acquire) != LOCK_FREE)
+        back_off(&round);
 }
 
 void lock_wake(struct lock *lock)

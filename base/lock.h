@@ -77,12 +77,42 @@ static inline void lock_release(struct lock *lock, enum lock_rank rank)
         lock_wake(lock);
 }
 
+/* For a lock that other threads seldom want. Its waiters poll, so releasing it is a plain store. */
+SLOW_PATH void lock_poll(struct lock *lock);
+
+static inline void lock_take_polled(struct lock *lock, enum lock_rank rank)
+{
+    if (CGM_DEBUG)
+        lock_note_taken(rank);
+    if (host_is_single_threaded())
+        store_relaxed(&lock->state, LOCK_HELD);
+    else if (atomic_exchange_explicit(&lock->state, LOCK_HELD, memory_order_acquire) != LOCK_FREE)
+        lock_poll(lock);
+}
+
+static inline void lock_release_polled(struct lock *lock, enum lock_rank rank)
+{
+    if (CGM_DEBUG)
+        lock_note_released(rank);
+    store_release(&lock->state, LOCK_FREE);
+}
+
 /* Each on a cache line of its own. */
 INTERNAL struct global_lock {
     _Alignas(CACHE_LINE_BYTES) struct lock lock;
 } global_locks[RANK_META + 1];
 
-#define global_lock(rank) lock_take(&global_locks[rank].lock, rank)
+/* The benchmark builds with this to count the turns that threads take at process-wide data. */
+#ifndef CGM_COUNT_SHARED_WRITES
+#define CGM_COUNT_SHARED_WRITES 0
+#endif
+
+INTERNAL _Atomic uint64_t shared_write_count;
+
+#define count_shared_write()                                                                       \
+    (CGM_COUNT_SHARED_WRITES ? (void)add_relaxed(&shared_write_count, 1) : (void)0)
+
+#define global_lock(rank) (count_shared_write(), lock_take(&global_locks[rank].lock, rank))
 #define global_unlock(rank) lock_release(&global_locks[rank].lock, rank)
 
 /* Waits a little, and longer as `*round` grows, for a thread that is a few instructions away. */

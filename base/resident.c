@@ -1,5 +1,7 @@
 #include "base/resident.h"
 
+#include "base/lock.h"
+
 /* No other data depends on these figures, so relaxed access is enough. */
 static _Atomic size_t held_bytes;
 static _Atomic uint64_t max_bytes = UINT64_MAX;
@@ -23,6 +25,7 @@ bool resident_try_add(size_t bytes)
 {
     size_t held = load_relaxed(&held_bytes);
 
+    count_shared_write();
     do {
         if (bytes > sub_or_zero(resident_max(), held))
             return false;
@@ -34,12 +37,14 @@ bool resident_try_add(size_t bytes)
 
 void resident_add(size_t bytes)
 {
+    count_shared_write();
     add_relaxed(&held_bytes, bytes);
     tell_watcher();
 }
 
 void resident_sub(size_t bytes)
 {
+    count_shared_write();
     sub_relaxed(&held_bytes, bytes);
     tell_watcher();
 }

@@ -22,6 +22,8 @@ void stat_fold(struct stat_deltas *deltas, enum stat_kind kind, int64_t bytes)
 
     if (has_delta)
         global_lock(RANK_STATS);
+    else
+        count_shared_write();
     add_relaxed(&stats.totals[kind], bytes);
     add_relaxed(&stats.fold_count, 1);
     if (has_delta) {

@@ -3,11 +3,12 @@
 #include "alloc/object/own_slabs.h"
 #include "alloc/page/span_purge.h"
 #include "alloc/slab/heap_free.h"
+#include "base/resident.h"
 
 void memory_trim(void)
 {
     own_slabs_sweep(this_thread);
-    if (this_thread != &no_thread)
+    if (this_thread->heap != NULL)
         heap_send_outgoing(this_thread->heap);
     FOR_EACH_ARENA (arena)
         arena_trim(arena, true);
@@ -28,6 +29,16 @@ static bool try_reserve(reserve_fn *reserve, void *request, const struct charge 
     return is_reserved;
 }
 
+/* Whether it would be refused even if we held nothing. Then a trim would only do harm. */
+static bool is_impossible(cgm_refusal refusal, size_t bytes)
+{
+    if (refusal == CGM_REFUSED_BY_FOOTPRINT)
+        return this_payment.refused_bytes > group_footprint_max(this_payment.refuser);
+    if (refusal == CGM_REFUSED_BY_RESIDENT)
+        return bytes > resident_max();
+    return bytes > os_mapped_bytes() && !os_can_commit(bytes - os_mapped_bytes());
+}
+
 cgm_refusal memory_reserve(reserve_fn *reserve, void *request, const struct charge *charge)
 {
     cgm_refusal refusal = CGM_REFUSED_BY_OS;
@@ -35,6 +46,8 @@ cgm_refusal memory_reserve(reserve_fn *reserve, void *request, const struct char
 
     if (likely(try_reserve(reserve, request, charge, &refusal)))
         return CGM_REFUSED_NOTHING;
+    if (is_impossible(refusal, charge->counter.bytes))
+        return refusal;
 
     /* Once one limit has room, it may be the turn of another further up. */
     while (refusal == CGM_REFUSED_BY_FOOTPRINT) {

@@ -54,14 +54,11 @@ size_t object_usable_bytes(size_t size, size_t alignment)
                                             : align_up(size, PAGE_BYTES);
 }
 
-bool object_reserve(void *argument, owner_id owner, cgm_refusal *refusal)
+static bool take_from(struct heap *heap, struct request *request, owner_id owner,
+                      cgm_refusal *refusal)
 {
-    struct request *request = argument;
     size_t bytes = request->usable_bytes;
-    struct heap *heap = heap_for(request->thread, owner, refusal);
 
-    if (heap == NULL)
-        return false;
     if (bytes <= KMALLOC_MAX_CACHE_SIZE && request->alignment <= bytes) {
         request->object = heap_take(heap, size_class_of(bytes), owner, refusal);
         return request->object != NULL;
@@ -76,6 +73,25 @@ bool object_reserve(void *argument, owner_id owner, cgm_refusal *refusal)
     request->object = span->start;
     request->is_zeroed = span->is_zeroed;
     return true;
+}
+
+/* A thread without a heap borrows one for each object. */
+bool object_reserve(void *argument, owner_id owner, cgm_refusal *refusal)
+{
+    struct request *request = argument;
+    struct heap *heap = heap_for(request->thread, owner);
+
+    if (likely(heap != NULL))
+        return take_from(heap, request, owner, refusal);
+    *refusal = CGM_REFUSED_BY_OS;
+    if (owner_payer(owner) != OWNER_NONE ||
+        (heap = arena_take_heap(&shared_arena, request->thread, &no_heap)) == NULL)
+        return false;
+
+    bool is_taken = take_from(heap, request, owner, refusal);
+
+    arena_return_heap(heap, false);
+    return is_taken;
 }
 
 void object_unreserve(void *argument)
@@ -151,8 +167,9 @@ NOINLINE static void *refill_and_alloc(struct byte_stock *stock, size_t size)
     struct heap *heap;
     void *object;
 
-    if (byte_stock_seems_open(stock) && !own_slabs_are_due(stock->owner) &&
-        (heap = heap_for(this_thread, stock->owner, &refusal)) != NULL &&
+    if (byte_stock_seems_open(stock) &&
+        (stock->heap->payer != OWNER_NONE || !own_slabs_are_due(stock->owner)) &&
+        (heap = heap_for(this_thread, stock->owner)) != NULL &&
         heap_refill(heap, size_class_of(size), stock->owner, &refusal) &&
         try_alloc_small(stock, size, 0, &object, heap_checks))
         return object;
@@ -168,7 +185,11 @@ void *object_alloc_slow(size_t size)
     if (size <= KMALLOC_MAX_CACHE_SIZE) {
         if (heap_checks && try_alloc_small(stock, size, 0, &object, true))
             return object;
-        return refill_and_alloc(stock, size);
+        object = stock->heap->kept[size_class_of(size)];
+        if (object == NULL || !try_claim(stock, slab_at(object), object, 0))
+            return refill_and_alloc(stock, size);
+        heap_pop_kept(stock->heap, size_class_of(size));
+        return object;
     }
     if (size <= CACHED_SPAN_MAX_BYTES)
         object = try_alloc_cached_span(stock, size);
@@ -197,8 +218,9 @@ FAST_PATH void release_to_heap(struct thread *thread, struct slab *slab, void *o
         return;
     }
     if (heap == NULL)
-        heap = thread->heap;
-    if (heap == NULL || !heap_try_add_outgoing(heap, slab, object))
+        heap = thread->heap != NULL ? thread->heap : thread_heap_if_due(thread);
+    if (heap == NULL ||
+        !(heap_try_keep(heap, slab, object) || heap_try_add_outgoing(heap, slab, object)))
         heap_free_remote(heap, slab, object);
 }
 

@@ -154,14 +154,14 @@ static struct heap *lease_heap(struct thread *thread, owner_id payer)
     return heap;
 }
 
-struct heap *heap_for_slow(struct thread *thread, owner_id owner, cgm_refusal *refusal)
+struct heap *heap_for_slow(struct thread *thread, owner_id owner)
 {
     struct byte_stock *stock = thread_stock_place(&thread->stocks, owner);
     struct heap *heap = thread_held_heap(thread, owner_payer(owner));
 
-    *refusal = CGM_REFUSED_BY_OS;
     if (heap == NULL)
-        heap = lease_heap(thread, owner);
+        heap = owner_payer(owner) != OWNER_NONE ? lease_heap(thread, owner)
+                                                : thread_heap_if_due(thread);
     if (heap != NULL && stock->owner == owner)
         stock->heap = heap;
     return heap;
@@ -187,7 +187,7 @@ static void trim_tenant(const struct obj_cgroup *objcg, bool purges)
 
 static void send_outgoing(const struct thread *thread)
 {
-    if (thread != &no_thread)
+    if (thread->heap != NULL)
         heap_send_outgoing(thread->heap);
 }
 

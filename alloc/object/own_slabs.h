@@ -26,19 +26,18 @@ void own_slabs_follow(struct thread *thread);
 /* The arena for the objects of an owner that is in use. NULL if there is no memory for it. */
 struct arena *arena_for(owner_id owner);
 
-NOINLINE struct heap *heap_for_slow(struct thread *thread, owner_id owner, cgm_refusal *refusal);
+NOINLINE struct heap *heap_for_slow(struct thread *thread, owner_id owner);
 
 /*
  * The heap in which the thread allocates for `owner`. It may be gone once the program's code has
- * run, or after the next call of this. On failure, `*refusal` says why.
+ * run, or after the next call of this. NULL if the thread can have none, or is to have none yet.
  */
-FAST_PATH struct heap *heap_for(struct thread *thread, owner_id owner, cgm_refusal *refusal)
+FAST_PATH struct heap *heap_for(struct thread *thread, owner_id owner)
 {
     const struct byte_stock *stock = thread_stock_place(&thread->stocks, owner);
 
-    return likely(stock->owner == owner && stock->heap != &no_heap)
-               ? stock->heap
-               : heap_for_slow(thread, owner, refusal);
+    return likely(stock->owner == owner && stock->heap != &no_heap) ? stock->heap
+                                                                    : heap_for_slow(thread, owner);
 }
 
 /* The request for which this thread is fetching memory, and the last payment that was refused. */

@@ -9,6 +9,14 @@
 #include <limits.h>
 #include <pthread.h>
 
+/*
+ * A heap touches a page for each size class, which is most of what a small thread costs. So where
+ * there are many threads, a new one must show that it is busy. With few, each gets a heap at once,
+ * which keeps their objects on separate cache lines.
+ */
+#define FEW_THREADS 64
+#define CALLS_UNTIL_HEAP 100
+
 static struct byte_stock no_stock = {.heap = &no_heap};
 
 struct thread no_thread = {
@@ -23,6 +31,7 @@ static THREAD_LOCAL cgm_group last_group; /* 0 until the thread has ended. */
 static struct { /* Written under RANK_THREADS. */
     struct thread *first;
     struct thread *first_idle;
+    size_t busy_count;
 } pool;
 
 /* Written at start-up. Without a key, ended threads keep their records. */
@@ -52,6 +61,7 @@ static void add_to_idle(struct thread *thread)
     global_lock(RANK_THREADS);
     thread->next_idle = pool.first_idle;
     pool.first_idle = thread;
+    pool.busy_count--;
     global_unlock(RANK_THREADS);
 }
 
@@ -64,16 +74,11 @@ static struct thread *take_record(struct obj_cgroup *objcg)
         thread = create_record();
     else
         pool.first_idle = thread->next_idle;
+    if (thread != NULL)
+        thread->calls_until_heap = ++pool.busy_count > FEW_THREADS ? CALLS_UNTIL_HEAP : 0;
     global_unlock(RANK_THREADS);
-    if (thread == NULL)
-        return NULL;
-
-    thread->heap = arena_take_heap(&shared_arena, thread, &no_heap);
-    if (thread->heap == NULL) {
-        add_to_idle(thread);
-        return NULL;
-    }
-    thread_stock_switch(&thread->stocks, objcg);
+    if (thread != NULL)
+        thread_stock_switch(&thread->stocks, objcg);
     return thread;
 }
 
@@ -99,6 +104,17 @@ static struct thread *take_first_record(void)
     return thread;
 }
 
+struct heap *thread_heap_if_due(struct thread *thread)
+{
+    if (thread == &no_thread)
+        return NULL;
+    if (thread->calls_until_heap != 0)
+        thread->calls_until_heap--;
+    else
+        thread->heap = arena_take_heap(&shared_arena, thread, &no_heap);
+    return thread->heap;
+}
+
 void thread_end_lease(struct thread *thread, owner_id payer, bool abandons)
 {
     struct heap *heap = payer == OWNER_NONE ? NULL : thread_held_heap(thread, payer);
@@ -116,7 +132,9 @@ void thread_return(struct thread *thread)
     home_ensure_joined();
     for (size_t i = 0; i < LEASE_COUNT; i++)
         thread_end_lease(thread, thread->leases[i]->payer, true);
-    arena_return_heap(thread->heap, true);
+    if (thread->heap != NULL)
+        arena_return_heap(thread->heap, true);
+    thread->heap = NULL;
     thread_stock_empty(&thread->stocks);
     add_to_idle(thread);
 }
@@ -273,7 +291,10 @@ void threads_reset_after_fork(void)
         arena_reset_after_fork(arena, this_thread);
     pool.first_idle = NULL;
     for (struct thread *thread = pool.first; thread != NULL; thread = thread->next) {
-        if (thread != this_thread)
+        if (thread != this_thread) {
+            thread->heap = NULL;
             add_to_idle(thread);
+        }
     }
+    pool.busy_count = this_thread != &no_thread;
 }

@@ -22,7 +22,8 @@ struct thread_start {
 
 struct thread {
     struct thread_stock stocks;
-    struct heap *heap; /* Of the shared arena. */
+    struct heap *heap; /* Of the shared arena. NULL until it is due. */
+    unsigned calls_until_heap;
 
     /* Tenants' own heaps, by owner. One that was returned stays here as the first choice. */
     struct heap *leases[LEASE_COUNT];
@@ -87,6 +88,9 @@ struct thread *thread_if_possible(void);
 struct thread *thread_prepare(void);
 void thread_adopt(struct thread *thread);
 void thread_return(struct thread *thread);
+
+/* Counts a call by a thread that has no heap. Returns the one that it gets for life, or NULL. */
+SLOW_PATH struct heap *thread_heap_if_due(struct thread *thread);
 
 /* Returns the payer's heap to its arena, if the thread holds one. */
 void thread_end_lease(struct thread *thread, owner_id payer, bool abandons);

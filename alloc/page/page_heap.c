@@ -14,14 +14,18 @@ static _Atomic bool huge_pages_forbidden;
 
 /* ---- Regions ---- */
 
+/* Drops the lock meanwhile. */
 static struct span *map_region(size_t bytes, size_t alignment, bool huge_pages)
 {
-    char *start = os_map(bytes, alignment, huge_pages);
+    global_unlock(RANK_SPANS);
 
-    if (start == NULL)
-        return NULL;
-    if (!page_map_cover(start, bytes)) {
-        os_unmap(start, bytes);
+    char *start = os_map(bytes, alignment, huge_pages);
+    bool is_covered = start != NULL && page_map_cover(start, bytes);
+
+    global_lock(RANK_SPANS);
+    if (!is_covered || !pool_stock_records()) {
+        if (start != NULL)
+            os_unmap(start, bytes);
         return NULL;
     }
 
@@ -110,9 +114,24 @@ static struct span *find_clean(size_t bytes, size_t alignment, bool huge_pages)
         span = span_bins_find(&spans.clean[false], bytes, alignment);
     if (span == NULL)
         span = grow(bytes, alignment, huge_pages);
-    if (span == NULL)
+    if (span == NULL && pool_stock_records())
         span = span_bins_find(&spans.clean[true], bytes, alignment);
     return span;
+}
+
+static struct span *take_clean(size_t bytes, size_t alignment, bool huge_pages,
+                               cgm_refusal *refusal)
+{
+    *refusal = CGM_REFUSED_BY_RESIDENT;
+    if (!purge_to_make_resident(bytes))
+        return NULL;
+    *refusal = CGM_REFUSED_BY_OS;
+
+    struct span *span = pool_stock_records() ? find_clean(bytes, alignment, huge_pages) : NULL;
+
+    if (span == NULL)
+        resident_sub(bytes);
+    return span == NULL ? NULL : pool_cut(span, bytes, alignment);
 }
 
 struct span *span_take(size_t bytes, size_t alignment, enum page_kind kind, cgm_refusal *refusal)
@@ -120,17 +139,41 @@ struct span *span_take(size_t bytes, size_t alignment, enum page_kind kind, cgm_
     global_lock(RANK_SPANS);
     struct span *span = kind == PAGES_UNTOUCHED ? NULL : reuse(bytes, alignment);
 
-    *refusal = CGM_REFUSED_BY_RESIDENT;
-    if (span == NULL && purge_to_make_resident(bytes)) {
-        *refusal = CGM_REFUSED_BY_OS;
-        span = pool_stock_records() ? find_clean(bytes, alignment, kind == PAGES_HUGE) : NULL;
-        if (span != NULL)
-            span = pool_cut(span, bytes, alignment);
-        else
-            resident_sub(bytes);
-    }
+    if (span == NULL)
+        span = take_clean(bytes, alignment, kind == PAGES_HUGE, refusal);
     global_unlock(RANK_SPANS);
     return span;
+}
+
+size_t spans_take_blocks(struct span **blocks, size_t most, cgm_refusal *refusal)
+{
+    size_t count = 0;
+
+    global_lock(RANK_SPANS);
+    while (count < most && (blocks[count] = reuse(BLOCK_BYTES, BLOCK_BYTES)) != NULL)
+        count++;
+
+    struct span *run =
+        count != 0 ? NULL : take_clean(most * BLOCK_BYTES, BLOCK_BYTES, true, refusal);
+
+    while (run != NULL && count < most) {
+        struct span *rest =
+            run->bytes > BLOCK_BYTES && pool_stock_records() ? pool_split(run, BLOCK_BYTES) : NULL;
+
+        if (run->bytes > BLOCK_BYTES) {
+            /* There is no record for the rest. */
+            spans.taken_bytes -= run->bytes;
+            resident_sub(run->bytes);
+            pool_merge_and_enlist(run, SPAN_CLEAN);
+            break;
+        }
+        pool_mark_ends(run);
+        run->is_zeroed = true;
+        blocks[count++] = run;
+        run = rest;
+    }
+    global_unlock(RANK_SPANS);
+    return count;
 }
 
 void span_give_back(struct span *span)

@@ -22,6 +22,9 @@ enum page_kind {
 struct span *span_take(size_t bytes, size_t alignment, enum page_kind kind, cgm_refusal *refusal);
 void span_give_back(struct span *span);
 
+/* Takes up to `most` aligned blocks for dense use, in one turn at the lock. Returns how many. */
+size_t spans_take_blocks(struct span **blocks, size_t most, cgm_refusal *refusal);
+
 /* Moves a taken span's end out. False, changing nothing, if the pages that follow are not free. */
 bool span_extend(struct span *span, size_t bytes);
 

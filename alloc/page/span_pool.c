@@ -19,14 +19,14 @@ void pool_retire_record(struct span *span)
 
 bool pool_stock_records(void)
 {
-    while (spans.unused_record_count < RECORDS_PER_CALL) {
-        struct span *span = meta_alloc(sizeof(*span));
+    if (spans.unused_record_count >= RECORDS_PER_CALL)
+        return true;
 
-        if (span == NULL)
-            return false;
-        pool_retire_record(span);
-    }
-    return true;
+    struct span *records = meta_alloc(PAGE_BYTES);
+
+    for (size_t i = 0; records != NULL && i < PAGE_BYTES / sizeof(*records); i++)
+        pool_retire_record(&records[i]);
+    return records != NULL;
 }
 
 struct span *pool_take_record(enum span_state state)
@@ -137,15 +137,13 @@ struct span *pool_split(struct span *span, size_t offset)
     return rest;
 }
 
-struct span *pool_cut(struct span *span, size_t bytes, size_t alignment)
+struct span *pool_cut_at(struct span *span, size_t offset, size_t bytes)
 {
-    size_t padding = span_padding(span, alignment);
-
     pool_delist(span);
-    if (padding != 0) {
+    if (offset != 0) {
         struct span *head = span;
 
-        span = pool_split(head, padding);
+        span = pool_split(head, offset);
         pool_enlist(head, false);
     }
     if (span->bytes > bytes)

@@ -1,4 +1,8 @@
-/* span_pool.h: the lists of free spans. Calls whose names begin with pool_ need the span lock. */
+/*
+ * span_pool.h: the lists of free spans. Calls whose names begin with pool_ need the span lock.
+ *
+ * Every thread needs that lock, so it is dropped around system calls.
+ */
 #ifndef ALLOC_PAGE_SPAN_POOL_H
 #define ALLOC_PAGE_SPAN_POOL_H
 
@@ -12,6 +16,7 @@ struct span_pool { /* Written under RANK_SPANS. */
     size_t peak_taken_bytes;
     size_t dirty_bytes;
     size_t region_bytes;
+    unsigned purge_count; /* Purges under way. Their spans count as taken meanwhile. */
     struct list unused_records;
     size_t unused_record_count;
     struct list dirty_by_age; /* Oldest first. */
@@ -42,8 +47,13 @@ struct span *pool_free_span_after(const struct span *span);
 /* Returns the part from `offset` on. Neither part is listed or marked. */
 struct span *pool_split(struct span *span, size_t offset);
 
-/* Takes an aligned piece out of a free span. */
-struct span *pool_cut(struct span *span, size_t bytes, size_t alignment);
+/* These take a piece out of a free span. */
+struct span *pool_cut_at(struct span *span, size_t offset, size_t bytes);
+
+static inline struct span *pool_cut(struct span *span, size_t bytes, size_t alignment)
+{
+    return pool_cut_at(span, span_padding(span, alignment), bytes);
+}
 
 struct range {
     char *start;

@@ -14,22 +14,6 @@
 #define PEAK_SLACK_BYTES (2 * MIB)
 #define PEAK_SLACK_SHARE 4
 
-/*
- * The kernel's pages, huge ones above all, can be larger than ours, so clean bytes beside a
- * dirty span may be resident too. Purge those as well, within the clean span that it has joined.
- */
-static void purge_surroundings(const struct span *clean, struct range whole, struct range purged)
-{
-    size_t unit = max_u64(clean->has_huge_pages ? HUGE_PAGE_BYTES : 0, os_page_bytes());
-    struct range inner = inner_pages(clean);
-    uintptr_t start = max_u64(align_down((uintptr_t)whole.start, unit), (uintptr_t)inner.start);
-    uintptr_t end = min_u64(align_up((uintptr_t)whole.end, unit), (uintptr_t)inner.end);
-
-    if (start < end && end - start > (size_t)(purged.end - purged.start))
-        os_purge((void *)start, end - start);
-}
-
-/* Needs no lock, since nobody else can reach the span. */
 static bool make_clean(const struct span *span)
 {
     struct range inner = inner_pages(span);
@@ -38,29 +22,66 @@ static bool make_clean(const struct span *span)
         return false;
     memset(span->start, 0, (size_t)(inner.start - span->start));
     memset(inner.end, 0, (size_t)(span->start + span->bytes - inner.end));
-    resident_sub(span->bytes);
     return true;
 }
 
-static bool enlist(struct span *span, bool is_clean)
+/* Puts back a taken span, which becomes clean if it can. Drops the lock meanwhile. */
+static bool purge_taken(struct span *span)
 {
-    struct range whole = {span->start, span->start + span->bytes};
+    bool was_clean = span->is_zeroed;
+
+    spans.purge_count++;
+    global_unlock(RANK_SPANS);
+
+    bool is_clean = make_clean(span) || was_clean;
+
+    if (is_clean && !was_clean)
+        resident_sub(span->bytes);
+    global_lock(RANK_SPANS);
+    spans.purge_count--;
+    spans.taken_bytes -= span->bytes;
+    pool_merge_and_enlist(span, is_clean ? SPAN_CLEAN : SPAN_DIRTY);
+    return is_clean;
+}
+
+/*
+ * The kernel's pages, huge ones above all, can be larger than ours, so clean bytes beside a
+ * dirty span may be resident too. Purge those as well, within the clean span that it has joined.
+ */
+static bool purge(struct span *span)
+{
+    size_t unit = max_u64(span->has_huge_pages ? HUGE_PAGE_BYTES : 0, os_page_bytes());
+    uintptr_t start = align_down((uintptr_t)span->start, unit);
+    uintptr_t end = align_up((uintptr_t)span->start + span->bytes, unit);
+    struct range purged = inner_pages(span);
+
+    span->is_zeroed = false;
+    if (!purge_taken(span))
+        return false;
+
     struct range inner = inner_pages(span);
 
-    pool_merge_and_enlist(span, is_clean ? SPAN_CLEAN : SPAN_DIRTY);
-    if (is_clean)
-        purge_surroundings(span, whole, inner);
-    return is_clean;
+    start = max_u64(start, (uintptr_t)inner.start);
+    end = min_u64(end, (uintptr_t)inner.end);
+    if (start < end && end - start > (size_t)(purged.end - purged.start) && pool_stock_records())
+        purge_taken(pool_cut_at(span, start - (uintptr_t)span->start, end - start));
+    return true;
 }
 
 void span_give_back_clean(struct span *span)
 {
-    bool is_clean = make_clean(span);
-
     global_lock(RANK_SPANS);
-    spans.taken_bytes -= span->bytes;
-    enlist(span, is_clean);
+    purge(span);
     global_unlock(RANK_SPANS);
+}
+
+void purge_wait_for_others(void)
+{
+    for (unsigned round = 0; spans.purge_count != 0;) {
+        global_unlock(RANK_SPANS);
+        back_off(&round);
+        global_lock(RANK_SPANS);
+    }
 }
 
 /* Oldest first. Locked pages cannot be purged: gives up after `failures_max` of those. */
@@ -82,7 +103,9 @@ static void purge_down_to(size_t dirty_bytes, size_t failures_max)
             span = pool_split(head, kept);
             pool_enlist(head, true);
         }
-        failures_max -= !enlist(span, make_clean(span));
+        span->state = SPAN_TAKEN;
+        spans.taken_bytes += span->bytes;
+        failures_max -= !purge(span);
     }
 }
 
@@ -100,6 +123,9 @@ void purge_to_cap(void)
 
 bool purge_to_make_resident(size_t bytes)
 {
+    if (bytes > resident_max())
+        return false;
+
     size_t peak = max_u64(spans.peak_taken_bytes, spans.taken_bytes + bytes);
 
     purge_above(peak + peak / PEAK_SLACK_SHARE + PEAK_SLACK_BYTES - spans.taken_bytes - bytes);
@@ -109,6 +135,9 @@ bool purge_to_make_resident(size_t bytes)
     size_t excess = sub_or_zero(resident_bytes() + bytes, resident_max());
 
     purge_down_to(sub_or_zero(spans.dirty_bytes, excess), 1);
+    if (resident_try_add(bytes))
+        return true;
+    purge_wait_for_others();
     return resident_try_add(bytes);
 }
 

@@ -1,5 +1,6 @@
 #include "alloc/slab/arena.h"
 
+#include "alloc/page/span_purge.h"
 #include "alloc/slab/heap_trim.h"
 #include "base/meta.h"
 
@@ -119,7 +120,8 @@ void arena_release_empty(struct arena *arena, const void *holder)
     FOR_EACH_HEAP (heap, arena) {
         if (load_relaxed(&heap->holder) == holder)
             heap_rest(heap);
-        else if (!load_relaxed(&heap->is_abandoned) && take_idle(arena, holder, heap, false) != NULL)
+        else if (!load_relaxed(&heap->is_abandoned) &&
+                 take_idle(arena, holder, heap, false) != NULL)
             arena_return_heap(heap, true);
         heap_release_empty(heap);
     }
@@ -129,8 +131,8 @@ void arena_release_empty(struct arena *arena, const void *holder)
 void arena_purge(struct arena *arena, const void *holder)
 {
     FOR_EACH_HEAP (heap, arena)
-        heap_purge(heap, load_relaxed(&heap->holder) == holder);
-    heap_purge(&arena->orphanage, false);
+        heap_purge(heap, load_relaxed(&heap->holder) == holder, 1);
+    heap_purge(&arena->orphanage, false, 1);
 }
 
 static void visit_heaps(void (*visit)(struct heap *))
@@ -149,6 +151,7 @@ void arenas_lock_all(void)
     visit_heaps(heap_lock);
     span_cache_lock_all();
     global_lock(RANK_SPANS);
+    purge_wait_for_others();
 }
 
 void arenas_unlock_all(void)
@@ -159,12 +162,14 @@ void arenas_unlock_all(void)
     global_unlock(RANK_ARENAS);
 }
 
-/* A vanished thread's outgoing frees may be half sent, so they are dropped. */
+/* A vanished thread's kept and outgoing frees may be half sent, so they are dropped. */
 void arena_reset_after_fork(struct arena *arena, const void *survivor)
 {
     FOR_EACH_HEAP (heap, arena) {
         if (load_relaxed(&heap->holder) != NULL && load_relaxed(&heap->holder) != survivor) {
             memset(heap->outgoing, 0, sizeof(heap->outgoing));
+            memset(heap->kept, 0, sizeof(heap->kept));
+            memset(heap->kept_counts, 0, sizeof(heap->kept_counts));
             arena_return_heap(heap, true);
         }
     }

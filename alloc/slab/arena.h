@@ -1,8 +1,8 @@
 /*
  * arena.h: all the heaps of one payer.
  *
- * Small tenants use the shared arena, where a thread holds one heap for life. A tenant with slabs
- * of its own has an arena, whose heaps a thread holds only while it works for that tenant. So
+ * Small tenants use the shared arena, where a busy thread holds one heap for life. A tenant with
+ * slabs of its own has an arena, whose heaps a thread holds only while it works for that tenant. So
  * there are no more of them than threads that were in it at once, and an idle one can be trimmed
  * by anybody.
  *

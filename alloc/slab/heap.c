@@ -43,6 +43,7 @@ void heap_list_slab(struct heap *heap, struct slab *slab)
     if (slab->is_listed)
         return;
     slab->is_listed = true;
+    store_relaxed(&heap->listed_count, load_relaxed(&heap->listed_count) + 1);
 
     /* What this thread freed is still in the CPU's cache, so that slab goes first. */
     if (load_relaxed(&slab->local_heap) == heap && has_freed_objects(slab))
@@ -59,6 +60,7 @@ void heap_unlist_slab(struct heap *heap, struct slab *slab)
     if (!slab->is_listed)
         return;
     slab->is_listed = false;
+    store_relaxed(&heap->listed_count, load_relaxed(&heap->listed_count) - 1);
     list_remove(&heap->listed[slab->size_class], &slab->link);
     if (heap->listed[slab->size_class].first == NULL)
         store_relaxed(&heap->listed_classes,

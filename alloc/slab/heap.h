@@ -35,6 +35,12 @@ struct heap {
     struct outgoing outgoing[SIZE_CLASS_COUNT];
     uint8_t adoption_counts[SIZE_CLASS_COUNT]; /* Since the class last ran out of slabs. */
     size_t grown_bytes;
+    size_t fresh_bytes; /* Clean pages taken since its sparse slabs were last purged. */
+
+    /* Other heaps' objects that this thread has freed, and will hand out again itself. */
+    void *kept[SIZE_CLASS_COUNT];
+    uint8_t kept_counts[SIZE_CLASS_COUNT];
+
     struct stat_deltas stat_deltas;
     struct span_cache span_cache;
 
@@ -51,6 +57,7 @@ struct heap {
     _Alignas(CACHE_LINE_BYTES) struct lock lock;
     _Atomic bool is_abandoned; /* It has no current slabs, and others may adopt the rest. */
     _Atomic uint32_t listed_classes;
+    _Atomic size_t listed_count;
     struct list listed[SIZE_CLASS_COUNT];
 };
 

@@ -1,53 +1,122 @@
 #include "alloc/slab/heap_alloc.h"
 
-/* Huge pages only for a heap that has taken this much in slabs, in a process with this much. */
+#include "alloc/slab/heap_trim.h"
+
+/* Slabs get huge pages only in a heap that has taken this much in slabs, in a process with this
+ * much. */
 #define DENSE_HEAP_BYTES (2 * MIB)
 #define LARGE_PROCESS_BYTES (4 * MIB)
+
+#define SLABS_AT_ONCE 16
+
+/* For count_fresh. A slab is sparse if at most one object in SPARSE_SHARE is in use. */
+#define LISTED_WORTH_PURGING_BYTES (8 * MIB)
+#define LISTED_PER_FRESH 32
+#define SPARSE_SHARE 8
 
 /* Before the heap grows, a span cache this large is emptied, in case its spans merge and fit. */
 #define CACHE_WORTH_MERGING_BYTES (512 * KIB)
 
-static struct span *take_span(struct heap *heap, size_t bytes, size_t alignment, bool is_dense,
-                              cgm_refusal *refusal)
+/*
+ * A heap that keeps growing while many of its slabs have room wants other sizes than it did. The
+ * slabs that a few survivors keep are then purged, often enough to add little to the peak.
+ */
+static void count_fresh(struct heap *heap, size_t bytes)
 {
-    enum page_kind kind = payer_page_kind(heap->payer, is_dense);
-    struct span *span = NULL;
+    size_t listed_bytes = load_relaxed(&heap->listed_count) * SLAB_BYTES;
 
-    if (kind != PAGES_UNTOUCHED &&
-        load_relaxed(&heap->span_cache.bytes) >= CACHE_WORTH_MERGING_BYTES) {
-        span = span_reuse(bytes, alignment);
-        if (span == NULL)
-            span_cache_flush(&heap->span_cache);
+    heap->fresh_bytes += bytes;
+    if (listed_bytes >= LISTED_WORTH_PURGING_BYTES &&
+        heap->fresh_bytes >= listed_bytes / LISTED_PER_FRESH) {
+        heap->fresh_bytes = 0;
+        heap_purge(heap, true, SPARSE_SHARE);
     }
-    return span != NULL ? span : span_take(bytes, alignment, kind, refusal);
 }
 
-/* Only slabs get huge pages. We know that they fill up, but a large object may stay untouched. */
-static struct span *take_slab_span(struct heap *heap, cgm_refusal *refusal)
+/* The cached spans may merge into one that fits, which would spare new memory. */
+static struct span *reuse_merged(struct heap *heap, size_t bytes, size_t alignment)
 {
-    heap->grown_bytes += SLAB_BYTES;
+    if (load_relaxed(&heap->span_cache.bytes) < CACHE_WORTH_MERGING_BYTES)
+        return NULL;
+
+    struct span *span = span_reuse(bytes, alignment);
+
+    if (span == NULL)
+        span_cache_flush(&heap->span_cache);
+    return span;
+}
+
+static struct span *take_span(struct heap *heap, size_t bytes, size_t alignment,
+                              enum page_kind kind, cgm_refusal *refusal)
+{
+    struct span *span = kind == PAGES_UNTOUCHED ? NULL : reuse_merged(heap, bytes, alignment);
+
+    if (span == NULL)
+        span = span_take(bytes, alignment, kind, refusal);
+    if (span != NULL && span->is_zeroed)
+        count_fresh(heap, bytes);
+    return span;
+}
+
+/* A large heap takes several slabs at a time into its cache, to spare the span lock. */
+static void stock_up_on_slabs(struct heap *heap)
+{
+    struct span *spans[SLABS_AT_ONCE];
+    cgm_refusal refusal;
+
+    if (!span_cache_make_room(&heap->span_cache, SLABS_AT_ONCE * SLAB_BYTES))
+        return;
+
+    size_t count = spans_take_blocks(spans, SLABS_AT_ONCE, &refusal);
+    bool is_fresh = count != 0 && spans[0]->is_zeroed;
+    bool is_paid = payer_pay(heap->payer, count * SLAB_BYTES, &refusal);
+
+    for (size_t i = count; i-- > 0;) {
+        slab_forget(spans[i]);
+        if (is_paid)
+            span_cache_put(&heap->span_cache, SLAB_BIN, spans[i]);
+        else
+            span_give_back(spans[i]);
+    }
+    heap->grown_bytes += count * SLAB_BYTES;
+    if (is_fresh)
+        count_fresh(heap, count * SLAB_BYTES);
+}
+
+/* Sets `*is_cached` if it comes from the heap's cache. */
+static struct span *take_slab_span(struct heap *heap, bool *is_cached, cgm_refusal *refusal)
+{
+    struct span *span = span_cache_take(&heap->span_cache, SLAB_BIN, SLAB_BYTES);
+
+    *is_cached = span != NULL;
+    if (span != NULL)
+        return span;
 
     bool is_dense =
         heap->grown_bytes >= DENSE_HEAP_BYTES && stat_read(STAT_SLAB_BYTES) >= LARGE_PROCESS_BYTES;
+    enum page_kind kind = payer_page_kind(heap->payer, is_dense);
 
-    return take_span(heap, SLAB_BYTES, SLAB_BYTES, is_dense, refusal);
+    if (kind == PAGES_HUGE && load_relaxed(&heap->span_cache.bytes) < CACHE_WORTH_MERGING_BYTES) {
+        stock_up_on_slabs(heap);
+        span = span_cache_take(&heap->span_cache, SLAB_BIN, SLAB_BYTES);
+        *is_cached = span != NULL;
+    }
+    heap->grown_bytes += SLAB_BYTES;
+    return span != NULL ? span : take_span(heap, SLAB_BYTES, SLAB_BYTES, kind, refusal);
 }
 
+/* No huge pages: we know that slabs fill up, but a large object may stay untouched. */
 struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment, cgm_refusal *refusal)
 {
-    return take_span(heap, bytes, alignment, false, refusal);
+    return take_span(heap, bytes, alignment, payer_page_kind(heap->payer, false), refusal);
 }
 
 static struct slab *new_slab(struct heap *heap, unsigned size_class, owner_id owner,
                              cgm_refusal *refusal)
 {
-    struct span *span = span_cache_take(&heap->span_cache, SLAB_BIN, SLAB_BYTES);
     size_t bytes = size_class_bytes[size_class];
-    struct slab_plan plan = {bytes, bytes, owner, heap->payer, .is_cached = span != NULL};
-
-    if (span == NULL)
-        span = take_slab_span(heap, refusal);
-
+    struct slab_plan plan = {bytes, bytes, owner, .payer = heap->payer};
+    struct span *span = take_slab_span(heap, &plan.is_cached, refusal);
     struct slab *slab = span == NULL ? NULL : slab_create(span, plan, refusal);
 
     if (slab == NULL)

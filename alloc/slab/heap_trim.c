@@ -60,13 +60,16 @@ void heap_release_empty(struct heap *heap)
         span_cache_flush(&heap->span_cache);
 }
 
-void heap_purge(struct heap *heap, bool is_held)
+void heap_purge(struct heap *heap, bool is_held, unsigned share)
 {
     heap_lock(heap);
     for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
-        for (struct link *link = heap->listed[size_class].first; link != NULL; link = link->next)
-            slab_purge(CONTAINER_OF(link, struct slab, link),
-                       is_held || load_relaxed(&heap->is_abandoned));
+        for (struct link *link = heap->listed[size_class].first; link != NULL; link = link->next) {
+            struct slab *slab = CONTAINER_OF(link, struct slab, link);
+
+            if (slab_out_count(slab) * share <= slab->capacity)
+                slab_purge(slab, is_held || load_relaxed(&heap->is_abandoned));
+        }
     }
     heap_unlock(heap);
 }

@@ -10,8 +10,11 @@ void heap_rest(struct heap *heap);
 /* For any thread: releases the empty slabs and the cached spans. */
 void heap_release_empty(struct heap *heap);
 
-/* For any thread: purges the listed slabs. `is_held` says that the caller holds the heap. */
-void heap_purge(struct heap *heap, bool is_held);
+/*
+ * For any thread: purges the listed slabs in which at most one object in `share` is in use.
+ * `is_held` says that the caller holds the heap.
+ */
+void heap_purge(struct heap *heap, bool is_held, unsigned share);
 
 /* For the heap's thread: hands the slabs with room to the orphanage, and keeps only full ones. */
 void heap_abandon(struct heap *heap);

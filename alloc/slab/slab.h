@@ -190,6 +190,19 @@ struct slab_plan {
     bool is_cached;
 };
 
+/* For a span that goes into a cache without having been a slab just before. */
+static inline void slab_forget(const struct span *span)
+{
+    slab_at(span->start)->stride_bytes = 0;
+}
+
+/* Objects in use, not counting those among the remote frees. For a slab that is not current. */
+static inline uint32_t slab_out_count(const struct slab *slab)
+{
+    return load_relaxed(&slab->countdown) + load_relaxed(&slab->uncounted) -
+           chain_unpack(load_relaxed(&slab->remote)).count;
+}
+
 /* If the payer is refused, gives the span back and returns NULL. */
 struct slab *slab_create(struct span *span, struct slab_plan plan, cgm_refusal *refusal);
 

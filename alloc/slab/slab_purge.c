@@ -113,8 +113,7 @@ static void give_back_pages(struct slab *slab, page_mask pages)
 
 void slab_purge(struct slab *slab, bool is_exclusive)
 {
-    uint32_t out = load_relaxed(&slab->countdown) + load_relaxed(&slab->uncounted) -
-                   chain_unpack(load_relaxed(&slab->remote)).count;
+    uint32_t out = slab_out_count(slab);
 
     /* A tenant that stays at its limit asks again and again. */
     if (out == slab->out_at_purge)

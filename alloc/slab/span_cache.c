@@ -2,8 +2,9 @@
 
 #include "alloc/slab/poison.h"
 
+#include <string.h>
+
 #define TOTAL_ALLOWANCE_BYTES (16 * MIB)
-#define ALLOWANCE_STEP_BYTES (256 * KIB)
 
 /* Rare enough that busy threads do not spend their time emptying each other's caches. */
 #define OVERFLOWS_PER_THEFT 32
@@ -22,9 +23,13 @@ void span_cache_register(struct span_cache *cache, owner_id payer)
 
 static bool try_raise_allowance(struct span_cache *cache, size_t bytes)
 {
-    bytes = align_up(bytes, ALLOWANCE_STEP_BYTES);
-    if (load_relaxed(&allowed_bytes) + bytes > TOTAL_ALLOWANCE_BYTES)
+    size_t left_bytes = sub_or_zero(TOTAL_ALLOWANCE_BYTES, load_relaxed(&allowed_bytes));
+
+    if (bytes > left_bytes)
         return false;
+    /* It doubles, so that a busy cache seldom asks, and a thousand quiet ones all get some. */
+    bytes = max_u64(bytes, min_u64(load_relaxed(&cache->allowance_bytes), left_bytes / 8));
+    count_shared_write();
     add_relaxed(&allowed_bytes, bytes);
     store_relaxed(&cache->allowance_bytes, load_relaxed(&cache->allowance_bytes) + bytes);
     return true;
@@ -44,46 +49,64 @@ static void steal_allowance(const struct span_cache *thief)
         span_cache_flush(victim);
 }
 
+bool span_cache_make_room(struct span_cache *cache, size_t bytes)
+{
+    lock_take_polled(&cache->lock, RANK_SPAN_CACHE);
+    bool has_room = load_relaxed(&cache->bytes) + bytes <= load_relaxed(&cache->allowance_bytes) ||
+                    try_raise_allowance(cache, bytes);
+
+    lock_release_polled(&cache->lock, RANK_SPAN_CACHE);
+    return has_room;
+}
+
 void span_cache_overflow(struct span_cache *cache, unsigned bin, struct span *span)
 {
-    lock_take(&cache->lock, RANK_SPAN_CACHE);
+    lock_take_polled(&cache->lock, RANK_SPAN_CACHE);
     bool is_raised = try_raise_allowance(cache, span->bytes);
     bool steals = !is_raised && ++cache->overflow_count % OVERFLOWS_PER_THEFT == 0;
 
-    lock_release(&cache->lock, RANK_SPAN_CACHE);
+    lock_release_polled(&cache->lock, RANK_SPAN_CACHE);
     if (!is_raised || !span_cache_try_put(cache, bin, span))
         payer_give_back(cache->payer, span, span->bytes);
     if (steals)
         steal_allowance(cache);
 }
 
+/* The spans are given back after the lock is dropped, since that may purge them. */
 void span_cache_flush(struct span_cache *cache)
 {
-    lock_take(&cache->lock, RANK_SPAN_CACHE);
-    for (unsigned bin = 0; bin <= SLAB_BIN; bin++) {
-        while (cache->bins[bin] != NULL) {
-            struct span *span = CONTAINER_OF(cache->bins[bin], struct span, link);
+    struct link *bins[SLAB_BIN + 1];
 
-            cache->bins[bin] = span->link.next;
+    if (load_relaxed(&cache->allowance_bytes) == 0)
+        return;
+    lock_take_polled(&cache->lock, RANK_SPAN_CACHE);
+    memcpy(bins, cache->bins, sizeof(bins));
+    memset(cache->bins, 0, sizeof(bins));
+    sub_relaxed(&allowed_bytes, load_relaxed(&cache->allowance_bytes));
+    store_relaxed(&cache->allowance_bytes, 0);
+    store_relaxed(&cache->bytes, 0);
+    lock_release_polled(&cache->lock, RANK_SPAN_CACHE);
+
+    for (unsigned bin = 0; bin <= SLAB_BIN; bin++) {
+        while (bins[bin] != NULL) {
+            struct span *span = CONTAINER_OF(bins[bin], struct span, link);
+
+            bins[bin] = span->link.next;
             if (heap_checks && bin != SLAB_BIN)
                 poison_check(span->start, poisoned_bytes(span->bytes), span->tag);
             payer_give_back(cache->payer, span, span->bytes);
         }
     }
-    sub_relaxed(&allowed_bytes, load_relaxed(&cache->allowance_bytes));
-    store_relaxed(&cache->allowance_bytes, 0);
-    store_relaxed(&cache->bytes, 0);
-    lock_release(&cache->lock, RANK_SPAN_CACHE);
 }
 
 void span_cache_lock_all(void)
 {
     for (struct span_cache *cache = load_acquire(&first_cache); cache != NULL; cache = cache->next)
-        lock_take(&cache->lock, RANK_SPAN_CACHE);
+        lock_take_polled(&cache->lock, RANK_SPAN_CACHE);
 }
 
 void span_cache_unlock_all(void)
 {
     for (struct span_cache *cache = load_acquire(&first_cache); cache != NULL; cache = cache->next)
-        lock_release(&cache->lock, RANK_SPAN_CACHE);
+        lock_release_polled(&cache->lock, RANK_SPAN_CACHE);
 }

@@ -41,7 +41,7 @@ void span_cache_register(struct span_cache *cache, owner_id payer);
 /* Under a limit, spans are not rounded up to their bin's size, so the first may be too short. */
 FAST_PATH struct span *span_cache_take(struct span_cache *cache, unsigned bin, size_t bytes)
 {
-    lock_take(&cache->lock, RANK_SPAN_CACHE);
+    lock_take_polled(&cache->lock, RANK_SPAN_CACHE);
     struct link *link = cache->bins[bin];
     struct span *span = link == NULL ? NULL : CONTAINER_OF(link, struct span, link);
 
@@ -51,14 +51,14 @@ FAST_PATH struct span *span_cache_take(struct span_cache *cache, unsigned bin, s
         cache->bins[bin] = link->next;
         store_relaxed(&cache->bytes, load_relaxed(&cache->bytes) - span->bytes);
     }
-    lock_release(&cache->lock, RANK_SPAN_CACHE);
+    lock_release_polled(&cache->lock, RANK_SPAN_CACHE);
     return span;
 }
 
 /* False if the cache's allowance is spent. */
 FAST_PATH bool span_cache_try_put(struct span_cache *cache, unsigned bin, struct span *span)
 {
-    lock_take(&cache->lock, RANK_SPAN_CACHE);
+    lock_take_polled(&cache->lock, RANK_SPAN_CACHE);
     size_t bytes = load_relaxed(&cache->bytes) + span->bytes;
     bool fits = bytes <= load_relaxed(&cache->allowance_bytes);
 
@@ -68,7 +68,7 @@ FAST_PATH bool span_cache_try_put(struct span_cache *cache, unsigned bin, struct
         cache->bins[bin] = &span->link;
         store_relaxed(&cache->bytes, bytes);
     }
-    lock_release(&cache->lock, RANK_SPAN_CACHE);
+    lock_release_polled(&cache->lock, RANK_SPAN_CACHE);
     return fits;
 }
 
@@ -80,6 +80,9 @@ FAST_PATH void span_cache_put(struct span_cache *cache, unsigned bin, struct spa
     if (!span_cache_try_put(cache, bin, span))
         span_cache_overflow(cache, bin, span);
 }
+
+/* Raises the allowance until this much more fits. False if there is none left. */
+bool span_cache_make_room(struct span_cache *cache, size_t bytes);
 
 void span_cache_flush(struct span_cache *cache);
 
