@@ -60,6 +60,20 @@ static struct key describe(cgm_key key)
     return keys[(unsigned)key < ARRAY_COUNT(keys) ? key : 0];
 }
 
+/* The ledger leaves out objects on a limited ancestor's slabs, because it bills that for the pages.
+ */
+static uint64_t read_footprint(uint32_t slot)
+{
+    const struct ledger_group *group = ledger_group(slot);
+    uint64_t footprint = page_counter_footprint(slot);
+    uint64_t explicit_bytes = txn_read_wide(&group->explicit_bytes);
+
+    if (footprint + explicit_bytes >= txn_read_wide(&group->usage) ||
+        group_footprint_max(slot) != UINT64_MAX)
+        return footprint;
+    return max_u64(footprint, sub_or_zero(live_bytes(slot), explicit_bytes));
+}
+
 static uint64_t read_figure(uint32_t slot, cgm_key key)
 {
     const struct ledger_group *group = ledger_group(slot);
@@ -73,7 +87,7 @@ static uint64_t read_figure(uint32_t slot, cgm_key key)
     case CGM_EXPLICIT:
         return txn_read_wide(&group->explicit_bytes);
     case CGM_FOOTPRINT:
-        return page_counter_footprint(slot);
+        return read_footprint(slot);
     case CGM_UNMANAGED:
         return txn_read_wide(&group->unmanaged_bytes);
     default:

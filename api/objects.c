@@ -79,29 +79,50 @@ cgm_group cgm_owner(const void *object)
     return group_survivor(obj_cgroup_slot(obj_cgroup_at(found.owner)));
 }
 
-static bool reserve_owner_entry(void *slab, owner_id owner, cgm_refusal *refusal)
+struct transfer {
+    struct found_object found;
+    owner_id from_payer;
+    owner_id to_payer;
+};
+
+/* A span takes its pages along. An object on a slab cannot. */
+static bool reserve_transfer(void *request, owner_id owner, cgm_refusal *refusal)
 {
-    return slab == NULL || slab_admit(slab, owner, refusal);
+    const struct transfer *transfer = request;
+
+    return transfer->found.slab != NULL
+               ? slab_admit(transfer->found.slab, owner, refusal)
+               : span_change_payer(transfer->found.span, transfer->from_payer, transfer->to_payer,
+                                   refusal);
 }
 
-/* `to` is a base, which counts the object in its footprint wherever that lies. */
+static void unreserve_transfer(void *request)
+{
+    const struct transfer *transfer = request;
+
+    if (transfer->found.span != NULL)
+        span_restore_payer(transfer->found.span, transfer->from_payer, transfer->to_payer);
+}
+
 static bool transfer(struct found_object found, const void *object, struct obj_cgroup *to)
 {
     if (heap_checks && found.slab != NULL)
         misuse_check_live(found.slab, object);
+    /* On a slab that another pays for, it counts as an object on a shared slab does. */
+    if (found.slab != NULL && found.slab->payer != owner_payer(to->id))
+        to = obj_cgroup_base(to);
 
     struct obj_cgroup *from = obj_cgroup_get(obj_cgroup_at(found.owner));
     size_t cost = object_cost(found.usable_bytes);
     struct charge charge = {.owner = to->id,
                             .counter = {.bytes = cost, .from_row = from->row, .from_bytes = cost}};
-    bool moved = acquire(&charge, reserve_owner_entry, NULL, found.slab);
+    struct transfer request = {found, owner_payer(from->id), owner_payer(to->id)};
+    bool moved = acquire(&charge, reserve_transfer, unreserve_transfer, &request);
 
     if (moved && found.slab != NULL)
         slab_set_owner(found.slab, object, to->id);
-    if (moved && found.span != NULL) {
+    else if (moved)
         found.span->tag = to->id;
-        payer_refund(owner_payer(from->id), found.span->bytes);
-    }
     obj_cgroup_put(from);
     return moved;
 }
@@ -114,8 +135,14 @@ int cgm_transfer(void *object, cgm_group to)
 
     if (error != 0)
         return api_status(error);
-    if (obj_cgroup_at(found.owner)->group != to && !transfer(found, object, obj_cgroup_base(objcg)))
+
+    struct obj_cgroup *successor = own_slabs_open(objcg->id);
+
+    if (obj_cgroup_at(found.owner)->group != to &&
+        !transfer(found, object, successor != NULL ? successor : objcg))
         error = ENOMEM;
+    if (successor != NULL)
+        obj_cgroup_put(successor);
     obj_cgroup_put(objcg);
     return api_status(error);
 }

@@ -18,7 +18,7 @@ FAST_PATH cgm_scope open_scope(void)
 NOINLINE static void return_heap_and_move(struct byte_stock *stock)
 {
     if (stock != this_stock)
-        thread_end_lease(this_thread, this_stock->owner, false);
+        thread_end_lease(this_thread, this_stock->heap->payer, false);
     this_stock = stock;
 }
 
@@ -46,7 +46,7 @@ NOINLINE static int switch_slow(cgm_group group, cgm_scope *scope)
         if (scope != NULL)
             *scope = open_scope();
         else
-            thread_end_lease(thread, this_stock->owner, false);
+            thread_end_lease(thread, this_stock->heap->payer, false);
         thread_stock_switch(&thread->stocks, objcg);
     }
     obj_cgroup_put(objcg);
@@ -110,7 +110,7 @@ NOINLINE static void leave_slow(cgm_scope scope)
 
     atomic_fetch_sub_explicit(&objcg->scope_count, 1, memory_order_release);
     if (thread != NULL) {
-        thread_end_lease(thread, this_stock->owner, false);
+        thread_end_lease(thread, this_stock->heap->payer, false);
         thread_stock_switch(&thread->stocks, objcg);
     }
     obj_cgroup_put(objcg);

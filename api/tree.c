@@ -105,9 +105,17 @@ static void let_go_of(cgm_group removed)
     if (objcg == NULL)
         return;
     drain_all_stock(handle_slot(removed));
-    if (this_task.stocks != NULL)
+    if (this_task.stocks != NULL &&
+        load_relaxed(&mem_cgroup_at(handle_slot(removed))->base) == OWNER_NONE)
+        thread_stock_sweep(this_task.stocks); /* It has a retired guest too. */
+    else if (this_task.stocks != NULL)
         thread_stock_forget(this_task.stocks, objcg->id);
     obj_cgroup_put(objcg);
+}
+
+static bool is_a_home(cgm_group group)
+{
+    return cell_read(&ledger_group(handle_slot(group))->homes) != 0;
 }
 
 /* The mark comes first, so that no thread sees the removal without it. */
@@ -118,7 +126,9 @@ static int mark_and_remove(cgm_group group)
 
     if (error == 0)
         error = group_remove(group);
-    if (error == EBUSY)
+    /* If it is a new child that is in the way, the kill goes on, and another may be relying on it.
+     */
+    if (error == EBUSY && is_a_home(group))
         group_set_mark(handle_slot(group), MARK_KILLED, false);
     return error;
 }
@@ -148,11 +158,6 @@ int cgm_remove(cgm_group group)
     api_begin();
     reap_all();
     return api_status(remove_leaf(group, false));
-}
-
-static bool is_a_home(cgm_group group)
-{
-    return cell_read(&ledger_group(handle_slot(group))->homes) != 0;
 }
 
 static bool has_a_home(cgm_group top)

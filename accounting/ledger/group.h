@@ -78,6 +78,16 @@ static inline uint64_t group_footprint_max(uint32_t slot)
     return max == UINT64_MAX || group_is_live(ledger_group(slot)) ? max : UINT64_MAX;
 }
 
+/* The group itself or its nearest ancestor that has a footprint.max, or 0. */
+static inline uint32_t group_nearest_footprint_max(uint32_t slot)
+{
+    FOR_EACH_LEVEL (level, slot) {
+        if (group_footprint_max(level) != UINT64_MAX)
+            return level;
+    }
+    return 0;
+}
+
 /* Whether the group was removed by a kill, or had been removed from a group that was. */
 static inline bool group_is_killed(uint32_t slot)
 {

@@ -34,10 +34,13 @@ static struct subtree subtree_at(uint32_t slot)
         txn_begin_read(&txn);
         is_leaf = cell_read(&group->first_child) == 0 && cell_read(&group->dying_descendants) == 0;
     } while (!txn_is_current(&txn));
-    if (!is_leaf)
-        return (struct subtree){.slot = slot};
-    return (struct subtree){slot, load_relaxed(&mem_cgroup_at(slot)->owner),
-                            load_relaxed(&mem_cgroup_at(slot)->base)};
+
+    /* Acquire pairs with install in obj_cgroup.c. */
+    owner_id owner = load_acquire(&mem_cgroup_at(slot)->owner);
+    owner_id base = load_relaxed(&mem_cgroup_at(slot)->base);
+
+    return is_leaf && base != OWNER_NONE ? (struct subtree){slot, owner, base}
+                                         : (struct subtree){.slot = slot};
 }
 
 /* The next place in the thread's table that is worth a look, after `stock` or from the start. */

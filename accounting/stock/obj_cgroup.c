@@ -11,9 +11,12 @@
 struct obj_cgroup *_Atomic obj_cgroup_chunks[OWNERS_MAX >> LOCAL_CHUNK_SHIFT];
 struct mem_cgroup *_Atomic mem_cgroup_chunks[PRIVATE_GROUPS_MAX >> LOCAL_CHUNK_SHIFT];
 
+/* What a removed group costs in all, for as long as one of its objects lives. */
+#define TOMBSTONE_BYTES KIB
+
 static struct { /* Written under RANK_OBJ_CGROUPS. */
     _Alignas(CACHE_LINE_BYTES) owner_id last_id;
-    owner_id first_free[2]; /* Without and with slabs of their own. */
+    owner_id first_free[2]; /* Bases, and the others. */
     owner_id first_killed;
     uint32_t removals_swept;
     _Atomic uint32_t kill_count;
@@ -32,6 +35,20 @@ static bool row_is_empty(uint32_t row)
     return row == 0 || row_bytes(row) == 0;
 }
 
+static uint32_t pages_row_of_payer(const struct obj_cgroup *objcg)
+{
+    return obj_cgroup_at(objcg->slabs->payer)->slabs->pages_row;
+}
+
+/* Otherwise a tenant whose requests each leave an object would keep any amount of memory. */
+static void bill_host_for_tombstone(const struct obj_cgroup *guest)
+{
+    struct counter_charge charge = {.row = pages_row_of_payer(guest), .bytes = TOMBSTONE_BYTES};
+
+    if (!load_relaxed(&guest->is_retired) && !row_is_empty(guest->row))
+        guest->slabs->is_billed_to_host = page_counter_try_charge(&charge) == 0;
+}
+
 static void close_extra_row(_Atomic uint32_t *row)
 {
     if (load_relaxed(row) != 0) {
@@ -48,7 +65,7 @@ static void close_extra_row(_Atomic uint32_t *row)
 static void release_if_unused(struct obj_cgroup *objcg)
 {
     if (!row_is_empty(objcg->row) || !row_is_empty(load_relaxed(&objcg->explicit_row)) ||
-        (objcg->slabs != NULL && !row_is_empty(objcg->slabs->pages_row)) ||
+        (obj_cgroup_has_own_slabs(objcg) && !row_is_empty(objcg->slabs->pages_row)) ||
         load_acquire(&objcg->scope_count) != 0 || load_acquire(&objcg->references) != 0)
         return;
 
@@ -64,10 +81,16 @@ static void release_if_unused(struct obj_cgroup *objcg)
     objcg->row = 0;
     objcg->next_free = table.first_free[objcg->slabs != NULL];
     table.first_free[objcg->slabs != NULL] = objcg->id;
-    if (objcg->slabs != NULL) {
+    if (objcg->slabs == NULL)
+        return;
+    if (objcg->slabs->is_billed_to_host)
+        page_counter_uncharge(pages_row_of_payer(objcg), TOMBSTONE_BYTES);
+    objcg->slabs->is_billed_to_host = false;
+    if (obj_cgroup_has_own_slabs(objcg))
         row_close(objcg->slabs->pages_row);
-        put_locked(obj_cgroup_at(objcg->slabs->base));
-    }
+    else
+        put_locked(obj_cgroup_at(objcg->slabs->payer));
+    put_locked(obj_cgroup_at(objcg->slabs->base));
 }
 
 static void put_locked(struct obj_cgroup *objcg)
@@ -85,15 +108,19 @@ static void kill_locked(struct obj_cgroup *objcg)
         return;
     store_relaxed(&objcg->is_killed, true);
     add_relaxed(&table.kill_count, 1);
-    if (objcg->slabs == NULL) {
+    if (objcg->slabs == NULL)
         sub_relaxed(&table.tenant_count, 1);
+    else if (obj_cgroup_is_dying(obj_cgroup_base(objcg)))
+        kill_locked(obj_cgroup_base(objcg));
+    if (!obj_cgroup_has_own_slabs(objcg)) {
+        if (objcg->slabs != NULL)
+            bill_host_for_tombstone(objcg);
         put_locked(objcg);
         return;
     }
     /* The reference goes with it to obj_cgroup_take_killed. */
     objcg->slabs->next_killed = table.first_killed;
     table.first_killed = objcg->id;
-    kill_locked(obj_cgroup_at(objcg->slabs->base));
 }
 
 struct obj_cgroup *obj_cgroup_take_killed(void)
@@ -217,10 +244,53 @@ static struct obj_cgroup *install(cgm_group group, uint32_t row, bool has_slabs)
     objcg->id = id;
     objcg->row = row;
     store_relaxed(&objcg->references, 1);
-    store_relaxed(&objcg->is_inherited, false);
+    store_relaxed(&objcg->is_retired, false);
     store_relaxed(&objcg->is_killed, false);
-    store_relaxed(&mem_cgroup_at(handle_slot(group))->owner, id);
+    store_release(&mem_cgroup_at(handle_slot(group))->owner, id);
     return objcg;
+}
+
+/* Replaces `*objcg` as its group's owner: by a guest of `host`, or by one with slabs of its own. */
+static int supersede_locked(struct obj_cgroup **objcg, struct obj_cgroup *host)
+{
+    struct obj_cgroup *former = *objcg;
+    struct obj_cgroup *created;
+    uint32_t row = 0;
+    uint32_t pages_row = 0;
+    int error = row_open(former->group, ROW_OWN_OBJECTS, &row);
+
+    if (error == 0 && host == NULL)
+        error = row_open(former->group, ROW_PAGES, &pages_row);
+    if (error != 0 || (created = install(former->group, row, true)) == NULL) {
+        if (row != 0)
+            row_close(row);
+        if (pages_row != 0)
+            row_close(pages_row);
+        return error != 0 ? error : ENOMEM;
+    }
+    created->slabs->payer = host != NULL ? obj_cgroup_get(host)->id : created->id;
+    created->slabs->base = obj_cgroup_get(obj_cgroup_base(former))->id;
+    created->slabs->pages_row = pages_row;
+    if (former->slabs != NULL) {
+        store_relaxed(&former->is_retired, true);
+        kill_locked(former);
+    }
+    *objcg = created;
+    return 0;
+}
+
+static int open_locked(cgm_group group, struct obj_cgroup **objcg);
+
+/* The obj_cgroup whose slabs this group is to share, or NULL. */
+static struct obj_cgroup *host_for(cgm_group group)
+{
+    uint32_t limited = group_nearest_footprint_max(handle_slot(group));
+    struct obj_cgroup *host;
+
+    if (limited == 0 || limited == handle_slot(group) ||
+        open_locked(group_handle(limited), &host) != 0)
+        return NULL;
+    return obj_cgroup_has_own_slabs(host) || supersede_locked(&host, NULL) == 0 ? host : NULL;
 }
 
 static int create_locked(cgm_group group, struct obj_cgroup **created)
@@ -242,7 +312,20 @@ static int create_locked(cgm_group group, struct obj_cgroup **created)
     add_relaxed(&table.tenant_count, 1);
     if (inherited != NULL)
         kill_locked(inherited);
+
+    struct obj_cgroup *host = host_for(group);
+
+    /* If this fails, the base serves until the group gets slabs of its own. */
+    if (host != NULL)
+        supersede_locked(created, host);
     return 0;
+}
+
+/* Gives no reference. */
+static int open_locked(cgm_group group, struct obj_cgroup **objcg)
+{
+    *objcg = find_locked(group);
+    return *objcg != NULL && !obj_cgroup_is_dying(*objcg) ? 0 : create_locked(group, objcg);
 }
 
 int obj_cgroup_open(cgm_group group, struct obj_cgroup **objcg)
@@ -250,9 +333,8 @@ int obj_cgroup_open(cgm_group group, struct obj_cgroup **objcg)
     global_lock(RANK_OBJ_CGROUPS);
     /* A sweep visits every id, so it waits for a number of removals in proportion to them. */
     sweep_locked(table.last_id / 4);
-    *objcg = find_locked(group);
 
-    int error = *objcg != NULL && !obj_cgroup_is_dying(*objcg) ? 0 : create_locked(group, objcg);
+    int error = open_locked(group, objcg);
 
     if (error == 0)
         obj_cgroup_get(*objcg);
@@ -260,35 +342,19 @@ int obj_cgroup_open(cgm_group group, struct obj_cgroup **objcg)
     return error;
 }
 
-static int add_slabs_locked(struct obj_cgroup *base, struct obj_cgroup **created)
-{
-    uint32_t row = 0;
-    uint32_t pages_row = 0;
-    int error = row_open(base->group, ROW_OWN_OBJECTS, &row);
-
-    if (error == 0)
-        error = row_open(base->group, ROW_PAGES, &pages_row);
-    if (error == 0 && (*created = install(base->group, row, true)) != NULL) {
-        (*created)->slabs->base = obj_cgroup_get(base)->id;
-        (*created)->slabs->pages_row = pages_row;
-        return 0;
-    }
-    if (row != 0)
-        row_close(row);
-    if (pages_row != 0)
-        row_close(pages_row);
-    return error != 0 ? error : ENOMEM;
-}
-
-int obj_cgroup_open_with_slabs(struct obj_cgroup *base, struct obj_cgroup **objcg)
+int obj_cgroup_open_with_slabs(const struct obj_cgroup *sharer, struct obj_cgroup **objcg)
 {
     global_lock(RANK_OBJ_CGROUPS);
-    *objcg = find_locked(base->group);
+    *objcg = find_locked(sharer->group);
 
-    int error = obj_cgroup_is_dying(base) ? ENOENT
-                : *objcg == base          ? add_slabs_locked(base, objcg)
-                                          : 0;
+    int error = *objcg == NULL || obj_cgroup_is_dying(*objcg) ? ENOENT : 0;
 
+    if (error == 0 && !obj_cgroup_has_own_slabs(*objcg)) {
+        /* A drain must learn of a third owner before the second is replaced. */
+        if ((*objcg)->slabs != NULL)
+            store_relaxed(&mem_cgroup_at(obj_cgroup_slot(sharer))->base, OWNER_NONE);
+        error = supersede_locked(objcg, NULL);
+    }
     if (error == 0)
         obj_cgroup_get(*objcg);
     global_unlock(RANK_OBJ_CGROUPS);
@@ -376,7 +442,7 @@ int obj_cgroup_copy_rows(uint32_t child_member)
 
         if (is_in_use(objcg))
             error = copy_row(objcg->row, child_member, &objcg->fork_row);
-        if (error == 0 && is_in_use(objcg) && objcg->slabs != NULL)
+        if (error == 0 && is_in_use(objcg) && obj_cgroup_has_own_slabs(objcg))
             error = copy_row(objcg->slabs->pages_row, child_member, &objcg->slabs->fork_pages_row);
     }
     return error;
@@ -391,7 +457,7 @@ int obj_cgroup_open_unbilled_rows(void)
 
         if (is_in_use(objcg))
             error = row_open(objcg->group, ROW_UNBILLED, &objcg->fork_row);
-        if (error == 0 && is_in_use(objcg) && objcg->slabs != NULL)
+        if (error == 0 && is_in_use(objcg) && obj_cgroup_has_own_slabs(objcg))
             error = row_open(objcg->group, ROW_UNBILLED, &objcg->slabs->fork_pages_row);
     }
     return error;
@@ -406,10 +472,10 @@ void obj_cgroup_inherit_all(void)
         if (!is_in_use(objcg))
             continue;
         objcg->row = objcg->fork_row;
-        if (objcg->slabs != NULL)
+        if (obj_cgroup_has_own_slabs(objcg))
             objcg->slabs->pages_row = objcg->slabs->fork_pages_row;
         store_relaxed(&objcg->explicit_row, 0);
         store_relaxed(&objcg->unmanaged_row, 0);
-        store_relaxed(&objcg->is_inherited, true);
+        store_relaxed(&objcg->is_retired, true);
     }
 }

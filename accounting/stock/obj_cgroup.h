@@ -9,6 +9,9 @@
  * A group starts with a base obj_cgroup, whose objects lie on shared slabs. It may get a second
  * one, with slabs of its own, which then takes the new objects. The base keeps the older objects,
  * those that are transferred in, and the explicit charges.
+ *
+ * Below a group with a footprint.max, the second one is at first a guest: it shares the slabs of
+ * that group, which pays for them. A guest is retired if its group gets slabs of its own.
  */
 #ifndef ACCOUNTING_STOCK_OBJ_CGROUP_H
 #define ACCOUNTING_STOCK_OBJ_CGROUP_H
@@ -20,12 +23,14 @@
 #define LOCAL_CHUNK_SHIFT 11
 #define LOCAL_CHUNK_COUNT (1U << LOCAL_CHUNK_SHIFT)
 
-/* What an obj_cgroup with slabs of its own has besides. Written under the table lock. */
+/* What an obj_cgroup that is not a base has besides. Written under the table lock. */
 struct own_slabs {
+    owner_id payer;     /* Itself; or in a guest, its host, with a reference. */
     owner_id base;      /* Holds a reference. */
-    uint32_t pages_row; /* Replaced in the child of a fork. */
+    uint32_t pages_row; /* 0 in a guest. Replaced in the child of a fork. */
     uint32_t fork_pages_row;
     owner_id next_killed;
+    bool is_billed_to_host;      /* For its records, as a guest that has outlived its group. */
     struct arena *_Atomic arena; /* The allocator's. */
 };
 
@@ -44,7 +49,7 @@ struct obj_cgroup {
     /* Written under the table lock. The two rows are opened on first use. */
     _Atomic uint32_t explicit_row;
     _Atomic uint32_t unmanaged_row;
-    _Atomic bool is_inherited; /* Its objects came through fork, on a shared ledger. */
+    _Atomic bool is_retired; /* So is one whose objects came through fork, on a shared ledger. */
     _Atomic bool is_killed;
     union {
         uint32_t fork_row;
@@ -61,7 +66,7 @@ struct mem_cgroup {
 
     /* Written under the table lock. The two are the same unless the group has slabs of its own. */
     _Atomic owner_id owner; /* For new objects. */
-    _Atomic owner_id base;
+    _Atomic owner_id base;  /* OWNER_NONE if there is a retired guest too. */
 };
 
 /* Chunks are published with release under the table lock, and never unmapped. */
@@ -89,8 +94,7 @@ static inline uint32_t obj_cgroup_slot(const struct obj_cgroup *objcg)
 /* A dying obj_cgroup gets no new objects and no stock, so its last free releases it. */
 static inline bool obj_cgroup_is_dying(const struct obj_cgroup *objcg)
 {
-    return load_relaxed(&objcg->is_inherited) ||
-           !group_is_live(ledger_group(obj_cgroup_slot(objcg)));
+    return load_relaxed(&objcg->is_retired) || !group_is_live(ledger_group(obj_cgroup_slot(objcg)));
 }
 
 /* Whether another obj_cgroup of the same group takes the new objects. */
@@ -99,10 +103,17 @@ static inline bool obj_cgroup_is_superseded(const struct obj_cgroup *objcg)
     return load_relaxed(&mem_cgroup_at(obj_cgroup_slot(objcg))->owner) != objcg->id;
 }
 
-/* Who pays for the pages of this owner's objects: itself if it has slabs of its own. */
+static inline bool obj_cgroup_has_own_slabs(const struct obj_cgroup *objcg)
+{
+    return objcg->slabs != NULL && objcg->slabs->payer == objcg->id;
+}
+
+/* Who pays for the pages of this owner's objects. */
 static inline owner_id owner_payer(owner_id owner)
 {
-    return obj_cgroup_at(owner)->slabs != NULL ? owner : OWNER_NONE;
+    const struct own_slabs *slabs = obj_cgroup_at(owner)->slabs;
+
+    return slabs != NULL ? slabs->payer : OWNER_NONE;
 }
 
 static inline struct obj_cgroup *obj_cgroup_base(struct obj_cgroup *objcg)
@@ -123,8 +134,8 @@ void obj_cgroup_put(struct obj_cgroup *objcg);
 int obj_cgroup_open(cgm_group group, struct obj_cgroup **objcg);
 int obj_cgroup_open_survivor(const struct obj_cgroup *dying, struct obj_cgroup **objcg);
 
-/* The one with slabs of its own that goes with a live `base`. It is made if there is none. */
-int obj_cgroup_open_with_slabs(struct obj_cgroup *base, struct obj_cgroup **objcg);
+/* The one with slabs of its own for a live obj_cgroup's group. It is made if there is none. */
+int obj_cgroup_open_with_slabs(const struct obj_cgroup *sharer, struct obj_cgroup **objcg);
 
 /* A killed one with slabs of its own, or NULL. The caller gives up its heaps, and the reference. */
 struct obj_cgroup *obj_cgroup_take_killed(void);

@@ -76,8 +76,10 @@ static struct byte_stock *occupy(const struct thread_stock *stocks, struct byte_
 
         /* Without membarrier, nobody else can take back what the base's stock still holds. */
         if (objcg->slabs != NULL &&
-            thread_stock_place(stocks, objcg->slabs->base)->owner == objcg->slabs->base)
+            thread_stock_place(stocks, objcg->slabs->base)->owner == objcg->slabs->base) {
             byte_stock_close(thread_stock_place(stocks, objcg->slabs->base));
+            thread_stock_place(stocks, objcg->slabs->base)->heap = stocks->first_heap;
+        }
     }
     return stock;
 }

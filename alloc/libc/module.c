@@ -16,7 +16,7 @@ static bool are_equal(const char *a, const char *b)
 /* The loader adds the base to these addresses, unless the dynamic section is read-only. */
 static void *located(uintptr_t base, uintptr_t address)
 {
-    return (void *)(address != 0 && address < base ? base + address : address);
+    return (void *)(address != 0 && (intptr_t)address < (intptr_t)base ? base + address : address);
 }
 
 static struct module module_at(uintptr_t base, const Elf64_Dyn *dynamic)

@@ -37,6 +37,9 @@ struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment
     size_t bytes = span_bytes_for(heap->payer, usable_bytes, will_grow);
     struct span *span = NULL;
 
+    /* The gap that alignment leaves takes room in the page map, which a limit must cover. */
+    if (unlikely(alignment > PAGE_BYTES) && payer_is_limited(heap->payer))
+        bytes += align_down(min_u64(alignment, HUGE_PAGE_BYTES) / PAGE_MAP_SHARE, PAGE_BYTES);
     if (alignment <= PAGE_BYTES && bytes <= CACHED_SPAN_MAX_BYTES)
         span = large_take_cached(heap, bytes);
     if (span == NULL)

@@ -111,10 +111,12 @@ static void *alloc_charged(struct request *request, owner_id owner)
     else if ((successor = own_slabs_open(owner)) != NULL)
         owner = successor->id;
 
+    owner_id payer = owner == OWNER_NONE ? OWNER_NONE : owner_payer(owner);
     struct charge charge = {&thread->stocks, owner,
                             .counter.bytes = object_cost(request->usable_bytes)};
     bool is_acquired = acquire(&charge, object_reserve, object_unreserve, request);
 
+    own_slabs_end_visit(thread, payer);
     if (successor != NULL)
         obj_cgroup_put(successor);
     own_slabs_sweep_if_due(thread);
@@ -168,7 +170,7 @@ NOINLINE static void *refill_and_alloc(struct byte_stock *stock, size_t size)
     void *object;
 
     if (byte_stock_seems_open(stock) &&
-        (stock->heap->payer != OWNER_NONE || !own_slabs_are_due(stock->owner)) &&
+        (stock->heap->payer == stock->owner || !own_slabs_are_due(stock->owner)) &&
         (heap = heap_for(this_thread, stock->owner)) != NULL &&
         heap_refill(heap, size_class_of(size), stock->owner, &refusal) &&
         try_alloc_small(stock, size, 0, &object, heap_checks))

@@ -11,20 +11,30 @@
  */
 #define OWN_SLABS_MIN_BYTES (2 * MIB)
 
+#define SHARED_CACHE_SHARE 32
+
 THREAD_LOCAL struct payment this_payment;
 
 /* ---- Paying for pages ---- */
 
-static bool pay(owner_id payer, size_t bytes)
+static uint32_t pages_row(owner_id payer)
+{
+    return payer == OWNER_NONE ? 0 : obj_cgroup_at(payer)->slabs->pages_row;
+}
+
+/* `former`, unless it is OWNER_NONE, is refunded in the same step. */
+static bool pay_in_place_of(owner_id payer, owner_id former, size_t bytes)
 {
     const struct charge *request = this_payment.charge;
 
     home_ensure_joined();
 
-    uint32_t row = obj_cgroup_at(payer)->slabs->pages_row;
-    struct counter_charge charge = request != NULL
-                                       ? charge_for_pages(request, row, bytes)
-                                       : (struct counter_charge){.row = row, .bytes = bytes};
+    struct counter_charge charge =
+        charge_for_pages(request != NULL ? request : &(struct charge){0}, pages_row(payer), bytes);
+
+    charge.from_row = pages_row(former);
+    charge.from_bytes = bytes;
+
     uint32_t refuser = drain_and_charge(&charge);
 
     if (refuser != 0) {
@@ -32,6 +42,11 @@ static bool pay(owner_id payer, size_t bytes)
         this_payment.refused_bytes = charge.refused_bytes;
     }
     return refuser == 0;
+}
+
+static bool pay(owner_id payer, size_t bytes)
+{
+    return pay_in_place_of(payer, OWNER_NONE, bytes);
 }
 
 /* A child that has not joined still names its parent's rows. It will never be billed for these. */
@@ -55,17 +70,18 @@ static void refund(owner_id payer, size_t bytes)
 {
     keep(payer);
     if (may_write_rows())
-        page_counter_uncharge(obj_cgroup_at(payer)->slabs->pages_row, bytes);
+        page_counter_uncharge(pages_row(payer), bytes);
     let_go(payer);
+}
+
+static uint32_t limited_level(owner_id owner)
+{
+    return group_nearest_footprint_max(obj_cgroup_slot(obj_cgroup_at(owner)));
 }
 
 static bool is_limited(owner_id owner)
 {
-    FOR_EACH_LEVEL (level, obj_cgroup_slot(obj_cgroup_at(owner))) {
-        if (group_footprint_max(level) != UINT64_MAX)
-            return true;
-    }
-    return false;
+    return limited_level(owner) != 0;
 }
 
 static bool is_dying(owner_id owner)
@@ -73,9 +89,39 @@ static bool is_dying(owner_id owner)
     return obj_cgroup_is_dying(obj_cgroup_at(owner));
 }
 
+/* Another process cannot empty our caches before it is refused, so it must not need to. */
+static uint64_t cache_max(owner_id payer)
+{
+    uint32_t limited = ledger_is_shared() ? limited_level(payer) : 0;
+
+    return limited == 0 ? UINT64_MAX : group_footprint_max(limited) / SHARED_CACHE_SHARE;
+}
+
+bool span_change_payer(const struct span *span, owner_id from, owner_id to, cgm_refusal *refusal)
+{
+    if (from == to)
+        return true;
+    if (to == OWNER_NONE) {
+        refund(from, span->bytes);
+        return true;
+    }
+    *refusal = CGM_REFUSED_BY_FOOTPRINT;
+    return pay_in_place_of(to, from, span->bytes);
+}
+
+void span_restore_payer(const struct span *span, owner_id from, owner_id to)
+{
+    struct payment outer = this_payment;
+    cgm_refusal refusal;
+
+    this_payment.charge = &(struct charge){.counter.enforcement = ENFORCE_NONE};
+    span_change_payer(span, to, from, &refusal);
+    this_payment = outer;
+}
+
 void own_slabs_start(void)
 {
-    payer_calls = (struct payer_calls){pay, refund, keep, let_go, is_limited, is_dying};
+    payer_calls = (struct payer_calls){pay, refund, keep, let_go, is_limited, is_dying, cache_max};
 }
 
 /* ---- Moving to them ---- */
@@ -89,34 +135,38 @@ static bool is_large(const struct obj_cgroup *objcg)
     return wide_read(&ledger_row(objcg->row)->bytes) >= OWN_SLABS_MIN_BYTES + stocked_bytes;
 }
 
-/* The only tenant of a process has nobody to move away from. */
 bool own_slabs_are_due(owner_id owner)
 {
     const struct obj_cgroup *objcg = obj_cgroup_at(owner);
 
-    if (objcg->slabs != NULL || !ledger_has_footprints() || obj_cgroup_is_dying(objcg))
+    if (obj_cgroup_has_own_slabs(objcg) || !ledger_has_footprints() || obj_cgroup_is_dying(objcg))
         return false;
-    return obj_cgroup_is_superseded(objcg) || (obj_cgroup_tenant_count() > 1 && is_large(objcg)) ||
-           is_limited(owner);
+    /* The only tenant of a process has nobody to move away from. */
+    if (obj_cgroup_is_superseded(objcg) || (obj_cgroup_tenant_count() > 1 && is_large(objcg)))
+        return true;
+
+    uint32_t limited = limited_level(owner);
+
+    return limited != 0 &&
+           (objcg->slabs == NULL || limited != obj_cgroup_slot(obj_cgroup_at(objcg->slabs->payer)));
 }
 
 /* In a full ledger the tenant goes on sharing, and its objects still count in its footprint. */
 struct obj_cgroup *own_slabs_open(owner_id owner)
 {
-    struct obj_cgroup *base = obj_cgroup_at(owner);
+    const struct obj_cgroup *sharer = obj_cgroup_at(owner);
     struct obj_cgroup *objcg;
 
     home_ensure_joined();
     if (!own_slabs_are_due(owner))
         return NULL;
 
-    bool is_first = !obj_cgroup_is_superseded(base);
-
-    if (obj_cgroup_open_with_slabs(base, &objcg) != 0)
+    if (obj_cgroup_is_superseded(sharer))
+        return obj_cgroup_open(sharer->group, &objcg) == 0 ? objcg : NULL;
+    if (obj_cgroup_open_with_slabs(sharer, &objcg) != 0)
         return NULL;
     /* Other threads follow when their stocks miss. */
-    if (is_first)
-        drain_gently(obj_cgroup_slot(base));
+    drain_gently(obj_cgroup_slot(sharer));
     return objcg;
 }
 
@@ -135,9 +185,10 @@ void own_slabs_follow(struct thread *thread)
 
 struct arena *arena_for(owner_id owner)
 {
-    return owner_payer(owner) == OWNER_NONE
-               ? &shared_arena
-               : arena_open(&obj_cgroup_at(owner)->slabs->arena, owner);
+    owner_id payer = owner_payer(owner);
+
+    return payer == OWNER_NONE ? &shared_arena
+                               : arena_open(&obj_cgroup_at(payer)->slabs->arena, payer);
 }
 
 static struct heap *lease_heap(struct thread *thread, owner_id payer)
@@ -154,32 +205,51 @@ static struct heap *lease_heap(struct thread *thread, owner_id payer)
     return heap;
 }
 
+/* A superseded owner's stock gets no heap, so that realloc's short cut misses, and moves on. */
 struct heap *heap_for_slow(struct thread *thread, owner_id owner)
 {
     struct byte_stock *stock = thread_stock_place(&thread->stocks, owner);
-    struct heap *heap = thread_held_heap(thread, owner_payer(owner));
+    owner_id payer = owner_payer(owner);
+    struct heap *heap = thread_held_heap(thread, payer);
 
     if (heap == NULL)
-        heap = owner_payer(owner) != OWNER_NONE ? lease_heap(thread, owner)
-                                                : thread_heap_if_due(thread);
-    if (heap != NULL && stock->owner == owner)
-        stock->heap = heap;
+        heap = payer != OWNER_NONE ? lease_heap(thread, payer) : thread_heap_if_due(thread);
+    if (heap == NULL || stock->owner != owner || obj_cgroup_is_superseded(obj_cgroup_at(owner)))
+        return heap;
+    if (payer != OWNER_NONE)
+        thread_set_lease_user(thread, heap, owner);
+    stock->heap = heap;
     return heap;
+}
+
+/* A sleeping thread would keep its current slabs, and a limit would have to count them. */
+void own_slabs_end_visit(struct thread *thread, owner_id payer)
+{
+    if (payer == OWNER_NONE || thread_held_heap(thread, payer) == NULL)
+        return;
+    if (payer_is_dying(payer) ||
+        (payer != owner_payer(this_stock->owner) && payer_is_limited(payer)))
+        thread_end_lease(thread, payer, false);
 }
 
 /* ---- Giving them up ---- */
 
 void arena_trim(struct arena *arena, bool purges)
 {
+    /* Threads without a record must not pass for each other. */
+    const void *holder = this_thread != &no_thread ? (void *)this_thread : (void *)&this_thread;
+
     kmem_caches_trim(arena);
-    arena_release_empty(arena, this_thread);
+    arena_release_empty(arena, holder);
     if (purges)
-        arena_purge(arena, this_thread);
+        arena_purge(arena, holder);
 }
 
 static void trim_tenant(const struct obj_cgroup *objcg, bool purges)
 {
-    struct arena *arena = objcg->slabs == NULL ? NULL : load_acquire(&objcg->slabs->arena);
+    owner_id payer = owner_payer(objcg->id);
+    struct arena *arena =
+        payer == OWNER_NONE ? NULL : load_acquire(&obj_cgroup_at(payer)->slabs->arena);
 
     if (arena != NULL)
         arena_trim(arena, purges);
@@ -196,7 +266,9 @@ void own_slabs_trim(uint32_t slot, owner_id owner)
     const struct ledger_group *group = ledger_group(slot);
 
     send_outgoing(this_thread);
-    if (cell_read(&group->first_child) == 0 && cell_read(&group->dying_descendants) == 0) {
+    /* On a shared ledger, a leaf may also have slabs that came through fork. */
+    if (!ledger_is_shared() && cell_read(&group->first_child) == 0 &&
+        cell_read(&group->dying_descendants) == 0) {
         trim_tenant(obj_cgroup_at(owner), true);
         return;
     }

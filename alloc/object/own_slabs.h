@@ -2,8 +2,9 @@
  * own_slabs.h: tenants that have slabs of their own, and pay for their pages.
  *
  * A tenant starts on shared slabs, which cost it only its objects. It moves to its own once it is
- * large, so that its memory can leave with it. Under a footprint.max it moves at once. Objects
- * never move: the tenant gets a second obj_cgroup, which takes the new ones.
+ * large, so that its memory can leave with it. With a footprint.max it moves at once, and its
+ * descendants start on its slabs. Objects never move: the tenant gets a second obj_cgroup, which
+ * takes the new ones.
  */
 #ifndef ALLOC_OBJECT_OWN_SLABS_H
 #define ALLOC_OBJECT_OWN_SLABS_H
@@ -39,6 +40,13 @@ FAST_PATH struct heap *heap_for(struct thread *thread, owner_id owner)
     return likely(stock->owner == owner && stock->heap != &no_heap) ? stock->heap
                                                                     : heap_for_slow(thread, owner);
 }
+
+/* After a request for an owner that need not be the current one. */
+void own_slabs_end_visit(struct thread *thread, owner_id payer);
+
+/* For a span whose owner changes. The second takes the first back, and cannot fail. */
+bool span_change_payer(const struct span *span, owner_id from, owner_id to, cgm_refusal *refusal);
+void span_restore_payer(const struct span *span, owner_id from, owner_id to);
 
 /* The request for which this thread is fetching memory, and the last payment that was refused. */
 struct payment {

@@ -23,17 +23,20 @@ static void *move_to_reserved(const struct resize *resize)
     return request->object;
 }
 
-/* An inherited span that changes owner is no longer paid for as a whole. */
 static bool resize_span(struct resize *resize, owner_id owner, cgm_refusal *refusal)
 {
     struct span *span = resize->found.span;
-    size_t old_bytes = span->bytes;
+    owner_id former = owner_payer(span->tag);
+    owner_id payer = owner_payer(owner);
 
-    if (!large_resize(resize->request.thread->heap, owner_payer(owner), span,
-                      resize->request.usable_bytes, refusal))
+    if (!span_change_payer(span, former, payer, refusal))
         return false;
-    if (owner != span->tag)
-        payer_refund(owner_payer(span->tag), old_bytes);
+    *refusal = CGM_REFUSED_BY_OS;
+    if (!large_resize(resize->request.thread->heap, payer, span, resize->request.usable_bytes,
+                      refusal)) {
+        span_restore_payer(span, former, payer);
+        return false;
+    }
     span->tag = owner;
     resize->request.object = span->start;
     return true;
@@ -101,25 +104,36 @@ static void *grow(struct resize *resize, struct charge *charge)
     return NULL;
 }
 
-/* An object that came through fork becomes wholly ours once we grow it: it changes owner. */
-SLOW_PATH static void *grow_inherited(struct resize *resize)
+/*
+ * An object that grows goes to the owner that takes its group's new objects. That is another one
+ * if it came through fork, or if the group has got slabs of its own since.
+ */
+static void *grow_for_owner(struct resize *resize)
 {
-    struct obj_cgroup *inherited = obj_cgroup_at(resize->found.owner);
-    struct obj_cgroup *ours;
+    struct thread *thread = resize->request.thread;
+    struct obj_cgroup *former = obj_cgroup_at(resize->found.owner);
+    struct obj_cgroup *successor = own_slabs_open(former->id);
 
-    if (obj_cgroup_open_survivor(inherited, &ours) != 0) {
+    if (successor == NULL && unlikely(load_relaxed(&former->is_retired)) &&
+        !group_is_killed(obj_cgroup_slot(former)) &&
+        obj_cgroup_open_survivor(former, &successor) != 0) {
         task_refuse(CGM_REFUSED_BY_OS, 0);
         return NULL;
     }
+    if (likely(successor == NULL))
+        return grow(resize, &(struct charge){&thread->stocks, former->id,
+                                             .counter.bytes = resize->request.usable_bytes -
+                                                              resize->found.usable_bytes});
 
-    struct charge charge = {.owner = obj_cgroup_base(ours)->id,
+    struct charge charge = {.owner = successor->id,
                             .counter = {.bytes = object_cost(resize->request.usable_bytes),
-                                        .from_row = obj_cgroup_get(inherited)->row,
+                                        .from_row = obj_cgroup_get(former)->row,
                                         .from_bytes = object_cost(resize->found.usable_bytes)}};
     void *grown = grow(resize, &charge);
 
-    obj_cgroup_put(inherited);
-    obj_cgroup_put(ours);
+    own_slabs_end_visit(thread, owner_payer(successor->id));
+    obj_cgroup_put(former);
+    obj_cgroup_put(successor);
     return grown;
 }
 
@@ -153,22 +167,13 @@ NOINLINE static void *resize_general(void *object, size_t size)
         return fits ? object : NULL;
 
     struct resize resize = {{use.thread, .usable_bytes = usable_bytes}, found, object};
-    void *resized;
+    owner_id payer = owner_payer(found.owner);
 
     home_ensure_joined();
 
-    bool is_dying = obj_cgroup_is_dying(obj_cgroup_at(found.owner));
+    void *resized = fits ? shrink(use.thread, &resize) : grow_for_owner(&resize);
 
-    if (fits)
-        resized = shrink(use.thread, &resize);
-    else if (unlikely(load_relaxed(&obj_cgroup_at(found.owner)->is_inherited)))
-        resized = grow_inherited(&resize);
-    else
-        resized =
-            grow(&resize, &(struct charge){&use.thread->stocks, found.owner,
-                                           .counter.bytes = usable_bytes - found.usable_bytes});
-    if (unlikely(is_dying))
-        thread_end_lease(use.thread, found.owner, true);
+    own_slabs_end_visit(use.thread, payer);
     thread_end(use);
     return resized;
 }

@@ -115,15 +115,23 @@ struct heap *thread_heap_if_due(struct thread *thread)
     return thread->heap;
 }
 
+void thread_set_lease_user(struct thread *thread, const struct heap *heap, owner_id user)
+{
+    owner_id *present = &thread->lease_users[heap->payer % LEASE_COUNT];
+    struct byte_stock *stock = thread_stock_place(&thread->stocks, *present);
+
+    if (stock->heap == heap)
+        stock->heap = &no_heap;
+    *present = user;
+}
+
 void thread_end_lease(struct thread *thread, owner_id payer, bool abandons)
 {
     struct heap *heap = payer == OWNER_NONE ? NULL : thread_held_heap(thread, payer);
-    struct byte_stock *stock = thread_stock_place(&thread->stocks, payer);
 
     if (heap == NULL)
         return;
-    if (stock->owner == payer)
-        stock->heap = &no_heap;
+    thread_set_lease_user(thread, heap, OWNER_NONE);
     arena_return_heap(heap, abandons);
 }
 

@@ -25,8 +25,9 @@ struct thread {
     struct heap *heap; /* Of the shared arena. NULL until it is due. */
     unsigned calls_until_heap;
 
-    /* Tenants' own heaps, by owner. One that was returned stays here as the first choice. */
+    /* Tenants' own heaps, by payer. One that was returned stays here as the first choice. */
     struct heap *leases[LEASE_COUNT];
+    owner_id lease_users[LEASE_COUNT]; /* The one owner whose stock may name that heap. */
     uint32_t kills_swept;
 
     struct thread_start start;
@@ -91,6 +92,9 @@ void thread_return(struct thread *thread);
 
 /* Counts a call by a thread that has no heap. Returns the one that it gets for life, or NULL. */
 SLOW_PATH struct heap *thread_heap_if_due(struct thread *thread);
+
+/* Makes the former user's stock forget this leased heap. */
+void thread_set_lease_user(struct thread *thread, const struct heap *heap, owner_id user);
 
 /* Returns the payer's heap to its arena, if the thread holds one. */
 void thread_end_lease(struct thread *thread, owner_id payer, bool abandons);

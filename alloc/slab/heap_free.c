@@ -108,6 +108,13 @@ static bool was_just_freed(const struct slab *slab, struct chain chain, const vo
     return chain.count != 0 && slab_object_at(slab, chain.first) == object;
 }
 
+/* A batch that waited in a sleeping thread would count against a limit, or keep a payer alive. */
+static bool must_send_at_once(const struct heap *heap, const struct slab *slab)
+{
+    return slab->payer != heap->payer &&
+           (payer_is_dying(slab->payer) || payer_is_limited(slab->payer));
+}
+
 void heap_free_remote(struct heap *heap, struct slab *slab, void *object)
 {
     struct outgoing alone = {0};
@@ -127,7 +134,7 @@ void heap_free_remote(struct heap *heap, struct slab *slab, void *object)
     }
     send(heap, outgoing);
     *outgoing = (struct outgoing){slab, {.count = 1, .first = offset, .last = offset}};
-    if (heap == NULL || payer_is_dying(slab->payer))
+    if (heap == NULL || must_send_at_once(heap, slab))
         send(heap, outgoing);
 }
 

@@ -19,6 +19,7 @@ INTERNAL struct payer_calls {
     void (*let_go)(owner_id payer);
     bool (*is_limited)(owner_id payer);
     bool (*is_dying)(owner_id payer);
+    uint64_t (*cache_max)(owner_id payer); /* What one of its heaps may keep in free spans. */
 } payer_calls;
 
 static inline bool payer_pay(owner_id payer, size_t bytes, cgm_refusal *refusal)

@@ -25,6 +25,9 @@ static bool try_raise_allowance(struct span_cache *cache, size_t bytes)
 {
     size_t left_bytes = sub_or_zero(TOTAL_ALLOWANCE_BYTES, load_relaxed(&allowed_bytes));
 
+    if (cache->payer != OWNER_NONE)
+        left_bytes = min_u64(left_bytes, sub_or_zero(payer_calls.cache_max(cache->payer),
+                                                     load_relaxed(&cache->allowance_bytes)));
     if (bytes > left_bytes)
         return false;
     /* It doubles, so that a busy cache seldom asks, and a thousand quiet ones all get some. */

@@ -74,7 +74,9 @@ static uint64_t add_or_unlimited(uint64_t a, uint64_t b)
 
 void model_leave_footprint_room(struct model_group *group, uint64_t room_bytes)
 {
-    group->footprint_max_bytes = add_or_unlimited(test_get(group->handle, CGM_FOOTPRINT), room_bytes);
+    group->footprint_max_bytes =
+        add_or_unlimited(test_get(group->handle, CGM_FOOTPRINT), room_bytes);
+    group->ever_had_footprint_max |= group->footprint_max_bytes != CGM_UNLIMITED;
     group->may_be_past_footprint_max = false;
     test_set(group->handle, CGM_FOOTPRINT_MAX, group->footprint_max_bytes);
 }
@@ -156,12 +158,23 @@ void model_subtract(struct model_group *group, uint64_t bytes)
         atomic_fetch_sub(&group->live_bytes, bytes);
 }
 
+/* Those count against the ancestor's limit, and not against one that this group got later. */
+static bool may_have_objects_on_an_ancestors_slabs(const struct model_group *group)
+{
+    for (const struct model_group *level = group->parent; level != NULL; level = level->parent) {
+        if (level->ever_had_footprint_max)
+            return group->footprint_max_bytes != CGM_UNLIMITED;
+    }
+    return false;
+}
+
 static void check_footprint_and_excess(const struct model_group *group)
 {
     uint64_t footprint_bytes = test_get(group->handle, CGM_FOOTPRINT);
     bool is_over = false;
 
-    test_require(footprint_bytes >= group->live_bytes - test_get(group->handle, CGM_EXPLICIT));
+    test_require(footprint_bytes >= group->live_bytes - test_get(group->handle, CGM_EXPLICIT) ||
+                 may_have_objects_on_an_ancestors_slabs(group));
     test_require(footprint_bytes <= group->footprint_max_bytes || group->may_be_past_footprint_max);
     for (const struct model_group *level = group; level != NULL; level = level->parent)
         is_over |= level->live_bytes > level->max_bytes ||

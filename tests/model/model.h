@@ -25,6 +25,7 @@ struct model_group {
     uint64_t overdraft_bytes;
     bool overdraws;
     uint64_t footprint_max_bytes;
+    bool ever_had_footprint_max;
     bool may_be_past_footprint_max;
     uint64_t reserve_bytes;
     bool reserve_is_open;
@@ -40,7 +41,8 @@ void model_set_max(struct model_group *group, uint64_t max_bytes);
 void model_set_reserve(struct model_group *group, uint64_t reserve_bytes);
 void model_set_overdraft(struct model_group *group, uint64_t bytes, bool overdraws);
 
-/* Which pages a group needs is the allocator's business, so the limit is set from the real figure. */
+/* Which pages a group needs is the allocator's business, so the limit is set from the real figure.
+ */
 void model_leave_footprint_room(struct model_group *group, uint64_t room_bytes);
 
 /* Whether this thread is in a no-fail scope. */

@@ -17,7 +17,9 @@ static cgm_group new_tenant(size_t index)
 {
     cgm_group group = test_group(parent, CGM_UNLIMITED);
 
-    test_set(group, CGM_FOOTPRINT_MAX, index % 2 == 0 ? MIB : 64 * MIB);
+    /* The rest share the parent's slabs. */
+    if (index % 4 != 0)
+        test_set(group, CGM_FOOTPRINT_MAX, index % 2 == 0 ? MIB : 64 * MIB);
     return group;
 }
 

@@ -194,7 +194,7 @@ static void the_last_free_releases_a_removed_tenant_and_its_pages(void **state)
 {
     (void)state;
     cgm_group parent = limited_group(cgm_home());
-    cgm_group group = test_group(parent, CGM_UNLIMITED);
+    cgm_group group = limited_group(parent);
     cgm_cache cache = cgm_cache_create("leaves", 100, 0, NULL, NULL, 0);
     struct test_pile pile = {0};
     cgm_scope scope = cgm_enter(group);
@@ -303,7 +303,7 @@ static void short_lived_limited_tenants_leave_nothing(void **state)
     uint64_t warm_bytes = 0;
 
     for (int i = 0; i < 2000; i++) {
-        cgm_group group = test_group(parent, CGM_UNLIMITED);
+        cgm_group group = limited_group(parent);
 
         free(cgm_malloc(group, 100));
         assert_ok(cgm_remove(group));
@@ -311,6 +311,106 @@ static void short_lived_limited_tenants_leave_nothing(void **state)
     }
     assert_int_equal(test_get(parent, CGM_FOOTPRINT), 0);
     assert_in_range(test_process_get(CGM_RESIDENT), 0, warm_bytes);
+}
+
+static void a_limited_tenants_small_children_share_its_slabs(void **state)
+{
+    (void)state;
+    cgm_group tenant = limited_group(cgm_home());
+    struct test_pile pile = {0};
+    void *outsider = malloc(64);
+
+    for (int i = 0; i < 5000; i++) {
+        cgm_group query = test_group(tenant, CGM_UNLIMITED);
+
+        assert_true(test_pile_add(&pile, query, 64));
+        assert_int_equal(test_get(query, CGM_FOOTPRINT), 64);
+        assert_int_not_equal((uintptr_t)pile.top / BLOCK_BYTES, (uintptr_t)outsider / BLOCK_BYTES);
+        if (i % 2 == 0)
+            assert_ok(cgm_transfer(pile.top, tenant));
+        assert_ok(cgm_remove(query));
+    }
+    assert_in_range(test_get(tenant, CGM_FOOTPRINT), 2500 * KIB,
+                    2500 * KIB + pile.usable_bytes +
+                        BLOCK_BYTES); /* With the groups that linger. */
+    test_pile_free(&pile);
+    free(outsider);
+}
+
+static void a_span_moves_between_siblings_under_a_full_limit(void **state)
+{
+    (void)state;
+    cgm_group parent = limited_group(cgm_home());
+    cgm_group taker = limited_group(parent);
+    void *object = cgm_malloc(limited_group(parent), LIMIT_BYTES);
+
+    assert_ok(cgm_transfer(object, taker));
+    assert_int_equal(test_get(taker, CGM_FOOTPRINT), LIMIT_BYTES);
+    assert_fails(cgm_transfer(object, test_group(cgm_home(), MIB)), -1, ENOMEM);
+    assert_int_equal(test_get(parent, CGM_FOOTPRINT), LIMIT_BYTES);
+    free(object);
+    assert_int_equal(test_get(parent, CGM_FOOTPRINT), 0);
+}
+
+static void an_older_object_that_grows_moves_to_the_tenants_own_slabs(void **state)
+{
+    (void)state;
+    cgm_group group = test_group(cgm_home(), CGM_UNLIMITED);
+    void *object = cgm_malloc(group, 16);
+
+    test_set(group, CGM_FOOTPRINT_MAX, LIMIT_BYTES);
+    object = realloc(object, 100);
+    assert_int_equal(test_get(group, CGM_FOOTPRINT), os_page_bytes());
+    assert_int_equal(test_live(group), 112);
+    free(object);
+}
+
+static pthread_barrier_t turn;
+
+static void *visit_and_sleep(void *group)
+{
+    for (size_t size = 16; size <= 8 * KIB; size *= 2) {
+        struct test_pile pile = {0};
+
+        while (pile.usable_bytes < BLOCK_BYTES)
+            test_require(test_pile_add(&pile, *(cgm_group *)group, size));
+        test_pile_free(&pile);
+    }
+    pthread_barrier_wait(&turn);
+    pthread_barrier_wait(&turn);
+    return NULL;
+}
+
+static void a_sleeper_outside_the_tenant_keeps_none_of_its_slabs(void **state)
+{
+    (void)state;
+    cgm_group group = limited_group(cgm_home());
+
+    pthread_barrier_init(&turn, NULL, 2);
+
+    pthread_t sleeper = test_thread_start(visit_and_sleep, &group);
+
+    pthread_barrier_wait(&turn);
+    malloc_trim(0);
+
+    uint64_t footprint = test_get(group, CGM_FOOTPRINT);
+
+    pthread_barrier_wait(&turn);
+    test_thread_join(sleeper);
+    assert_int_equal(footprint, 0);
+}
+
+static void widely_aligned_blocks_stay_near_the_limit(void **state)
+{
+    (void)state;
+    cgm_group group = limited_group(cgm_home());
+    struct test_pile pile = {0};
+    size_t before_bytes = rss_after_trim();
+
+    while (add_written(&pile, cgm_aligned_alloc(group, MIB, 16)))
+        continue;
+    assert_grew_at_most(before_bytes, LIMIT_BYTES * 5 / 4);
+    test_pile_free(&pile);
 }
 
 int main(void)
@@ -326,6 +426,11 @@ int main(void)
         cmocka_unit_test(realloc_pays_for_the_pages_that_it_adds_and_keeps_the_object_if_refused),
         cmocka_unit_test(a_transfer_takes_a_spans_pages_along_and_leaves_a_slabs_behind),
         cmocka_unit_test(a_limit_that_comes_later_moves_a_thread_that_is_already_inside),
+        cmocka_unit_test(a_limited_tenants_small_children_share_its_slabs),
+        cmocka_unit_test(a_span_moves_between_siblings_under_a_full_limit),
+        cmocka_unit_test(an_older_object_that_grows_moves_to_the_tenants_own_slabs),
+        cmocka_unit_test(a_sleeper_outside_the_tenant_keeps_none_of_its_slabs),
+        cmocka_unit_test(widely_aligned_blocks_stay_near_the_limit),
         cmocka_unit_test(short_lived_limited_tenants_leave_nothing),
     };
 
