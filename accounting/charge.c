@@ -74,7 +74,8 @@ static bool meet_limit(struct charge *charge, struct shortage shortage)
         return refuse(shortage);
     if (charge->patience_ms == 0 && make_room(shortage, charge->attempt++))
         return true;
-    if (this_task.nofail_depth == 0 && policy != CGM_AT_MAX_OVERDRAW)
+    if (this_task.nofail_depth == 0 &&
+        (policy != CGM_AT_MAX_OVERDRAW || this_task.strict_depth != 0))
         return (shortage.limit == CGM_REFUSED_BY_MAX &&
                 appeal(shortage.slot, counter->bytes, &charge->patience_ms)) ||
                refuse(shortage);

@@ -67,7 +67,9 @@ void cgm_free(void *object)
 
 size_t cgm_usable_size(const void *object)
 {
-    return object_find(object).usable_bytes;
+    struct found_object found = object_find(object);
+
+    return found.slab == NULL || slab_starts_object(found.slab, object) ? found.usable_bytes : 0;
 }
 
 cgm_group cgm_owner(const void *object)

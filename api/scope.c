@@ -8,6 +8,7 @@
 #include "api/api.h"
 
 #define NOFAIL_SCOPE ((cgm_scope)1 << 63)
+#define STRICT_SCOPE ((cgm_scope)1 << 62)
 
 FAST_PATH cgm_scope open_scope(void)
 {
@@ -90,8 +91,18 @@ cgm_scope cgm_enter_nofail(void)
     return NOFAIL_SCOPE;
 }
 
+cgm_scope cgm_enter_strict(void)
+{
+    this_task.strict_depth++;
+    return STRICT_SCOPE;
+}
+
 NOINLINE static void leave_slow(cgm_scope scope)
 {
+    if (scope == STRICT_SCOPE && this_task.strict_depth > 0) {
+        this_task.strict_depth--;
+        return;
+    }
     if (scope == NOFAIL_SCOPE && this_task.nofail_depth > 0) {
         this_task.nofail_depth--;
         return;

@@ -198,6 +198,26 @@ typedef enum cgm_refusal {
 /* Why this thread last got ENOMEM. `group`, unless NULL, gets the group that refused, or 0. */
 cgm_refusal cgm_last_refusal(cgm_group *group);
 
+/* ---- For language runtimes, whether or not malloc is ours ---- */
+
+#define CGM_ALLOC_ZERO 0x1U
+
+/* Charged to this thread's group. `alignment` is a power of two, or 0 for malloc's. */
+void *cgm_alloc(size_t size, size_t alignment, unsigned flags);
+
+/*
+ * As realloc, with the alignment that the object was allocated with. An object that has to grow
+ * passes to this thread's group, and a size of 0 does not free it.
+ */
+void *cgm_resize(void *object, size_t size, size_t alignment);
+
+typedef void cgm_free_fn(void *object);
+
+void cgm_free_or(void *object, cgm_free_fn *other); /* `other` gets whatever is not ours. */
+
+cgm_scope cgm_enter_strict(void);   /* Until cgm_leave, groups that overdraw refuse this thread. */
+uint64_t cgm_overdraft_count(void); /* This thread's allocations that used an overdraft. */
+
 /* ---- Object caches ---- */
 
 typedef uint64_t cgm_cache; /* Never reused. 0 is no cache. */

@@ -9,7 +9,9 @@ struct task {
     cgm_group refuser;
     cgm_refusal refusal;
     uint32_t nofail_depth;
-    bool is_probing; /* A charge that does not fit fails with no event and no callback. */
+    uint32_t strict_depth;
+    uint64_t overdraft_count; /* Requests that were granted out of an overdraft. */
+    bool is_probing;          /* A charge that does not fit fails with no event and no callback. */
 };
 
 INTERNAL THREAD_LOCAL struct task this_task;

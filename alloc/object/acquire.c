@@ -1,5 +1,6 @@
 #include "alloc/object/acquire.h"
 
+#include "accounting/stock/task.h"
 #include "alloc/object/own_slabs.h"
 #include "alloc/page/span_purge.h"
 #include "alloc/slab/heap_free.h"
@@ -88,8 +89,11 @@ bool acquire(struct charge *charge, reserve_fn *reserve, unreserve_fn *unreserve
         charge_cancel(charge);
         return false;
     }
-    if (likely(charge_commit(charge)))
+    if (likely(charge_commit(charge))) {
+        if (unlikely(charge->counter.overdrawn_levels != 0))
+            this_task.overdraft_count++;
         return true;
+    }
     if (unreserve != NULL)
         unreserve(request);
     return false;

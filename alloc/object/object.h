@@ -139,17 +139,10 @@ FAST_PATH struct byte_stock *stock_of_object(struct byte_stock *stock, const str
     return likely(stock->owner == owner) ? stock : NULL;
 }
 
-FAST_PATH void free_in_leaf(struct page_map_leaf *leaf, void *pointer, bool checked)
+/* `stock` is this_stock, and the slab is local to its heap. */
+FAST_PATH void free_local(struct byte_stock *stock, struct heap *heap, struct slab *slab,
+                          void *pointer, bool checked)
 {
-    struct slab *slab = leaf_record(leaf, pointer);
-    struct byte_stock *stock = this_stock;
-    struct heap *heap = stock->heap;
-
-    keep_in_register(slab);
-    if (unlikely(!points_to(&slab->local_heap, heap))) {
-        object_free_nonlocal(pointer, slab);
-        return;
-    }
     if (checked)
         misuse_check_heap_live(slab, pointer);
 
@@ -168,6 +161,19 @@ FAST_PATH void free_in_leaf(struct page_map_leaf *leaf, void *pointer, bool chec
         heap_count_free(heap, slab);
     else
         object_free_and_trim(heap, slab, stock);
+}
+
+FAST_PATH void free_in_leaf(struct page_map_leaf *leaf, void *pointer, bool checked)
+{
+    struct slab *slab = leaf_record(leaf, pointer);
+    struct byte_stock *stock = this_stock;
+    struct heap *heap = stock->heap;
+
+    keep_in_register(slab);
+    if (unlikely(!points_to(&slab->local_heap, heap)))
+        object_free_nonlocal(pointer, slab);
+    else
+        free_local(stock, heap, slab, pointer, checked);
 }
 
 FAST_PATH void object_free(void *pointer)

@@ -1,4 +1,4 @@
-foreach(topic tree settings scale misuse)
+foreach(topic tree settings scale misuse runtime)
     cgm_add_test(api_${topic} SOURCES ${topic}_test.c)
 endforeach()
 

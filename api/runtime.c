@@ -1,0 +1,111 @@
+/* runtime.c: the allocator of a language whose memory does not come from malloc. */
+#include "alloc/object/resize.h"
+#include "api/api.h"
+
+#include <string.h>
+
+static bool is_alignment(size_t alignment)
+{
+    return api_status(alignment == 0 || is_power_of_two(alignment) ? 0 : EINVAL) == 0;
+}
+
+NOINLINE static void *alloc_general(size_t size, size_t alignment, unsigned flags)
+{
+    bool zeroed = flags == CGM_ALLOC_ZERO;
+    void *object;
+
+    if (!is_alignment(alignment) || api_status(zeroed || flags == 0 ? 0 : EINVAL) != 0)
+        return NULL;
+    if (alignment <= MIN_ALIGNMENT && this_thread != &no_thread) {
+        if (!zeroed)
+            return object_alloc_slow(size);
+        if (object_try_alloc(this_stock, size, 0, &object))
+            return memset(object, 0, size);
+    }
+    ensure_started();
+    return object_alloc_for(size, alignment, zeroed, OWNER_NONE);
+}
+
+NOINLINE static void *alloc_plain(size_t size)
+{
+    return alloc_general(size, 0, 0);
+}
+
+void *cgm_alloc(size_t size, size_t alignment, unsigned flags)
+{
+    void *object;
+
+    if (unlikely((alignment | flags) != 0))
+        return alloc_general(size, alignment, flags);
+    if (object_try_alloc(this_stock, size, 0, &object))
+        return object;
+    return alloc_plain(size);
+}
+
+static bool is_this_groups(owner_id owner)
+{
+    return owner == this_stock->owner || obj_cgroup_at(owner)->group == cgm_self();
+}
+
+void *cgm_resize(void *object, size_t size, size_t alignment)
+{
+    if (object == NULL)
+        return cgm_alloc(size, alignment, 0);
+    if (!is_alignment(alignment))
+        return NULL;
+
+    struct found_object found = object_find(object);
+    bool fits = size <= found.usable_bytes;
+
+    if (found.usable_bytes == 0)
+        misuse_foreign_pointer("cgm_resize", object);
+
+    /* Up to a page, an object is aligned wherever it lies if its size is a multiple. */
+    if (alignment <= PAGE_BYTES && size <= PTRDIFF_MAX && (fits || is_this_groups(found.owner)))
+        return object_resize(object, align_up(max_u64(size, 1), max_u64(alignment, 1)));
+    if (fits && size >= found.usable_bytes / 2)
+        return object;
+
+    void *moved = fits ? object_alloc_for(size, alignment, false, found.owner)
+                       : cgm_alloc(size, alignment, 0);
+
+    if (moved == NULL)
+        return fits ? object : NULL;
+    memcpy(moved, object, min_u64(size, found.usable_bytes));
+    object_free(object);
+    return moved;
+}
+
+NOINLINE static void free_general(void *object, cgm_free_fn *other)
+{
+    if (object_find(object).usable_bytes != 0)
+        object_free(object);
+    else
+        other(object);
+}
+
+void cgm_free_or(void *object, cgm_free_fn *other)
+{
+    size_t index = (uintptr_t)object >> LEAF_SHIFT;
+    struct page_map_leaf *leaf;
+
+    if (unlikely(index >= fast_leaf_end || (leaf = load_relaxed(&page_map_root[index])) == NULL)) {
+        free_general(object, other);
+        return;
+    }
+
+    struct slab *slab = leaf_record(leaf, object);
+    struct byte_stock *stock = this_stock;
+    struct heap *heap = stock->heap;
+
+    keep_in_register(slab);
+    if (likely(points_to(&slab->local_heap, heap)))
+        free_local(stock, heap, slab, object, CGM_DEBUG);
+    else
+        free_general(object, other);
+}
+
+uint64_t cgm_overdraft_count(void)
+{
+    return this_task.overdraft_count;
+}
