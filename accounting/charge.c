@@ -37,9 +37,20 @@ static unsigned policy_at_max(uint32_t slot)
     return group_option(ledger_group(slot), OPTION_AT_MAX);
 }
 
+void (*_Atomic charge_on_refusal)(uint32_t slot);
+
+static void count_oom_event(uint32_t slot)
+{
+    void (*on_refusal)(uint32_t) = load_acquire(&charge_on_refusal);
+
+    event_record(slot, EVENT_OOM);
+    if (on_refusal != NULL)
+        on_refusal(slot);
+}
+
 static bool refuse(struct shortage shortage)
 {
-    event_record(shortage.slot, EVENT_OOM);
+    count_oom_event(shortage.slot);
     if (policy_at_max(shortage.slot) == CGM_AT_MAX_ABORT)
         abort_at_max(shortage);
     if (shortage.limit == CGM_REFUSED_BY_MAX)
@@ -93,7 +104,7 @@ static bool meet_ceiling(struct charge *charge, uint64_t bytes)
         if (make_room((struct shortage){CGM_REFUSED_BY_RESIDENT, ROOT_GROUP, bytes},
                       charge->attempt++))
             return true;
-        event_record(home, EVENT_OOM);
+        count_oom_event(home);
     }
     task_refuse(CGM_REFUSED_BY_RESIDENT, 0);
     return false;
@@ -189,6 +200,22 @@ static bool refuse_if_killed(const struct charge *charge)
     return true;
 }
 
+/* A subtree that is counting has no stocks, so each of its charges comes here. */
+static bool refuse_if_nth(const struct charge *charge)
+{
+    uint32_t refuser = 0;
+
+    if (this_task.nofail_depth != 0 || this_task.is_probing)
+        return false;
+    FOR_EACH_LEVEL (level, obj_cgroup_slot(obj_cgroup_at(charge->owner))) {
+        if (unlikely(group_fail_nth(level) != 0) && group_count_towards_failure(level))
+            refuser = level;
+    }
+    if (refuser != 0)
+        task_refuse(CGM_REFUSED_BY_FAIL_NTH, group_handle(refuser));
+    return refuser != 0;
+}
+
 static bool claim_from_drain(const struct charge *charge)
 {
     struct byte_stock *stock = thread_stock_place(charge->stocks, charge->owner);
@@ -233,7 +260,8 @@ bool charge_begin_slow(struct charge *charge)
     charge->counter.is_trial = true;
 
     /* A kill lifts the limits, so one that came during the trial may be why it passed. */
-    if (refuse_if_killed(charge) || !insist(charge) || refuse_if_killed(charge)) {
+    if (refuse_if_killed(charge) || refuse_if_nth(charge) || !insist(charge) ||
+        refuse_if_killed(charge)) {
         obj_cgroup_put(objcg);
         return false;
     }

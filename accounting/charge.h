@@ -36,6 +36,9 @@ struct charge {
     uint64_t patience_ms;   /* See appeal.h. */
 };
 
+/* Unless NULL, is told of each group that counts an oom event. It may take only inner locks. */
+INTERNAL void (*_Atomic charge_on_refusal)(uint32_t slot);
+
 NOINLINE bool charge_begin_slow(struct charge *charge);
 NOINLINE bool charge_commit_slow(struct charge *charge);
 

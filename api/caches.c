@@ -93,6 +93,8 @@ int cgm_cache_alloc_bulk(cgm_cache handle, size_t count, void **objects)
         kmem_cache_unreserve(cache, count - bulk.taken);
     }
     thread_end(use);
+    for (size_t i = 0; is_acquired && load_relaxed(&profile_is_on) && i < count; i++)
+        object_counted(objects[i], object_bytes);
     return is_acquired ? 0 : -1;
 }
 

@@ -2,6 +2,7 @@
 #include "accounting/ledger/reaper.h"
 #include "accounting/pressure/callback.h"
 #include "accounting/stock/drain.h"
+#include "alloc/profile/allocinfo.h"
 #include "api/api.h"
 #include "base/resident.h"
 #include "base/size.h"
@@ -99,6 +100,22 @@ static int write_option(cgm_group group, cgm_key key, const char *text)
 static int write_peak(cgm_group group, cgm_key key, const char *text)
 {
     return *text == '\0' ? EINVAL : error_of(cgm_set(group, key, 0));
+}
+
+static int write_count(cgm_group group, cgm_key key, const char *text)
+{
+    const char *digits = skip_blanks(text);
+    size_t length = strspn(digits, "0123456789");
+
+    return length == 0 || *skip_blanks(digits + length) != '\0' ? EINVAL
+                                                                : write_size(group, key, text);
+}
+
+static int read_allocinfo(cgm_group group, cgm_key key, struct text *text)
+{
+    (void)key;
+    api_begin();
+    return group_exists(group) ? api_blame_os(allocinfo_add(group, text)) : ENOENT;
 }
 
 static int read_events(cgm_group group, cgm_key first, struct text *text)
@@ -217,6 +234,8 @@ static const struct memory_file *find_file(const char *name)
         {"memory.footprint.max", CGM_FOOTPRINT_MAX, read_size, write_size},
         {"memory.overdraft", CGM_OVERDRAFT, read_size, write_size},
         {"memory.inherit", CGM_INHERIT, read_option, write_option},
+        {"memory.fail_nth", CGM_FAIL_NTH, read_size, write_count},
+        {"memory.allocinfo", 0, read_allocinfo, NULL},
     };
 
     for (size_t i = 0; i < ARRAY_COUNT(files); i++) {

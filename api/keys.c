@@ -15,6 +15,7 @@ enum key_kind {
     KEY_UNLESS_MARKED, /* 1 by default, and 0 if the group has the mark. */
     KEY_FIGURE,
     KEY_NOTE,
+    KEY_COUNTDOWN,
     KEY_EVENT,
     KEY_LOCAL_EVENT
 };
@@ -48,6 +49,7 @@ static struct key describe(cgm_key key)
         [CGM_FOOTPRINT_MAX] = {KEY_BOUND, BOUND_FOOTPRINT, true, UINT64_MAX},
         [CGM_OVERDRAFT] = {KEY_BOUND, BOUND_OVERDRAFT, true, UINT64_MAX},
         [CGM_INHERIT] = {KEY_UNLESS_MARKED, MARK_NO_INHERIT, true, 1},
+        [CGM_FAIL_NTH] = {KEY_COUNTDOWN, 0, true, UINT64_MAX},
         [CGM_TOTAL_PEAK] = {KEY_NOTE, 0, true, UINT64_MAX},
     };
     unsigned event = (unsigned)key - CGM_EVENTS_LOW;
@@ -111,6 +113,8 @@ static uint64_t read_key(uint32_t slot, cgm_key key)
         return !group_has_mark(slot, described.index);
     case KEY_NOTE:
         return notes_total_peak(slot);
+    case KEY_COUNTDOWN:
+        return group_fail_nth(slot);
     case KEY_EVENT:
         return load_acquire(&group->events[described.index]);
     case KEY_LOCAL_EVENT:
@@ -214,6 +218,18 @@ static int write_bound(uint32_t slot, enum group_bound bound, uint64_t value)
     return 0;
 }
 
+static int write_fail_nth(uint32_t slot, uint64_t count)
+{
+    int error = group_set_fail_nth(slot, count);
+
+    /* What a stock pays for is not counted. */
+    if (error == 0 && count != 0) {
+        txn_fence();
+        drain_all_stock(slot);
+    }
+    return error;
+}
+
 static int write_key(struct obj_cgroup *objcg, cgm_key key, uint64_t value)
 {
     uint32_t slot = obj_cgroup_slot(objcg);
@@ -231,6 +247,8 @@ static int write_key(struct obj_cgroup *objcg, cgm_key key, uint64_t value)
         return write_bound(slot, described.index, value);
     } else if (described.kind == KEY_UNLESS_MARKED) {
         return group_set_mark(slot, described.index, value == 0);
+    } else if (described.kind == KEY_COUNTDOWN) {
+        return write_fail_nth(slot, value);
     } else if (described.kind == KEY_NOTE) {
         notes_set_total_peak(slot, value);
     } else if (key == CGM_PEAK) {

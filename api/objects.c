@@ -11,7 +11,7 @@ NOINLINE static void *alloc_in(cgm_group group, size_t size, size_t alignment, b
     struct obj_cgroup *objcg;
 
     if (stock != NULL)
-        return object_alloc_for(size, alignment, zeroed, stock->owner);
+        return object_noted(object_alloc_for(size, alignment, zeroed, stock->owner), size);
 
     int error = api_blame_os(obj_cgroup_open(group, &objcg));
 
@@ -27,7 +27,7 @@ NOINLINE static void *alloc_in(cgm_group group, size_t size, size_t alignment, b
     void *object = object_alloc_for(size, alignment, zeroed, objcg->id);
 
     obj_cgroup_put(objcg);
-    return object;
+    return object_noted(object, size);
 }
 
 void *cgm_malloc(cgm_group group, size_t size)
@@ -57,7 +57,7 @@ void *cgm_realloc(void *object, size_t size)
 {
     ensure_started();
     return object != NULL ? object_resize(object, size)
-                          : object_alloc_for(size, 0, false, OWNER_NONE);
+                          : object_noted(object_alloc_for(size, 0, false, OWNER_NONE), size);
 }
 
 void cgm_free(void *object)
@@ -125,6 +125,8 @@ static bool transfer(struct found_object found, const void *object, struct obj_c
         slab_set_owner(found.slab, object, to->id);
     else if (moved)
         found.span->tag = to->id;
+    if (moved && profile_may_hold(object))
+        profile_transfer(object, to->id);
     obj_cgroup_put(from);
     return moved;
 }

@@ -112,3 +112,12 @@ const char *cgm_version(void)
 {
     return CGM_VERSION;
 }
+
+int cgm_profile_start(const char *dir, uint64_t interval_bytes)
+{
+    if (dir == NULL || *dir == '\0' || interval_bytes > PROFILE_INTERVAL_MAX_BYTES)
+        return api_status(EINVAL);
+    api_begin();
+    return api_status(objects_start_profile(
+        dir, interval_bytes != 0 ? interval_bytes : PROFILE_DEFAULT_INTERVAL_BYTES));
+}

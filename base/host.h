@@ -14,6 +14,20 @@ INTERNAL const char *_Atomic host_single_threaded_flag;
 INTERNAL const char *(*host_describe_error)(int error);                 /* Must not allocate. */
 INTERNAL int (*host_read_clock)(clockid_t clock, struct timespec *now); /* Not hooked. */
 
+/* The executable or a shared library, as it is loaded. */
+struct host_module {
+    uintptr_t start, end;
+    uintptr_t bias;   /* An address in memory, less the same in the file. */
+    const char *name; /* Empty for the executable. */
+    const char *build_id;
+    size_t build_id_bytes;
+    bool is_our_library;
+};
+
+/* These two have no default. The second takes the loader's lock, and knows only exported names. */
+INTERNAL bool (*host_find_module)(uintptr_t address, struct host_module *module);
+INTERNAL const char *(*host_function_name)(uintptr_t address);
+
 /* False whenever the process may have a second thread. */
 static inline bool host_is_single_threaded(void)
 {

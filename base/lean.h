@@ -38,6 +38,9 @@
 DEFINE_COMPARISON(is_at_most, "le")
 DEFINE_COMPARISON(is_at_least, "ge")
 DEFINE_COMPARISON(is_equal, "e")
+DEFINE_COMPARISON(is_below_unsigned, "b")
+
+#define is_below(size, bound) is_below_unsigned((int64_t)(size), (const void *)(bound))
 
 #define points_to(field, pointer) is_equal((intptr_t)(pointer), (const void *)(field))
 
@@ -62,6 +65,7 @@ FAST_PATH bool count_down_to_zero(_Atomic uint32_t *count)
 
 #define is_at_most(value, bound) ((value) <= load_relaxed(bound))
 #define is_at_least(value, bound) ((value) >= load_relaxed(bound))
+#define is_below(size, bound) ((size) < load_relaxed(bound))
 #define points_to(field, pointer) (load_relaxed(field) == (pointer))
 
 /* These two are for a count that one thread writes and others may read. */

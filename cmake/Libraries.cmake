@@ -52,9 +52,14 @@ set(objects $<TARGET_OBJECTS:cgmalloc_entries> $<TARGET_OBJECTS:cgmalloc_common>
 cgm_add_objects(cgmalloc_shared_only ${shared_sources})
 target_compile_options(cgmalloc_shared_only PRIVATE -fexceptions)
 
+# Profiles use a private copy of libgcc's unwinder: see alloc/profile/stack.h.
+execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libgcc_eh.a
+    OUTPUT_VARIABLE unwinder OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+
 add_library(cgmalloc SHARED ${objects} $<TARGET_OBJECTS:cgmalloc_shared_only>)
 add_library(cgmalloc::cgmalloc ALIAS cgmalloc)
 cgm_publish(cgmalloc)
+target_link_libraries(cgmalloc PRIVATE ${unwinder})
 set_target_properties(cgmalloc PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
     LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/cgmalloc.map)
 # nodelete: threads outlive dlclose. now: lazy binding needs stack, and may allocate.
@@ -67,7 +72,7 @@ target_link_options(cgmalloc PRIVATE LINKER:-z,nodelete,-z,now,-z,initfirst,-z,s
 # internal names made local, so that they cannot collide with a program's.
 set(whole ${PROJECT_BINARY_DIR}/cgmalloc${CMAKE_C_OUTPUT_EXTENSION})
 add_custom_command(OUTPUT ${whole}
-    COMMAND ${CMAKE_LINKER} -r -o ${whole} ${objects}
+    COMMAND ${CMAKE_LINKER} -r -o ${whole} ${objects} ${unwinder}
     COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${whole}
     DEPENDS cgmalloc_entries cgmalloc_common ${objects}
     COMMAND_EXPAND_LISTS VERBATIM)

@@ -110,10 +110,11 @@ typedef enum cgm_key {
 
     CGM_FOOTPRINT = 16, /* Read-only. The allocator's memory that the subtree keeps in use. */
 
-    /* Changing these three gives EPROTO while a shared ledger is still in format 1. */
+    /* Changing these four gives EPROTO while a shared ledger is still in format 1. */
     CGM_FOOTPRINT_MAX = 17, /* A limit on the footprint. */
     CGM_OVERDRAFT = 18,     /* How far past either limit a charge that must not fail may go. */
     CGM_INHERIT = 19,       /* 0: threads that start in the subtree begin outside it. */
+    CGM_FAIL_NTH = 20,      /* Refuse the subtree's Nth allocation from now, once. Counts down. */
 
     /* The most that supervisors have seen resident, of both kinds. Setting raises it; 0 resets. */
     CGM_TOTAL_PEAK = 24,
@@ -192,7 +193,8 @@ typedef enum cgm_refusal {
     CGM_REFUSED_BY_OS = 3,
     CGM_REFUSED_BY_SIZE = 4,      /* The size overflows, or is above PTRDIFF_MAX. */
     CGM_REFUSED_BY_FOOTPRINT = 5, /* A group's CGM_FOOTPRINT_MAX. */
-    CGM_REFUSED_BY_KILL = 6       /* The thread is in a group that cgm_kill removed. */
+    CGM_REFUSED_BY_KILL = 6,      /* The thread is in a group that cgm_kill removed. */
+    CGM_REFUSED_BY_FAIL_NTH = 7   /* A group's CGM_FAIL_NTH. */
 } cgm_refusal;
 
 /* Why this thread last got ENOMEM. `group`, unless NULL, gets the group that refused, or 0. */
@@ -343,6 +345,12 @@ typedef enum cgm_process_key {
 
 int cgm_process_set(cgm_process_key key, uint64_t value);
 int cgm_process_get(cgm_process_key key, uint64_t *value);
+
+/*
+ * Samples allocations from now on, into a new file in the folder `dir`, for `cgmalloc profile` and
+ * memory.allocinfo. An interval of 0 means 512 KiB, and 1 every object. EBUSY if it has started.
+ */
+int cgm_profile_start(const char *dir, uint64_t interval_bytes);
 
 int cgm_is_malloc(void);           /* 1 if malloc in this process is ours, else 0. */
 const char *cgm_ledger_path(void); /* The shared ledger, or NULL if ours is private. */

@@ -12,7 +12,7 @@ from pathlib import Path
 
 # The layers, lowest first. A file may include from its own folder and from the rows before
 # its own. Folders that share a row may not include from each other.
-PUBLIC = ["include"]
+PUBLIC = ["include", "formats"]
 LIBRARY = [
     "base",
     "accounting/ledger",
@@ -21,6 +21,7 @@ LIBRARY = [
     "accounting",
     "alloc/page",
     "alloc/slab",
+    "alloc/profile",
     "alloc/object",
     "alloc/libc",
     "alloc/libc/shared",

@@ -136,7 +136,8 @@ struct group_annex {
     /* Written by any process that holds a row on the group, and zeroed for a new group. */
     _Atomic uint64_t inverted_bounds[BOUND_COUNT];
     _Atomic uint8_t marks[8];
-    _Atomic uint64_t spare[11];
+    _Atomic uint64_t fail_nth; /* Allocations until the one that is refused, or 0. */
+    _Atomic uint64_t spare[10];
 };
 
 enum row_kind {

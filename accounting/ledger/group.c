@@ -294,6 +294,26 @@ int group_set_mark(uint32_t slot, enum group_mark mark, bool is_set)
     return 0;
 }
 
+int group_set_fail_nth(uint32_t slot, uint64_t count)
+{
+    if (load_acquire(&ledger_annex(slot)->fail_nth) == count)
+        return 0;
+    if (!ledger_has_footprints())
+        return EPROTO;
+    store_release(&ledger_annex_to_write(slot)->fail_nth, count);
+    return 0;
+}
+
+bool group_count_towards_failure(uint32_t slot)
+{
+    _Atomic uint64_t *left = &ledger_annex_unchecked(slot)->fail_nth;
+    uint64_t seen = load_relaxed(left);
+
+    while (seen != 0 && !atomic_compare_exchange_weak(left, &seen, seen - 1))
+        continue;
+    return seen == 1;
+}
+
 /* Writes only what the slot's last group changed, so that an unused annex stays untouched. */
 static void reset_annex(uint32_t slot)
 {
@@ -301,6 +321,7 @@ static void reset_annex(uint32_t slot)
         group_set_bound(slot, bound, UINT64_MAX);
     for (enum group_mark mark = 0; mark < MARK_COUNT; mark++)
         group_set_mark(slot, mark, false);
+    group_set_fail_nth(slot, 0);
     for (size_t i = 0; i < ARRAY_COUNT(no_annex.spare); i++) {
         if (load_relaxed(&ledger_annex(slot)->spare[i]) != 0)
             store_release(&ledger_annex_to_write(slot)->spare[i], 0);

@@ -88,6 +88,14 @@ static inline uint32_t group_nearest_footprint_max(uint32_t slot)
     return 0;
 }
 
+/* 0 if the group is not counting, or was removed. */
+static inline uint64_t group_fail_nth(uint32_t slot)
+{
+    uint64_t count = load_acquire(&ledger_annex(slot)->fail_nth);
+
+    return count == 0 || group_is_live(ledger_group(slot)) ? count : 0;
+}
+
 /* Whether the group was removed by a kill, or had been removed from a group that was. */
 static inline bool group_is_killed(uint32_t slot)
 {
@@ -115,6 +123,10 @@ static inline uint32_t group_for_new_thread(uint32_t slot)
 /* The caller holds a row on the group. EPROTO if that is a change, and the file has format 1. */
 int group_set_bound(uint32_t slot, enum group_bound bound, uint64_t bytes);
 int group_set_mark(uint32_t slot, enum group_mark mark, bool is_set);
+int group_set_fail_nth(uint32_t slot, uint64_t count);
+
+/* Counts one allocation of a group that has a fail_nth. True if this is the one to refuse. */
+bool group_count_towards_failure(uint32_t slot);
 
 /* The live group behind a handle, or NULL. Call it in a transaction, or hold a row. */
 struct ledger_group *group_resolve(cgm_group handle);

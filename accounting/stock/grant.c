@@ -32,7 +32,7 @@ uint64_t grant_limit(const struct obj_cgroup *objcg)
     if (obj_cgroup_is_dying(objcg))
         return 0;
     FOR_EACH_LEVEL (level, obj_cgroup_slot(objcg)) {
-        if (level == suspended)
+        if (level == suspended || group_fail_nth(level) != 0)
             return 0;
         room = min_u64(room, room_in(ledger_group(level)));
         if (group_footprint_max(level) != UINT64_MAX &&

@@ -1,5 +1,6 @@
 #include "alloc/libc/environment.h"
 
+#include "alloc/profile/profile.h"
 #include "base/size.h"
 
 #include <errno.h>
@@ -73,12 +74,18 @@ struct environment environment_read(void)
         .high_bytes = size_of("CGMALLOC_HIGH", CGM_UNLIMITED),
         .reserve_bytes = size_of("CGMALLOC_RESERVE", 0),
         .resident_max_bytes = size_of("CGMALLOC_RESIDENT_MAX", CGM_UNLIMITED),
+        .profile_folder = text_of("CGMALLOC_PROFILE"),
+        .profile_interval_bytes =
+            size_of("CGMALLOC_PROFILE_INTERVAL", PROFILE_DEFAULT_INTERVAL_BYTES),
         .stats = switch_of("CGMALLOC_STATS", false),
         .checks = switch_of("CGMALLOC_CHECKS", false),
         .membarrier = switch_of("CGMALLOC_MEMBARRIER", true),
         .huge_pages = switch_of("CGMALLOC_HUGE_PAGES", true),
     };
 
+    if (environment.profile_interval_bytes - 1 >= PROFILE_INTERVAL_MAX_BYTES)
+        report_and_exit("CGMALLOC_PROFILE_INTERVAL \"%s\": must be from 1 to 1T",
+                        text_of("CGMALLOC_PROFILE_INTERVAL"));
     environment.home.wants_own_group = text_of("CGMALLOC_MAX") != NULL ||
                                        text_of("CGMALLOC_HIGH") != NULL ||
                                        text_of("CGMALLOC_RESERVE") != NULL;

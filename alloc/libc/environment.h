@@ -11,6 +11,8 @@ struct environment {
     uint64_t high_bytes;
     uint64_t reserve_bytes;
     uint64_t resident_max_bytes;
+    const char *profile_folder;
+    uint64_t profile_interval_bytes;
     bool stats;
     bool checks;
     bool membarrier;

@@ -4,6 +4,7 @@
 #include "accounting/pressure/events.h"
 #include "accounting/stock/home.h"
 #include "alloc/object/thread.h"
+#include "alloc/profile/profile.h"
 #include "alloc/slab/kmem_cache.h"
 #include "base/meta.h"
 
@@ -44,12 +45,14 @@ static void before_fork(void)
     kmem_caches_lock_all();
     threads_lock_all();
     home_before_fork();
+    global_lock(RANK_PROFILE);
     global_lock(RANK_META);
 }
 
 static void after_fork_in_parent(void)
 {
     global_unlock(RANK_META);
+    global_unlock(RANK_PROFILE);
     home_after_fork_in_parent();
     threads_unlock_all();
     kmem_caches_unlock_all();
@@ -62,7 +65,9 @@ static void after_fork_in_parent(void)
 static void after_fork_in_child(void)
 {
     global_unlock(RANK_META);
+    global_unlock(RANK_PROFILE);
     home_after_fork_in_child();
+    profile_after_fork_in_child();
     threads_unlock_all();
     kmem_caches_unlock_all();
     events_after_fork(true);

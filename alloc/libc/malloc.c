@@ -14,12 +14,32 @@
 NOINLINE static void *alloc_general(size_t size, size_t alignment, bool zeroed)
 {
     ensure_started();
-    return object_alloc_for(size, alignment, zeroed, OWNER_NONE);
+    return object_noted(object_alloc_for(size, alignment, zeroed, OWNER_NONE), size);
+}
+
+NOINLINE static void *alloc_noted(size_t size)
+{
+    return object_noted(object_alloc_slow(size), size);
 }
 
 NOINLINE static void *alloc_slow(size_t size)
 {
-    return this_thread != &no_thread ? object_alloc_slow(size) : alloc_general(size, 0, false);
+    void *object;
+
+    if (object_try_alloc_profiled(this_stock, size, &object))
+        return object_counted(object, size);
+    if (unlikely(this_thread == &no_thread))
+        return alloc_general(size, 0, false);
+    return load_relaxed(&profile_is_on) ? alloc_noted(size) : object_alloc_slow(size);
+}
+
+NOINLINE static void *calloc_slow(size_t size)
+{
+    void *object;
+
+    if (!object_try_alloc_profiled(this_stock, size, &object))
+        return alloc_general(size, 0, true);
+    return object_counted(memset(object, 0, size_class_bytes[size_class_of(size)]), size);
 }
 
 FAST_PATH void *alloc(size_t size)
@@ -47,7 +67,7 @@ void *ENTRY(calloc)(size_t count, size_t size)
     void *object;
 
     if (!object_try_alloc(this_stock, bytes, 0, &object))
-        return alloc_general(bytes, 0, true);
+        return calloc_slow(bytes);
     return memset(object, 0, size_class_bytes[size_class_of(bytes)]);
 }
 

@@ -1,5 +1,6 @@
 #include "alloc/libc/startup.h"
 
+#include "alloc/libc/code.h"
 #include "alloc/libc/environment.h"
 #include "alloc/libc/fork.h"
 #include "alloc/libc/module.h"
@@ -34,6 +35,17 @@ static void limit_home(const struct environment *environment)
     store_release(&home->options[OPTION_THROTTLE], environment->high_bytes != CGM_UNLIMITED);
 }
 
+/* A full disk must not stop the program. */
+static void start_profile(const struct environment *environment)
+{
+    int error =
+        objects_start_profile(environment->profile_folder, environment->profile_interval_bytes);
+
+    if (error != 0)
+        report("CGMALLOC_PROFILE \"%s\": %s; this process is not profiled",
+               environment->profile_folder, error_text(error));
+}
+
 static void apply_environment(void)
 {
     const struct environment environment = environment_read();
@@ -50,6 +62,8 @@ static void apply_environment(void)
     home_start(&environment.home);
     if (environment.home.wants_own_group)
         limit_home(&environment);
+    if (environment.profile_folder != NULL)
+        start_profile(&environment);
 }
 
 /* libfaketime allocates while it starts, and its clock_gettime would then start it again. */
@@ -71,6 +85,8 @@ void start_up(void)
     if (is_first) {
         store_relaxed(&host_single_threaded_flag, &__libc_single_threaded);
         host_describe_error = strerrordesc_np;
+        host_find_module = code_find_module;
+        host_function_name = code_function_name;
         find_real_clock();
         describe_owner = add_owners_path;
         apply_environment();

@@ -6,8 +6,11 @@
 
 #include <string.h>
 
-size_t fast_size_end;
-size_t fast_leaf_end;
+_Atomic size_t fast_size_end;
+_Atomic size_t fast_leaf_end;
+_Atomic size_t fast_resize_end = KMALLOC_MAX_CACHE_SIZE;
+_Atomic size_t profiled_size_end;
+_Atomic size_t profiled_leaf_end;
 struct foreign_allocator foreign_allocator;
 
 void objects_start(bool wants_checks)
@@ -15,9 +18,30 @@ void objects_start(bool wants_checks)
     own_slabs_start();
     heap_checks = wants_checks || CGM_DEBUG;
     if (!wants_checks) {
-        fast_size_end = KMALLOC_MAX_CACHE_SIZE + 1;
-        fast_leaf_end = LEAF_COUNT;
+        store_relaxed(&fast_size_end, KMALLOC_MAX_CACHE_SIZE + 1);
+        store_relaxed(&fast_leaf_end, LEAF_COUNT);
     }
+}
+
+int objects_start_profile(const char *folder, uint64_t interval_bytes)
+{
+    int error = profile_open(folder, interval_bytes);
+
+    if (error != 0)
+        return error;
+    store_relaxed(&profiled_leaf_end, atomic_exchange(&fast_leaf_end, 0));
+    store_relaxed(&fast_resize_end, 0);
+    store_release(&profile_is_on, true);
+    store_relaxed(&profiled_size_end, atomic_exchange(&fast_size_end, 0));
+    return 0;
+}
+
+void *object_sample(void *object, size_t size, const void *caller)
+{
+    struct found_object found = object_find(object);
+
+    profile_sample(object, size, object_cost(found.usable_bytes), found.owner, caller);
+    return object;
 }
 
 /* Objects are multiples of 8 bytes. Only the checks ask for the exact start of one. */
@@ -281,8 +305,7 @@ void object_free_slow(void *pointer)
         uncharge_slow(NULL, found.owner, object_cost(found.usable_bytes));
 }
 
-/* Without checks, this gets only NULL and foreign pointers. */
-void object_free_checked(void *pointer)
+NOINLINE static void free_checked(void *pointer)
 {
     struct page_map_leaf *leaf = page_map_leaf(pointer);
 
@@ -290,6 +313,33 @@ void object_free_checked(void *pointer)
         free_in_leaf(leaf, pointer, true);
     else if (pointer != NULL)
         object_free_slow(pointer);
+}
+
+FAST_PATH void free_unsampled(void *pointer)
+{
+    size_t index = (uintptr_t)pointer >> LEAF_SHIFT;
+    struct page_map_leaf *leaf;
+
+    if (likely(is_below(index, &profiled_leaf_end) &&
+               (leaf = load_relaxed(&page_map_root[index])) != NULL))
+        free_in_leaf(leaf, pointer, CGM_DEBUG);
+    else
+        free_checked(pointer);
+}
+
+NOINLINE static void free_sampled(void *pointer)
+{
+    profile_forget(pointer);
+    free_unsampled(pointer);
+}
+
+/* Without checks or profiling, this gets only NULL and foreign pointers. */
+void object_free_diverted(void *pointer)
+{
+    if (profile_may_hold(pointer))
+        free_sampled(pointer);
+    else
+        free_unsampled(pointer);
 }
 
 NOINLINE static void free_large(struct thread *thread, struct span *span)

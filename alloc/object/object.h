@@ -10,16 +10,25 @@
 
 #include "alloc/object/acquire.h"
 #include "alloc/object/own_slabs.h"
+#include "alloc/profile/profile.h"
 #include "alloc/slab/heap_free.h"
 
 /*
- * The first thing that malloc and free compare with. Both are 0 while checks are on, which turns
- * every call away to the checked copy, at no cost while they are off. Set at start-up.
+ * The first thing that malloc and free compare with. Both are 0 while checks or profiling are on,
+ * which turns every call away to another copy, at no cost while they are off.
  */
-INTERNAL size_t fast_size_end;
-INTERNAL size_t fast_leaf_end;
+INTERNAL _Atomic size_t fast_size_end;
+INTERNAL _Atomic size_t fast_leaf_end;
+INTERNAL _Atomic size_t fast_resize_end; /* For realloc, which only profiling turns away. */
+
+/* The same for the profiled copies, which are used while checks are off. */
+INTERNAL _Atomic size_t profiled_size_end;
+INTERNAL _Atomic size_t profiled_leaf_end;
 
 void objects_start(bool wants_checks);
+
+/* At any time. Returns 0 or an error number. */
+int objects_start_profile(const char *folder, uint64_t interval_bytes);
 
 /* A live object, as the page map knows it: in a slab, or a span. */
 struct found_object {
@@ -72,7 +81,7 @@ void object_release_to_slab(struct thread *thread, struct slab *slab, void *obje
 NOINLINE void *object_alloc_for(size_t size, size_t alignment, bool zeroed, owner_id owner);
 
 NOINLINE void *object_alloc_slow(size_t size); /* For a thread that has its record. */
-NOINLINE void object_free_checked(void *pointer);
+NOINLINE void object_free_diverted(void *pointer);
 NOINLINE void object_free_slow(void *pointer);
 NOINLINE void object_free_nonlocal(void *pointer, struct slab *slab);
 NOINLINE void object_free_and_trim(struct heap *heap, struct slab *slab, struct byte_stock *stock);
@@ -116,9 +125,30 @@ FAST_PATH bool try_alloc_small(struct byte_stock *stock, size_t size, size_t pai
 FAST_PATH bool object_try_alloc(struct byte_stock *stock, size_t size, size_t paid_bytes,
                                 void **allocated)
 {
-    if (unlikely(size >= fast_size_end))
+    if (unlikely(!is_below(size, &fast_size_end)))
         return false;
     return try_alloc_small(stock, size, paid_bytes, allocated, CGM_DEBUG);
+}
+
+NOINLINE void *object_sample(void *object, size_t size, const void *caller);
+
+/* Every new object passes through here while profiling is on. Its stack starts at our caller. */
+FAST_PATH void *object_counted(void *object, size_t size)
+{
+    return profile_is_due(size) ? object_sample(object, size, __builtin_return_address(0)) : object;
+}
+
+/* The same for a result that may be NULL, whether or not profiling is on. */
+FAST_PATH void *object_noted(void *object, size_t size)
+{
+    return object != NULL && load_relaxed(&profile_is_on) ? object_counted(object, size) : object;
+}
+
+/* The caller must count the object. */
+FAST_PATH bool object_try_alloc_profiled(struct byte_stock *stock, size_t size, void **allocated)
+{
+    return is_below(size, &profiled_size_end) &&
+           try_alloc_small(stock, size, 0, allocated, CGM_DEBUG);
 }
 
 /* The stock that an object's owner has in this thread, or NULL. `stock` is this_stock. */
@@ -181,10 +211,11 @@ FAST_PATH void object_free(void *pointer)
     size_t index = (uintptr_t)pointer >> LEAF_SHIFT;
     struct page_map_leaf *leaf;
 
-    if (likely(index < fast_leaf_end && (leaf = load_relaxed(&page_map_root[index])) != NULL))
+    if (likely(is_below(index, &fast_leaf_end) &&
+               (leaf = load_relaxed(&page_map_root[index])) != NULL))
         free_in_leaf(leaf, pointer, CGM_DEBUG);
     else
-        object_free_checked(pointer);
+        object_free_diverted(pointer);
 }
 
 #endif

@@ -149,7 +149,7 @@ NOINLINE static void *resize_general(void *object, size_t size)
     if (heap_checks && found.slab != NULL)
         misuse_check_live(found.slab, object);
     if (unlikely(size == 0)) {
-        object_free_slow(object);
+        object_free(object);
         return NULL;
     }
 
@@ -179,12 +179,12 @@ NOINLINE static void *resize_general(void *object, size_t size)
 }
 
 /* A short cut for growing within slabs, when the owner's stock covers the difference. */
-void *object_resize(void *object, size_t size)
+FAST_PATH void *resize_small(void *object, size_t size)
 {
     struct slab *slab = slab_at(object);
     size_t old_bytes = slab == NULL ? 0 : load_relaxed(&slab->object_bytes);
 
-    if (old_bytes == 0 || size - 1 >= KMALLOC_MAX_CACHE_SIZE)
+    if (old_bytes == 0)
         return resize_general(object, size);
     if (heap_checks)
         misuse_check_live(slab, object);
@@ -200,4 +200,31 @@ void *object_resize(void *object, size_t size)
     memcpy(moved, object, old_bytes);
     object_release_to_slab(this_thread, slab, object);
     return moved;
+}
+
+/* An object that changes its size counts as a new one, which belongs to the caller of realloc. */
+NOINLINE static void *resize_profiled(void *object, size_t size)
+{
+    bool is_small = size <= KMALLOC_MAX_CACHE_SIZE;
+    size_t old_bytes = is_small ? 0 : object_find(object).usable_bytes;
+    struct held_sample held = {0};
+
+    if (profile_may_hold(object))
+        held = profile_hold(object);
+
+    void *resized = is_small ? resize_small(object, size) : resize_general(object, size);
+    bool is_same = resized == NULL || (resized == object &&
+                                       (is_small || object_find(object).usable_bytes == old_bytes));
+
+    if (held.sample.address != 0)
+        profile_settle(&held, is_same);
+    return is_same ? resized : object_counted(resized, size);
+}
+
+void *object_resize(void *object, size_t size)
+{
+    if (likely(is_below(size - 1, &fast_resize_end)))
+        return resize_small(object, size);
+    return size != 0 && load_relaxed(&profile_is_on) ? resize_profiled(object, size)
+                                                     : resize_general(object, size);
 }

@@ -2,7 +2,7 @@ foreach(topic tree settings scale misuse runtime)
     cgm_add_test(api_${topic} SOURCES ${topic}_test.c)
 endforeach()
 
-foreach(topic scope transfer charge removal kill cache exactness)
+foreach(topic scope transfer charge removal kill cache exactness fail_nth)
     cgm_add_test(api_${topic} SOURCES ${topic}_test.c LABELS concurrent)
 endforeach()
 

@@ -163,6 +163,7 @@ static uint64_t job_try_format_2(const struct job *job)
     static const char *const writes[][2] = {{"memory.footprint.max", "1G"},
                                             {"memory.overdraft", "1M"},
                                             {"memory.inherit", "0"},
+                                            {"memory.fail_nth", "1000"},
                                             {"memory.at_max", "overdraw"}};
     cgm_group group = test_group(cgm_root(), MIB);
     uint64_t count = 0;
@@ -186,7 +187,7 @@ static void the_format_stays_while_anyone_has_the_file_mapped(void **state)
     struct actor *actor = actor_join("ci/job");
 
     assert_facts(actor);
-    assert_int_equal(ask(actor, job_try_format_2, .value = EPROTO), 5);
+    assert_int_equal(ask(actor, job_try_format_2, .value = EPROTO), 6);
     assert_int_equal(ask(actor, job_fill, .value = MIB), 64 * MIB);
     assert_int_equal(ask(actor, job_get, .key = CGM_FOOTPRINT), 64 * MIB);
     ask(actor, job_check);
@@ -195,7 +196,7 @@ static void the_format_stays_while_anyone_has_the_file_mapped(void **state)
     actor_exit(actor);
 
     assert_ok(munmap(mapping, FORMAT_1_SIZE));
-    assert_int_equal(ask(actor_join(NULL), job_try_format_2, .value = 0), 5);
+    assert_int_equal(ask(actor_join(NULL), job_try_format_2, .value = 0), 6);
 }
 
 static uint64_t job_join_with_no_room_to_grow(const struct job *job)
@@ -272,7 +273,7 @@ static void a_kill_at_any_point_of_the_migration_loses_nothing(void **state)
         struct actor *successor = actor_join(NULL);
 
         assert_facts(successor);
-        assert_int_equal(ask(successor, job_try_format_2, .value = 0), 5);
+        assert_int_equal(ask(successor, job_try_format_2, .value = 0), 6);
         assert_nothing_left(successor);
         actor_exit(successor);
     }

@@ -1,0 +1,98 @@
+#include "alloc/libc/code.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <string.h>
+#include <sys/auxv.h>
+
+static void find_build_id(struct host_module *module, const Elf64_Phdr *segments, size_t count)
+{
+    for (const Elf64_Phdr *segment = segments; segment < segments + count; segment++) {
+        const char *notes = (const char *)(module->bias + segment->p_vaddr);
+        size_t alignment = segment->p_align == 8 ? 8 : 4;
+
+        for (size_t at = 0;
+             segment->p_type == PT_NOTE && at + sizeof(Elf64_Nhdr) < segment->p_filesz;) {
+            const Elf64_Nhdr *note = (const void *)(notes + at);
+            size_t content = align_up(at + sizeof(*note) + note->n_namesz, alignment);
+
+            at = align_up(content + note->n_descsz, alignment);
+            if (at <= segment->p_filesz && note->n_type == NT_GNU_BUILD_ID && note->n_namesz == 4 &&
+                memcmp(note + 1, "GNU", 4) == 0) {
+                module->build_id = notes + content;
+                module->build_id_bytes = note->n_descsz;
+                return;
+            }
+        }
+    }
+}
+
+static bool holds_us(const struct host_module *module)
+{
+    return module->name[0] != '\0' && module->start <= (uintptr_t)code_find_module &&
+           (uintptr_t)code_find_module < module->end;
+}
+
+#if __GLIBC_PREREQ(2, 35)
+
+/* It takes no lock, so it is safe inside dlopen and after fork. */
+bool code_find_module(uintptr_t address, struct host_module *module)
+{
+    struct dl_find_object found;
+
+    if (_dl_find_object((void *)address, &found) != 0 || found.dlfo_link_map == NULL)
+        return false;
+
+    const Elf64_Ehdr *header = found.dlfo_map_start;
+
+    *module = (struct host_module){.start = (uintptr_t)found.dlfo_map_start,
+                                   .end = (uintptr_t)found.dlfo_map_end,
+                                   .bias = found.dlfo_link_map->l_addr,
+                                   .name = found.dlfo_link_map->l_name};
+    module->is_our_library = holds_us(module);
+    if (module->name[0] == '\0')
+        find_build_id(module, (const void *)getauxval(AT_PHDR), getauxval(AT_PHNUM));
+    else if (memcmp(header->e_ident, ELFMAG, SELFMAG) == 0 && header->e_phoff == sizeof(*header))
+        find_build_id(module, (const void *)(header + 1), header->e_phnum);
+    return true;
+}
+
+#else
+
+/* `start` holds the address that is sought. */
+static int match(struct dl_phdr_info *info, size_t size, void *argument)
+{
+    struct host_module *module = argument;
+
+    (void)size;
+    for (size_t i = 0; i < info->dlpi_phnum; i++) {
+        const Elf64_Phdr *segment = &info->dlpi_phdr[i];
+        uintptr_t start = info->dlpi_addr + segment->p_vaddr;
+
+        if (segment->p_type == PT_LOAD && module->start - start < segment->p_memsz) {
+            *module = (struct host_module){.start = start,
+                                           .end = start + segment->p_memsz,
+                                           .bias = info->dlpi_addr,
+                                           .name = info->dlpi_name};
+            module->is_our_library = holds_us(module);
+            find_build_id(module, info->dlpi_phdr, info->dlpi_phnum);
+            return 1;
+        }
+    }
+    return 0;
+}
+
+bool code_find_module(uintptr_t address, struct host_module *module)
+{
+    module->start = address;
+    return dl_iterate_phdr(match, module) != 0;
+}
+
+#endif
+
+const char *code_function_name(uintptr_t address)
+{
+    Dl_info info;
+
+    return dladdr((void *)address, &info) != 0 ? info.dli_sname : NULL;
+}

@@ -1,0 +1,108 @@
+#include "alloc/profile/allocinfo.h"
+
+#include "alloc/profile/profile.h"
+#include "alloc/profile/sample_file.h"
+#include "alloc/profile/table.h"
+#include "base/lock.h"
+
+#include <errno.h>
+#include <string.h>
+
+#define LINES_MAX 100
+
+struct line {
+    uint64_t key; /* The innermost frame, plus one. */
+    struct profile_amount amount;
+};
+
+static bool is_within(uint32_t offset, cgm_group top)
+{
+    while (offset != 0) {
+        const struct profile_group *group = record_at(offset);
+
+        if (group->handle == top)
+            return true;
+        offset = group->parent;
+    }
+    return false;
+}
+
+static bool sum_by_caller(cgm_group group, struct table *lines)
+{
+    for (uint32_t offset = sizeof(*sample_file); offset < sample_file->used_bytes;) {
+        const struct profile_site *site = record_at(offset);
+
+        offset += site->record.bytes;
+        if (site->record.kind != PROFILE_SITE || site->live.bytes == 0 ||
+            !is_within(site->group, group))
+            continue;
+        if (!table_make_room(lines))
+            return false;
+
+        uint64_t key = (site->frame_count == 0 ? 0 : site->frames[0]) + 1;
+        uint64_t *entry = table_find(lines, key);
+        struct line *line = (void *)(entry != NULL ? entry : table_add(lines, key));
+
+        line->amount.bytes += site->live.bytes;
+        line->amount.count += site->live.count;
+    }
+    return true;
+}
+
+static void add_line(const struct line *line, struct text *text)
+{
+    uint32_t offset = profile_frame_module(line->key - 1);
+    uint64_t address = profile_frame_address(line->key - 1);
+    const struct profile_module *module = record_at(offset);
+    struct host_module loaded;
+    const char *name = NULL;
+
+    /* The module may have been unloaded, and another put in its place. */
+    if (offset != 0 && host_find_module(module->bias + address, &loaded) &&
+        loaded.bias == module->bias && module->build_id_bytes != 0 &&
+        loaded.build_id_bytes >= module->build_id_bytes &&
+        memcmp(loaded.build_id, module->build_id, module->build_id_bytes) == 0)
+        name = host_function_name(module->bias + address);
+    text_add(text, "%12" PRIu64 " %8" PRIu64 " %s:%p func:%s\n", line->amount.bytes,
+             (line->amount.count + PROFILE_ONE_OBJECT / 2) / PROFILE_ONE_OBJECT,
+             offset == 0 ? "?" : module->path, (void *)address, name == NULL ? "?" : name);
+}
+
+static struct line *largest(const struct table *lines)
+{
+    struct line *best = NULL;
+
+    for (size_t i = 0; i < lines->slot_count; i++) {
+        struct line *line = (void *)table_slot(lines, i);
+
+        if (line->amount.bytes > (best == NULL ? 0 : best->amount.bytes))
+            best = line;
+    }
+    return best;
+}
+
+int allocinfo_add(cgm_group group, struct text *text)
+{
+    struct table lines = {.entry_words = sizeof(struct line) / sizeof(uint64_t)};
+    struct line *line;
+
+    if (!load_acquire(&profile_is_on))
+        return ENODATA;
+    global_lock(RANK_PROFILE);
+
+    bool is_whole = sample_file == NULL || sum_by_caller(group, &lines);
+    uint64_t lost = sample_file == NULL ? 0 : sample_file->lost_samples;
+
+    global_unlock(RANK_PROFILE);
+
+    /* Names need the loader's lock, whose holder may be in malloc. Module records never change. */
+    text_add(text, "allocinfo - version: 1.0\n#     <size>  <calls> <tag info>\n");
+    for (unsigned i = 0; i < LINES_MAX && (line = largest(&lines)) != NULL; i++) {
+        add_line(line, text);
+        line->amount.bytes = 0;
+    }
+    if (lost != 0)
+        text_add(text, "# %" PRIu64 " samples were lost: a table or the disk was full\n", lost);
+    table_clear(&lines);
+    return is_whole ? 0 : ENOMEM;
+}

@@ -1,0 +1,311 @@
+#include "alloc/profile/profile.h"
+
+#include "accounting/charge.h"
+#include "accounting/stock/home.h"
+#include "alloc/profile/sample_file.h"
+#include "alloc/profile/sites.h"
+#include "alloc/profile/stack.h"
+#include "alloc/profile/table.h"
+#include "base/lock.h"
+#include "base/os.h"
+#include "base/syscall.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+
+#define LN_2 0.6931471805599453
+
+_Atomic bool profile_is_on;
+THREAD_LOCAL int64_t profile_countdown;
+
+/* Written under the lock. The second keeps a sample's busy neighbours away from the lock. */
+_Atomic uint8_t profile_filter[1 << FILTER_BITS];
+static _Atomic uint8_t fine_filter[1 << FILTER_BITS];
+
+static THREAD_LOCAL uint64_t random_state; /* 0 until the thread has drawn a distance. */
+
+/* Set before profile_is_on; then read-only. */
+static char folder_path[PATH_MAX];
+static uint64_t interval;
+
+/* Under the lock. */
+static struct table samples = {.entry_words = sizeof(struct sample) / sizeof(uint64_t)};
+static uint32_t own_pid;
+static bool wants_file;
+static cgm_group first_home;
+
+/* ---- Chance. libm would be a dependency, so these are series. ---- */
+
+static uint64_t next_random(void)
+{
+    static _Atomic uint64_t thread_count;
+
+    if (random_state == 0)
+        random_state = key_mix(key_mix((uint64_t)SYSCALL(getpid), os_coarse_ms()),
+                               add_relaxed(&thread_count, 1));
+    random_state += GOLDEN_RATIO_64;
+    return key_mix(random_state, random_state >> 29);
+}
+
+/* Exponential, so that no rhythm in the program can fall in step with the samples. */
+static int64_t draw_distance(void)
+{
+    uint64_t uniform = (next_random() >> 16) + 1; /* Over 2^48. */
+    unsigned exponent = log2_floor(uniform);
+    double mantissa = (double)uniform / (double)((uint64_t)1 << exponent);
+    double z = (mantissa - 1) / (mantissa + 1);
+    double logarithm = 2 * z * (1 + z * z * (1.0 / 3 + z * z * (1.0 / 5 + z * z / 7)));
+
+    return interval == 1 ? 0 : (int64_t)(((48 - exponent) * LN_2 - logarithm) * (double)interval);
+}
+
+/* 1 - exp(-size / interval), from the chance for a small part of the size, doubled up. */
+static double chance_of(size_t size)
+{
+    double x = ((double)size + 1) / (double)interval;
+
+    if (interval == 1 || x > 32)
+        return 1;
+    x /= 1024;
+
+    double chance = x * (1 - x / 2 * (1 - x / 3));
+
+    for (unsigned i = 0; i < 10; i++)
+        chance *= 2 - chance;
+    return chance;
+}
+
+/* ---- The live samples ---- */
+
+static _Atomic uint8_t *fine_count(uint64_t address)
+{
+    return &fine_filter[address * GOLDEN_RATIO_64 >> (64 - FILTER_BITS)];
+}
+
+/* A count that reaches its top stays there. */
+static void count_in_filters(uint64_t address, int step)
+{
+    _Atomic uint8_t *counts[] = {&profile_filter[(address >> FILTER_SHIFT) % (1 << FILTER_BITS)],
+                                 fine_count(address)};
+
+    for (size_t i = 0; i < ARRAY_COUNT(counts); i++) {
+        if (load_relaxed(counts[i]) != UINT8_MAX)
+            store_relaxed(counts[i], (uint8_t)(load_relaxed(counts[i]) + step));
+    }
+}
+
+static struct profile_amount amount_of(struct sample sample)
+{
+    return (struct profile_amount){sample.bytes, (uint64_t)(sample.weight * PROFILE_ONE_OBJECT)};
+}
+
+static struct sample take(uint64_t address)
+{
+    const uint64_t *entry = table_find(&samples, address);
+    struct sample sample = {0};
+
+    if (entry != NULL) {
+        memcpy(&sample, entry, sizeof(sample));
+        table_remove(&samples, entry);
+        count_in_filters(address, -1);
+    }
+    return sample;
+}
+
+static bool put(struct sample sample)
+{
+    if (sample.site == 0 || !table_make_room(&samples)) {
+        sample_file->lost_samples++;
+        return false;
+    }
+    take(sample.address); /* There is one only if a child of vfork freed the object. */
+    memcpy(table_add(&samples, sample.address), &sample, sizeof(sample));
+    count_in_filters(sample.address, 1);
+    return true;
+}
+
+/* ---- The file ---- */
+
+static void create_childs_file(void)
+{
+    int error = os_is_sandboxed() ? EPERM : sample_file_create(folder_path, interval);
+
+    wants_file = false;
+    if (error != 0)
+        report("process %u is not profiled: no file in \"%s\": %s", own_pid, folder_path,
+               error_text(error));
+}
+
+/* Takes the lock if it returns true. A child of a bare clone must leave its parent's file alone. */
+static bool lock_file(bool may_create)
+{
+    uint32_t pid = (uint32_t)SYSCALL(getpid);
+
+    global_lock(RANK_PROFILE);
+    if (pid == own_pid && wants_file && may_create)
+        create_childs_file();
+    if (pid == own_pid && sample_file != NULL)
+        return true;
+    global_unlock(RANK_PROFILE);
+    return false;
+}
+
+static void note_refusal(uint32_t slot)
+{
+    if (!lock_file(true))
+        return;
+    sites_note_refusal(slot);
+    global_unlock(RANK_PROFILE);
+}
+
+/* A process that ends may have been there when another was refused. */
+__attribute__((destructor)) static void catch_up_at_exit(void)
+{
+    if (!load_acquire(&profile_is_on) || !lock_file(false))
+        return;
+    if (sample_file->is_on_shared_ledger && first_home == home_group())
+        sites_catch_up(handle_slot(first_home));
+    global_unlock(RANK_PROFILE);
+}
+
+/* The program may change its directory before it forks. */
+static int remember_folder(const char *folder)
+{
+    long length = folder[0] == '/' ? 0 : SYSCALL(getcwd, folder_path, sizeof(folder_path));
+
+    if (length < 0)
+        return (int)-length;
+    if ((size_t)length + strlen(folder) >= sizeof(folder_path))
+        return ENAMETOOLONG;
+    if (length != 0)
+        folder_path[length - 1] = '/';
+    memcpy(folder_path + length, folder, strlen(folder) + 1);
+    return 0;
+}
+
+int profile_open(const char *folder, uint64_t interval_bytes)
+{
+    global_lock(RANK_PROFILE);
+
+    int error = interval != 0 ? EBUSY : os_is_sandboxed() ? EPERM : remember_folder(folder);
+
+    if (error == 0)
+        error = sample_file_create(folder_path, interval_bytes);
+    if (error == 0) {
+        interval = interval_bytes;
+        own_pid = sample_file->pid;
+        first_home = home_group();
+        store_release(&charge_on_refusal, note_refusal);
+    }
+    global_unlock(RANK_PROFILE);
+    return error;
+}
+
+void profile_after_fork_in_child(void)
+{
+    if (interval == 0)
+        return;
+    global_lock(RANK_PROFILE);
+    sample_file_forget();
+    table_clear(&samples);
+    random_state = 0;
+    profile_countdown = 0;
+    own_pid = (uint32_t)SYSCALL(getpid);
+
+    /* Most children exec before their first sample. But root's may give up the right to write. */
+    wants_file = true;
+    if (!os_is_sandboxed() && SYSCALL(geteuid) == 0)
+        create_childs_file();
+    global_unlock(RANK_PROFILE);
+}
+
+/* ---- Objects ---- */
+
+void profile_sample(const void *object, size_t size, size_t cost, owner_id owner,
+                    const void *caller)
+{
+    if (!load_acquire(&profile_is_on))
+        return;
+    if (random_state == 0 && (profile_countdown += draw_distance()) >= 0)
+        return;
+    profile_countdown = draw_distance();
+
+    double weight = 1 / chance_of(size);
+    struct sample sample = {(uintptr_t)object, (uint64_t)((double)cost * weight), 0, (float)weight};
+    struct stack stack;
+
+    stack_capture(&stack, caller);
+    if (!lock_file(true))
+        return;
+    if (stack_encode(&stack))
+        sample.site = site_record(obj_cgroup_slot(obj_cgroup_at(owner)), stack.frames, stack.count);
+    if (put(sample)) {
+        struct profile_site *site = record_at(sample.site);
+
+        site->allocated.bytes += sample.bytes;
+        site->allocated.count += amount_of(sample).count;
+        site_add(sample.site, amount_of(sample));
+    }
+    global_unlock(RANK_PROFILE);
+}
+
+/* Returns with the lock, unless the object has no sample. */
+static struct sample lock_and_take(const void *object)
+{
+    if (load_relaxed(fine_count((uintptr_t)object)) == 0 || !lock_file(false))
+        return (struct sample){0};
+
+    struct sample sample = take((uintptr_t)object);
+
+    if (sample.address == 0)
+        global_unlock(RANK_PROFILE);
+    return sample;
+}
+
+void profile_forget(const void *object)
+{
+    struct sample sample = lock_and_take(object);
+
+    if (sample.address == 0)
+        return;
+    site_subtract(sample.site, amount_of(sample));
+    global_unlock(RANK_PROFILE);
+}
+
+void profile_transfer(const void *object, owner_id to)
+{
+    struct sample sample = lock_and_take(object);
+
+    if (sample.address == 0)
+        return;
+
+    const struct profile_site *from = record_at(sample.site);
+
+    site_subtract(sample.site, amount_of(sample));
+    sample.site = site_record(obj_cgroup_slot(obj_cgroup_at(to)), from->frames, from->frame_count);
+    if (put(sample))
+        site_add(sample.site, amount_of(sample));
+    global_unlock(RANK_PROFILE);
+}
+
+struct held_sample profile_hold(const void *object)
+{
+    struct held_sample held = {.sample = lock_and_take(object)};
+
+    if (held.sample.address != 0) {
+        held.pid = own_pid;
+        global_unlock(RANK_PROFILE);
+    }
+    return held;
+}
+
+void profile_settle(const struct held_sample *held, bool is_kept)
+{
+    if (!lock_file(false))
+        return;
+    /* A shrinker may have forked meanwhile. */
+    if (held->pid == own_pid && !(is_kept && put(held->sample)))
+        site_subtract(held->sample.site, amount_of(held->sample));
+    global_unlock(RANK_PROFILE);
+}

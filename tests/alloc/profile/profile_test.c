@@ -1,0 +1,183 @@
+/* Sampling at interval 1, as memory.allocinfo shows it. The command's tests read the files. */
+#include "tests/support/test.h"
+
+#include <ftw.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+#define SLOT_COUNT 200
+#define THREAD_COUNT 3
+
+static char folder[] = "/tmp/cgm-profile-XXXXXX";
+static _Atomic bool should_stop;
+
+static uint64_t profiled_bytes(cgm_group group)
+{
+    static char text[64 * KIB];
+    uint64_t total = 0;
+
+    assert_in_range(cgm_read(group, "memory.allocinfo", text, sizeof(text)), 1, sizeof(text) - 1);
+    assert_contains(text, "allocinfo - version: 1.0\n");
+    for (const char *line = text; line != NULL; line = strchr(line + 1, '\n'))
+        total += strtoull(line, NULL, 10);
+    return total;
+}
+
+static void *churn_until_stopped(void *unused)
+{
+    while (!should_stop) {
+        void *volatile object = malloc(40);
+
+        free(object);
+    }
+    return unused;
+}
+
+static void it_starts_once_while_other_threads_allocate(void **state)
+{
+    cgm_group group = test_group(cgm_root(), CGM_UNLIMITED);
+    void *earlier = cgm_malloc(group, 100);
+    pthread_t thread = test_thread_start(churn_until_stopped, NULL);
+
+    (void)state;
+    assert_fails(cgm_read(group, "memory.allocinfo", NULL, 0), -1, ENODATA);
+    assert_fails(cgm_profile_start(NULL, 1), -1, EINVAL);
+    assert_fails(cgm_profile_start(folder, UINT64_MAX), -1, EINVAL);
+    assert_fails(cgm_profile_start("/dev/null/samples", 1), -1, ENOTDIR);
+    assert_ok(cgm_profile_start(folder, 1));
+    assert_fails(cgm_profile_start(folder, 1), -1, EBUSY);
+    should_stop = true;
+    test_thread_join(thread);
+
+    void *later = cgm_malloc(group, 1000);
+
+    free(earlier);
+    assert_int_equal(profiled_bytes(group), test_live(group));
+    free(later);
+    assert_int_equal(profiled_bytes(group), 0);
+}
+
+struct mixer {
+    cgm_group groups[2];
+    cgm_cache cache;
+    uint64_t seed;
+    void *slots[SLOT_COUNT];
+};
+
+static void *allocate_somehow(struct mixer *mixer, cgm_group group, size_t size)
+{
+    switch (test_random_below(&mixer->seed, 7)) {
+    case 0:
+        return calloc(1, size);
+    case 1:
+        return memalign((size_t)16 << test_random_below(&mixer->seed, 12), size);
+    case 2:
+        return cgm_malloc(group, size);
+    case 3:
+        return cgm_calloc(group, 1, size);
+    case 4:
+        return cgm_cache_alloc(mixer->cache);
+    case 5:
+        return cgm_realloc(NULL, size);
+    default:
+        return malloc(size);
+    }
+}
+
+static void *mix(void *argument)
+{
+    struct mixer *mixer = argument;
+    cgm_scope scope = cgm_enter(mixer->groups[0]);
+
+    for (int step = 0; step < 3000; step++) {
+        void **slot = &mixer->slots[test_random_below(&mixer->seed, SLOT_COUNT)];
+        cgm_group group = mixer->groups[test_random_below(&mixer->seed, 2)];
+        size_t size = test_random_below(&mixer->seed, 4U << test_random_below(&mixer->seed, 17));
+
+        if (*slot == NULL) {
+            *slot = allocate_somehow(mixer, group, size);
+        } else if (step % 3 == 0) {
+            free(*slot);
+            *slot = NULL;
+        } else if (step % 3 == 1) {
+            cgm_transfer(*slot, group);
+        } else {
+            void *resized = realloc(*slot, size);
+
+            *slot = resized != NULL || size == 0 ? resized : *slot;
+        }
+    }
+    cgm_leave(scope);
+    return NULL;
+}
+
+static void the_total_is_exact_for_every_kind_of_call_even_at_a_limit(void **state)
+{
+    static struct mixer mixers[THREAD_COUNT];
+    cgm_group top = test_group(cgm_root(), CGM_UNLIMITED);
+    cgm_group roomy = test_group(top, CGM_UNLIMITED);
+    cgm_group tight = test_group(top, MIB);
+    cgm_cache cache = cgm_cache_create("profiled", 72, 0, NULL, NULL, 0);
+    pthread_t threads[THREAD_COUNT];
+
+    (void)state;
+    assert_ok(cgm_charge(roomy, 12345));
+    for (size_t i = 0; i < THREAD_COUNT; i++) {
+        mixers[i] = (struct mixer){{tight, roomy}, cache, .seed = test_seed() + i};
+        threads[i] = test_thread_start(mix, &mixers[i]);
+    }
+    for (size_t i = 0; i < THREAD_COUNT; i++)
+        test_thread_join(threads[i]);
+    assert_true(test_get(tight, CGM_EVENTS_OOM) > 0);
+    assert_int_equal(profiled_bytes(tight), test_live(tight));
+    assert_int_equal(profiled_bytes(roomy), test_live(roomy) - 12345);
+    assert_ok(cgm_remove(tight));
+    assert_int_equal(profiled_bytes(top), test_live(top) - 12345);
+    for (size_t i = 0; i < THREAD_COUNT; i++)
+        cgm_free_bulk(SLOT_COUNT, mixers[i].slots);
+    assert_int_equal(profiled_bytes(top), 0);
+    assert_int_equal(test_live(top), 12345);
+}
+
+static void free_and_allocate(void *inherited)
+{
+    cgm_group group = cgm_owner(inherited);
+
+    free(inherited);
+    assert_int_equal(profiled_bytes(group), 0);
+    assert_non_null(cgm_malloc(group, 64));
+    assert_int_equal(profiled_bytes(group), test_live(group));
+}
+
+static void a_child_has_samples_of_its_own(void **state)
+{
+    cgm_group group = test_group(cgm_root(), CGM_UNLIMITED);
+    void *object = cgm_malloc(group, 5000);
+
+    (void)state;
+    assert_passes_in_a_child(free_and_allocate, object);
+    assert_int_equal(profiled_bytes(group), test_live(group));
+    free(object);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status, (void)kind, (void)place;
+    return remove(path);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(it_starts_once_while_other_threads_allocate),
+        cmocka_unit_test(the_total_is_exact_for_every_kind_of_call_even_at_a_limit),
+        cmocka_unit_test(a_child_has_samples_of_its_own),
+    };
+
+    test_require(mkdtemp(folder) != NULL);
+
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+
+    nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    return failures;
+}
