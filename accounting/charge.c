@@ -15,11 +15,29 @@
 
 #define REAP_ROUNDS_MAX 4
 
-/* Returns 0 or the refusing slot, once neither stocks nor dead processes are to blame. */
+/*
+ * Whether the group that refused is about to let the charge pass, with nothing to try first. A
+ * thread's first overrun makes sure that it is real, and not the work of other threads' stocks.
+ */
+static bool will_give_way(const struct counter_charge *charge, uint32_t refuser)
+{
+    return this_task.overrun_count != 0 && !charge->is_footprint && !charge->would_overflow &&
+           !this_task.is_probing && (charge->overdrawn_levels & level_bit(refuser)) == 0 &&
+           group_is_overrun(refuser) && !may_make_room(refuser);
+}
+
+/*
+ * Returns 0 or the refusing slot, once neither stocks nor dead processes are to blame. That is
+ * not worth finding out if the group will give way.
+ */
 static uint32_t try_hard(struct counter_charge *charge)
 {
-    uint32_t refuser = drain_and_charge(charge);
+    uint32_t refuser = page_counter_try_charge(charge);
     unsigned rounds = 0;
+
+    if (refuser == 0 || will_give_way(charge, refuser))
+        return refuser;
+    refuser = drain_and_charge(charge);
 
     /*
      * While a dead process is reaped, what its children inherited counts twice for a moment. So if
@@ -85,8 +103,7 @@ static bool meet_limit(struct charge *charge, struct shortage shortage)
         return refuse(shortage);
     if (charge->patience_ms == 0 && make_room(shortage, charge->attempt++))
         return true;
-    if (this_task.nofail_depth == 0 &&
-        (policy != CGM_AT_MAX_OVERDRAW || this_task.strict_depth != 0))
+    if (!task_may_overdraw(policy))
         return (shortage.limit == CGM_REFUSED_BY_MAX &&
                 appeal(shortage.slot, counter->bytes, &charge->patience_ms)) ||
                refuse(shortage);
@@ -138,8 +155,8 @@ static bool is_past_a_limit(const struct counter_charge *counter)
 }
 
 /*
- * A group that is over its limit must have no stocks, or other threads would go on spending them.
- * Only groups that refused this charge were drained, and it may have passed others too.
+ * A group that goes over its limit must lose its stocks, or other threads would go on spending
+ * them. Only groups that refused this charge were drained, and it may have passed others too.
  */
 static void close_stocks_over_limit(uint32_t slot)
 {
@@ -287,6 +304,41 @@ static bool charge_through_stock(const struct charge *charge, uint64_t *over_hig
     return charged;
 }
 
+static bool earns_overrun_stock(const struct charge *charge)
+{
+    if (charge->stocks == NULL || !is_past_a_limit(&charge->counter))
+        return false;
+    FOR_EACH_LEVEL (level, obj_cgroup_slot(obj_cgroup_at(charge->owner))) {
+        if ((charge->counter.overdrawn_levels & level_bit(level)) != 0 && may_make_room(level))
+            return false;
+    }
+
+    /* overdraft_close_stocks searches the table, so a large one takes longer to earn. */
+    if (this_task.overrun_count >= OVERRUN_EXACT_CHARGES + charge->stocks->mask / 64)
+        return true;
+    this_task.overrun_count++;
+    return false;
+}
+
+/* Returns what it charged above a high. */
+static uint64_t stock_past_limit(const struct charge *charge)
+{
+    struct obj_cgroup *objcg = obj_cgroup_at(charge->owner);
+    struct counter_charge added = {0};
+
+    thread_stock_lock(charge->stocks);
+
+    struct byte_stock *stock =
+        obj_cgroup_is_dying(objcg) ? NULL : thread_stock_attach(charge->stocks, objcg);
+
+    if (stock != NULL)
+        added = byte_stock_overrun(stock, charge->counter.bytes);
+    thread_stock_unlock(charge->stocks);
+    if (added.crossed_limit)
+        close_stocks_over_limit(obj_cgroup_slot(objcg));
+    return added.over_high ? added.bytes : 0;
+}
+
 bool charge_commit_slow(struct charge *charge)
 {
     struct obj_cgroup *objcg = obj_cgroup_at(charge->owner);
@@ -298,8 +350,12 @@ bool charge_commit_slow(struct charge *charge)
         charged = insist(charge);
         over_high_bytes = charge->counter.over_high ? charge->counter.bytes : 0;
     }
-    if (charged && is_past_a_limit(&charge->counter))
+    if (charged && charge->counter.crossed_limit)
         close_stocks_over_limit(obj_cgroup_slot(objcg));
+    if (charged && earns_overrun_stock(charge))
+        over_high_bytes += stock_past_limit(charge);
+    else if (charged && charge->stocks != NULL)
+        drain_if_cramped(objcg, charge->counter.bytes);
     if (over_high_bytes != 0)
         high_add_debt(obj_cgroup_slot(objcg), over_high_bytes);
     obj_cgroup_put(objcg);

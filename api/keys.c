@@ -4,6 +4,7 @@
 #include "accounting/pressure/make_room.h"
 #include "accounting/pressure/reclaim.h"
 #include "accounting/stock/drain.h"
+#include "accounting/stock/grant.h"
 #include "alloc/object/acquire.h"
 #include "api/api.h"
 
@@ -144,6 +145,19 @@ int cgm_get(cgm_group group, cgm_key key, uint64_t *value)
     return 0;
 }
 
+/* Stocks that were paid for past max can keep the counter there when the objects have gone. */
+static bool is_really_over(uint32_t slot)
+{
+    uint64_t max = group_setting(ledger_group(slot), SETTING_MAX);
+
+    reap_if_due(); /* The excess may be a dead process's. */
+    if (live_bytes(slot) > max)
+        return true;
+    if (grants_open(grant_history(slot)) != 0 && txn_read_wide(&ledger_group(slot)->usage) > max)
+        drain_all_stock(slot);
+    return page_counter_footprint(slot) > group_footprint_max(slot);
+}
+
 int cgm_is_over(cgm_group group)
 {
     bool is_over = false;
@@ -151,13 +165,16 @@ int cgm_is_over(cgm_group group)
     api_begin();
     if (!group_exists(group))
         return api_status(ENOENT);
-    FOR_EACH_LEVEL (level, handle_slot(group)) {
-        if (!page_counter_is_over(level))
-            continue;
-        reap_if_due(); /* The excess may be a dead process's. */
-        is_over |= page_counter_is_over(level);
-    }
+    FOR_EACH_LEVEL (level, handle_slot(group))
+        is_over = is_over || (page_counter_is_over(level) && is_really_over(level));
     return group_exists(group) ? is_over : api_status(ENOENT);
+}
+
+/* No charge or grant that was sized for the old limits outlives this call. */
+static void forget_old_limits(uint32_t slot)
+{
+    txn_fence();
+    drain_all_stock(slot);
 }
 
 static void write_setting(uint32_t slot, enum group_setting setting, uint64_t value)
@@ -167,10 +184,7 @@ static void write_setting(uint32_t slot, enum group_setting setting, uint64_t va
     store_release(&group->settings[setting], value);
     if (setting == SETTING_MIN || setting == SETTING_LOW)
         return;
-
-    /* No charge or grant that was sized for the old limit outlives this call. */
-    txn_fence();
-    drain_all_stock(slot);
+    forget_old_limits(slot);
     if (setting == SETTING_RESERVE) {
         page_counter_close_reserve(slot);
         return;
@@ -208,13 +222,9 @@ static int write_bound(uint32_t slot, enum group_bound bound, uint64_t value)
 
     if (error != 0)
         return error;
-
-    /* No charge or grant that was sized for the old limit outlives this call. */
-    txn_fence();
-    if (bound == BOUND_FOOTPRINT) {
-        drain_all_stock(slot);
+    forget_old_limits(slot);
+    if (bound == BOUND_FOOTPRINT)
         shrink_footprint(slot, value);
-    }
     return 0;
 }
 
@@ -223,10 +233,8 @@ static int write_fail_nth(uint32_t slot, uint64_t count)
     int error = group_set_fail_nth(slot, count);
 
     /* What a stock pays for is not counted. */
-    if (error == 0 && count != 0) {
-        txn_fence();
-        drain_all_stock(slot);
-    }
+    if (error == 0 && count != 0)
+        forget_old_limits(slot);
     return error;
 }
 
@@ -243,6 +251,8 @@ static int write_key(struct obj_cgroup *objcg, cgm_key key, uint64_t value)
         if (key == CGM_AT_MAX && value > ledger_last_policy())
             return EPROTO;
         store_release(&group->options[described.index], (uint8_t)value);
+        if (key == CGM_AT_MAX)
+            forget_old_limits(slot);
     } else if (described.kind == KEY_BOUND) {
         return write_bound(slot, described.index, value);
     } else if (described.kind == KEY_UNLESS_MARKED) {

@@ -1,4 +1,5 @@
 /* runtime.c: the allocator of a language whose memory does not come from malloc. */
+#include "accounting/stock/overdraft.h"
 #include "alloc/object/resize.h"
 #include "api/api.h"
 
@@ -105,7 +106,10 @@ void cgm_free_or(void *object, cgm_free_fn *other)
         free_general(object, other);
 }
 
+/* The thread's next allocation past a limit is then an exact charge, and so is counted. */
 uint64_t cgm_overdraft_count(void)
 {
+    overdraft_close_stocks();
+    this_task.overrun_count = 0;
     return this_task.overdraft_count;
 }

@@ -4,6 +4,7 @@
  * A scope is the owner to return to. It is counted in the thread's own stock for that owner,
  * so entering and leaving write nothing shared.
  */
+#include "accounting/stock/overdraft.h"
 #include "alloc/object/thread.h"
 #include "api/api.h"
 
@@ -94,6 +95,7 @@ cgm_scope cgm_enter_nofail(void)
 cgm_scope cgm_enter_strict(void)
 {
     this_task.strict_depth++;
+    overdraft_close_stocks();
     return STRICT_SCOPE;
 }
 
@@ -104,7 +106,7 @@ NOINLINE static void leave_slow(cgm_scope scope)
         return;
     }
     if (scope == NOFAIL_SCOPE && this_task.nofail_depth > 0) {
-        this_task.nofail_depth--;
+        nofail_set_depth(this_task.nofail_depth - 1);
         return;
     }
 

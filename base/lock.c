@@ -75,6 +75,12 @@ void lock_check_held(enum lock_rank rank, bool is_expected)
     }
 }
 
+void spin_for(unsigned pause_count)
+{
+    while (pause_count-- > 0)
+        cpu_relax();
+}
+
 void back_off(unsigned *round)
 {
     /* Sleeping, not yielding, lets a thread of lower priority run. */

@@ -116,6 +116,9 @@ INTERNAL _Atomic uint64_t shared_write_count;
 #define global_lock(rank) (count_shared_write(), lock_take(&global_locks[rank].lock, rank))
 #define global_unlock(rank) lock_release(&global_locks[rank].lock, rank)
 
+/* Waits for that many of the CPU's pauses, which take from a few to some 50 ns each. */
+void spin_for(unsigned pause_count);
+
 /* Waits a little, and longer as `*round` grows, for a thread that is a few instructions away. */
 void back_off(unsigned *round);
 

@@ -11,6 +11,7 @@ static _Alignas(CACHE_LINE_BYTES) _Atomic uint64_t update_count;
 struct raised_levels {
     unsigned count;
     uint32_t common_ancestor;
+    bool crosses_limit;
     struct ledger_group *groups[CGM_DEPTH_MAX + 1];
     uint64_t usages[CGM_DEPTH_MAX + 1];
 };
@@ -147,6 +148,19 @@ static void add_to_row(struct txn *txn, struct ledger_row *row, uint32_t stop, u
     add_to_levels(txn, effect_of(row, delta), billed_slot(row), stop);
 }
 
+static uint64_t with_overdraft(uint32_t slot, uint64_t max)
+{
+    if (max >= USAGE_MAX_BYTES ||
+        group_option(ledger_group(slot), OPTION_AT_MAX) == CGM_AT_MAX_COUNT)
+        return USAGE_MAX_BYTES;
+    return max + min_u64(group_bound(slot, BOUND_OVERDRAFT), USAGE_MAX_BYTES - max);
+}
+
+uint64_t page_counter_overdrawn_limit(uint32_t slot)
+{
+    return with_overdraft(slot, group_setting(ledger_group(slot), SETTING_MAX));
+}
+
 /* How far a charge may take a counter that stops at `limit`, which is `max` less any reserve. */
 static uint64_t enforced_limit(const struct counter_charge *charge, uint32_t slot, uint64_t limit,
                                uint64_t max)
@@ -155,10 +169,7 @@ static uint64_t enforced_limit(const struct counter_charge *charge, uint32_t slo
         (charge->enforcement == ENFORCE_REFUSING &&
          group_option(ledger_group(slot), OPTION_AT_MAX) == CGM_AT_MAX_COUNT))
         return USAGE_MAX_BYTES;
-    if ((charge->overdrawn_levels & level_bit(slot)) == 0)
-        return limit;
-    max = min_u64(max, USAGE_MAX_BYTES);
-    return max + min_u64(group_bound(slot, BOUND_OVERDRAFT), USAGE_MAX_BYTES - max);
+    return (charge->overdrawn_levels & level_bit(slot)) == 0 ? limit : with_overdraft(slot, max);
 }
 
 /* With no limit in force, it is the sums that would overflow, and the root is blamed. */
@@ -180,6 +191,7 @@ static uint32_t plan_charge(struct counter_charge *charge, struct raised_levels 
 
     levels->count = 0;
     levels->common_ancestor = 0;
+    levels->crosses_limit = false;
     FOR_EACH_LEVEL (level, billed_slot(row)) {
         struct ledger_group *group = ledger_group(level);
 
@@ -193,11 +205,13 @@ static uint32_t plan_charge(struct counter_charge *charge, struct raised_levels 
         }
         if (growth.usage != 0) {
             uint64_t usage = wide_read(&group->usage);
-            uint64_t limit = enforced_limit(charge, level, page_counter_limit(group),
-                                            group_setting(group, SETTING_MAX));
+            uint64_t usual = page_counter_limit(group);
+            uint64_t limit =
+                enforced_limit(charge, level, usual, group_setting(group, SETTING_MAX));
 
             if (growth.usage > sub_or_zero(limit, usage))
                 return refuse_at(charge, level, limit, growth.usage, false);
+            levels->crosses_limit |= usage <= usual && growth.usage > usual - usage;
             levels->groups[levels->count] = group;
             levels->usages[levels->count++] = usage + growth.usage;
         }
@@ -282,6 +296,7 @@ uint32_t page_counter_try_charge(struct counter_charge *charge)
             break;
     }
 
+    charge->crossed_limit = levels.crosses_limit;
     notes_add_usage(own_usage(charge->row, charge->bytes) -
                     own_usage(charge->from_row, charge->from_bytes));
     for (unsigned i = 0; i < levels.count; i++) {

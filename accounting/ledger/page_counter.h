@@ -26,11 +26,12 @@ struct counter_charge {
     uint32_t from_row; /* Unless 0, this row gives up `from_bytes` in the same step. */
     uint64_t from_bytes;
     enum enforcement enforcement;
-    uint64_t overdrawn_levels; /* The level_bit of each group whose overdraft it may use. */
+    uint64_t overdrawn_levels; /* The level_bit of each group whose limit it may pass. */
     bool is_trial;             /* Only find out whether it fits, and change nothing. */
 
     /* Results. */
     bool over_high;         /* It left some level above its high. */
+    bool crossed_limit;     /* It took some level from within its limit to past it. */
     uint64_t refused_bytes; /* What the refusing group's counter would have grown by. */
     bool is_footprint;      /* The limit that refused was footprint.max, not max. */
     bool would_overflow;    /* No limit refused, but the root's sum would pass USAGE_MAX_BYTES. */
@@ -62,6 +63,9 @@ void page_counter_take_over(uint32_t row);
 
 /* The highest usage that a charge may reach now: max, less the reserve unless it is open. */
 uint64_t page_counter_limit(const struct ledger_group *group);
+
+/* The same for a charge that may pass max. */
+uint64_t page_counter_overdrawn_limit(uint32_t slot);
 
 /* The subtree's ROW_OBJECTS and ROW_PAGES, read whole. Not for use inside a transaction. */
 uint64_t page_counter_footprint(uint32_t slot);

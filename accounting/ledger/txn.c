@@ -2,6 +2,15 @@
 
 #include "base/lock.h"
 
+/* A commit takes about as long as the first wait. The last has room for hundreds of rivals. */
+#define BACK_OFF_FIRST_PAUSES 16
+#define BACK_OFF_DOUBLINGS_MAX 8
+
+static struct { /* Written under RANK_LEDGER. */
+    unsigned doublings;
+    uint64_t pause_count;
+} losses;
+
 static bool swap_word(_Atomic uint64_t *word, uint64_t before, uint64_t after)
 {
     return atomic_compare_exchange_strong_explicit(word, &before, after, memory_order_acq_rel,
@@ -43,6 +52,27 @@ static void apply_private_log(const struct txn *txn)
     store_release(&ledger.header->version, txn->version + VERSION_STEP);
 }
 
+/*
+ * Any commit aborts the others that are under way, and if those all start again at once, all but
+ * one fail again. So each waits at random, longer as losses outnumber wins. It keeps the lock,
+ * since the process's other threads would only join the race.
+ */
+static void wait_after_loss(const struct txn *txn)
+{
+    uint64_t random = (txn->version + ledger.self) * GOLDEN_RATIO_64 >> 32;
+    unsigned least = BACK_OFF_FIRST_PAUSES / 2 << losses.doublings;
+    unsigned pause_count = least + (unsigned)(random % least);
+
+    losses.doublings += losses.doublings < BACK_OFF_DOUBLINGS_MAX;
+    losses.pause_count += pause_count;
+    spin_for(pause_count);
+}
+
+uint64_t txn_pause_count(void)
+{
+    return losses.pause_count;
+}
+
 static bool commit(const struct txn *txn)
 {
     uint64_t committed = txn->version + VERSION_STEP + ledger.self;
@@ -52,8 +82,11 @@ static bool commit(const struct txn *txn)
         return true;
     }
     store_release(&ledger.log->entry_count, txn->write_count);
-    if (!swap_word(&ledger.header->version, txn->version, committed))
+    if (!swap_word(&ledger.header->version, txn->version, committed)) {
+        wait_after_loss(txn);
         return false;
+    }
+    losses.doublings -= losses.doublings != 0;
     apply_shared_log(committed);
     return true;
 }

@@ -76,6 +76,13 @@ static bool hooks_ask_for_retry(struct shortage shortage)
     return retry;
 }
 
+bool may_make_room(uint32_t slot)
+{
+    return group_option(ledger_group(slot), OPTION_AT_MAX) != CGM_AT_MAX_COUNT &&
+           (groups_with_callbacks(slot, DIRECT_SHRINKERS) != 0 ||
+            callbacks_on(slot, MAX_HOOKS) != 0);
+}
+
 bool make_room(struct shortage shortage, unsigned attempt)
 {
     if (attempt >= RETRIES_MAX || callbacks_are_entered())

@@ -25,6 +25,9 @@ uint64_t shortage_missing_bytes(struct shortage shortage);
 /* Whether direct shrinkers would be asked: there are some, and the bytes could ever fit. */
 bool shortage_may_shrink(struct shortage shortage);
 
+/* Whether the group has hooks or direct shrinkers that come before its overdraft. */
+bool may_make_room(uint32_t slot);
+
 /* Runs direct shrinkers, then a group's hooks. `attempt` counts from 0. True to retry. */
 bool make_room(struct shortage shortage, unsigned attempt);
 

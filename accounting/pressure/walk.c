@@ -1,6 +1,6 @@
 #include "accounting/pressure/walk.h"
 
-#include "accounting/stock/task.h"
+#include "accounting/stock/overdraft.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -91,14 +91,14 @@ int callback_run(struct callback *callback, uint64_t bytes)
     lock_assert_none_held();
     debug_assert(is_entered && running_callback == NULL);
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    this_task.nofail_depth = 0;
+    nofail_set_depth(0);
     running_callback = callback;
     if (key->hook != NULL)
         answer = key->hook(callback->objcg->group, bytes, key->arg);
     else
         key->shrink(callback->objcg->group, bytes, key->arg);
     running_callback = NULL;
-    this_task.nofail_depth = nofail_depth;
+    nofail_set_depth(nofail_depth);
     pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
     return answer;

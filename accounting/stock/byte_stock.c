@@ -1,6 +1,7 @@
 #include "accounting/stock/byte_stock.h"
 
 #include "accounting/stock/page_stock.h"
+#include "accounting/stock/task.h"
 #include "accounting/stock/tuning.h"
 #include "base/lock.h"
 
@@ -12,6 +13,7 @@ static void poison_bounds(struct byte_stock *stock)
 
 void byte_stock_attach(struct byte_stock *stock, struct obj_cgroup *objcg, struct heap *heap)
 {
+    obj_cgroup_add_to_tree(objcg);
     *stock = (struct byte_stock){.owner = obj_cgroup_get(objcg)->id,
                                  .group = load_relaxed(&objcg->is_retired) ? 0 : objcg->group,
                                  .heap = heap};
@@ -59,11 +61,12 @@ void byte_stock_close(struct byte_stock *stock)
     if (used < stock->granted)
         page_counter_uncharge(objcg->row, (uint64_t)(stock->granted - used));
     stock->granted = used;
+    stock->window_bytes = 0;
+    stock->may_overrun = false;
     if (stock->status == STOCK_CLOSED)
         return;
     poison_bounds(stock);
     stock->status = STOCK_CLOSED;
-    stock->window_bytes = 0;
     grant_close(objcg);
 }
 
@@ -85,19 +88,24 @@ static uint32_t next_window(uint32_t window_bytes, size_t missed_bytes)
     return (uint32_t)min_u64(max_u64(2 * (uint64_t)window_bytes, WINDOW_FIRST_BYTES), most_bytes);
 }
 
-/* Opens the stock and sizes its window. Returns the grant limit, or 0 after closing it. */
-static uint64_t prepare(struct byte_stock *stock, struct obj_cgroup *objcg, size_t missed_bytes)
+/* Opens the stock and sizes its window. If the grant's limit is 0, it has closed it. */
+static struct grant prepare(struct byte_stock *stock, struct obj_cgroup *objcg, size_t missed_bytes)
 {
-    uint64_t limit = grant_limit(objcg);
+    struct grant grant = grant_terms(objcg, stock->may_overrun);
 
     lock_assert_held(RANK_THREAD_STOCK);
-    if (limit == 0 || (stock->status == STOCK_CLOSED && !grant_try_open(objcg))) {
+    if (grant.limit != 0 && stock->status == STOCK_CLOSED)
+        grant = grant_try_open(objcg, stock->may_overrun);
+    if (grant.limit == 0) {
         byte_stock_close(stock);
-        return 0;
+        return grant;
     }
+    if (grant.uses_overdraft)
+        this_task.has_overdraft_stock = true;
     stock->status = STOCK_OPEN;
-    stock->window_bytes = (uint32_t)min_u64(next_window(stock->window_bytes, missed_bytes), limit);
-    return limit;
+    stock->window_bytes =
+        (uint32_t)min_u64(next_window(stock->window_bytes, missed_bytes), grant.limit);
+    return grant;
 }
 
 static void publish_bounds(struct byte_stock *stock)
@@ -107,7 +115,7 @@ static void publish_bounds(struct byte_stock *stock)
 }
 
 /* Leaves half a window, so that as much can be freed as allocated before the next miss. */
-static void shed_surplus(struct byte_stock *stock, struct obj_cgroup *objcg, uint64_t limit)
+static void shed_surplus(struct byte_stock *stock, struct obj_cgroup *objcg, struct grant grant)
 {
     uint64_t balance = byte_stock_balance(stock);
 
@@ -116,10 +124,10 @@ static void shed_surplus(struct byte_stock *stock, struct obj_cgroup *objcg, uin
 
     uint64_t surplus = balance - stock->window_bytes / 2;
 
-    if (CGM_BYTE_STOCK_DRAINS_TO_COUNTERS)
+    if (CGM_BYTE_STOCK_DRAINS_TO_COUNTERS || grant.overrun_levels != 0)
         page_counter_uncharge(objcg->row, surplus);
     else
-        page_stock_put(objcg, surplus, limit);
+        page_stock_put(objcg, surplus, grant.limit);
     stock->granted -= (int64_t)surplus;
 }
 
@@ -141,21 +149,21 @@ bool byte_stock_refill(struct byte_stock *stock, size_t bytes, uint64_t *over_hi
 {
     struct obj_cgroup *objcg = obj_cgroup_at(stock->owner);
     uint64_t balance = byte_stock_balance(stock);
-    uint64_t limit = prepare(stock, objcg, bytes);
+    struct grant grant = prepare(stock, objcg, bytes);
 
-    if (limit == 0)
+    if (grant.limit == 0)
         return false;
     if (balance < bytes) {
         uint64_t wanted = bytes - balance + stock->window_bytes / 2;
 
-        if (!page_stock_take(objcg, wanted, limit, over_high_bytes)) {
+        if (!page_stock_take(objcg, wanted, grant.limit, over_high_bytes)) {
             byte_stock_close(stock);
             return false;
         }
         stock->granted += (int64_t)wanted;
     }
     spend(stock, bytes);
-    shed_surplus(stock, objcg, limit);
+    shed_surplus(stock, objcg, grant);
     publish_bounds(stock);
     return true;
 }
@@ -163,10 +171,38 @@ bool byte_stock_refill(struct byte_stock *stock, size_t bytes, uint64_t *over_hi
 void byte_stock_trim(struct byte_stock *stock, size_t freed_bytes)
 {
     struct obj_cgroup *objcg = obj_cgroup_at(stock->owner);
-    uint64_t limit = prepare(stock, objcg, freed_bytes);
+    struct grant grant = prepare(stock, objcg, freed_bytes);
 
-    if (limit != 0) {
-        shed_surplus(stock, objcg, limit);
+    if (grant.limit != 0) {
+        shed_surplus(stock, objcg, grant);
         publish_bounds(stock);
     }
+}
+
+/*
+ * The window starts wide: a group that hovers at its limit stays past it only while the stock keeps
+ * what is freed. The balance follows the usage, so that the peak still shows what a tenant needs.
+ */
+struct counter_charge byte_stock_overrun(struct byte_stock *stock, size_t bytes)
+{
+    struct obj_cgroup *objcg = obj_cgroup_at(stock->owner);
+    uint64_t half_window = max_u64(WINDOW_USUAL_BYTES / 2, min_u64(bytes, WINDOW_MAX_BYTES / 2));
+
+    stock->may_overrun = true;
+    stock->window_bytes = (uint32_t)max_u64(stock->window_bytes, half_window);
+
+    struct grant grant = prepare(stock, objcg, bytes);
+    uint64_t wanted = min_u64(stock->window_bytes / 2, grant.overrun_usage / GRANT_PRIVATE_SHARE);
+    struct counter_charge charge = {.row = objcg->row,
+                                    .bytes = sub_or_zero(wanted, byte_stock_balance(stock)),
+                                    .overdrawn_levels = grant.overrun_levels};
+
+    if (grant.limit == 0)
+        return (struct counter_charge){0};
+    if (charge.bytes != 0 && page_counter_try_charge(&charge) != 0)
+        charge.bytes = 0;
+    stock->granted += (int64_t)charge.bytes;
+    shed_surplus(stock, objcg, grant);
+    publish_bounds(stock);
+    return charge;
 }

@@ -38,7 +38,8 @@ struct byte_stock {
     /* Under the lock. */
     int64_t granted;
     uint32_t window_bytes; /* The largest balance that it keeps. */
-    enum stock_status status;
+    uint8_t status;        /* An enum stock_status. */
+    bool may_overrun;      /* Its grant may be one that is past a limit. */
 };
 
 _Static_assert(sizeof(struct byte_stock) == CACHE_LINE_BYTES, "one line for each tenant");
@@ -95,6 +96,12 @@ bool byte_stock_claim(struct byte_stock *stock, size_t bytes);
 /* Charges through the page stock. If that cannot be done, leaves the stock closed and empty. */
 bool byte_stock_refill(struct byte_stock *stock, size_t bytes, uint64_t *over_high_bytes);
 void byte_stock_trim(struct byte_stock *stock, size_t freed_bytes);
+
+/*
+ * After an exact charge of `bytes` that passed a limit: opens the stock there, if it can be, and
+ * adds to its balance. Returns the charge that this made, of 0 bytes if none.
+ */
+struct counter_charge byte_stock_overrun(struct byte_stock *stock, size_t bytes);
 
 void byte_stock_poison(struct byte_stock *stock);
 

@@ -1,17 +1,21 @@
 #include "accounting/stock/drain.h"
 
+#include "accounting/stock/owner_tree.h"
 #include "accounting/stock/page_stock.h"
 #include "accounting/stock/task.h"
+#include "accounting/stock/tuning.h"
 #include "base/os.h"
 
+#define LISTED_OWNERS_MAX 1024
+
+/* Under the drain lock. */
 static struct thread_stock *all_stocks;
+static owner_id listed_owners[LISTED_OWNERS_MAX];
+static uint64_t look_count;
 
 struct subtree {
     uint32_t slot;
-
-    /* For a leaf, the only owners that can have a grant there. Otherwise OWNER_NONE. */
-    owner_id owner;
-    owner_id base;
+    uint32_t owner_count; /* In listed_owners. Too many for it, and whole tables are searched. */
 };
 
 void drain_register(struct thread_stock *stocks)
@@ -24,58 +28,56 @@ void drain_register(struct thread_stock *stocks)
 }
 
 /* Call it once no new grant can open. Then a child group that is made later does not matter. */
-static struct subtree subtree_at(uint32_t slot)
+static struct subtree subtree_at(uint32_t top)
 {
-    const struct ledger_group *group = ledger_group(slot);
-    struct txn txn;
-    bool is_leaf;
+    uint32_t count = 0;
 
-    do {
-        txn_begin_read(&txn);
-        is_leaf = cell_read(&group->first_child) == 0 && cell_read(&group->dying_descendants) == 0;
-    } while (!txn_is_current(&txn));
+    global_lock(RANK_OBJ_CGROUPS);
+    for (uint32_t node = top; node != 0 && count != UINT32_MAX;) {
+        bool is_group = node < FIRST_OWNER_NODE;
 
-    /* Acquire pairs with install in obj_cgroup.c. */
-    owner_id owner = load_acquire(&mem_cgroup_at(slot)->owner);
-    owner_id base = load_relaxed(&mem_cgroup_at(slot)->base);
-
-    return is_leaf && base != OWNER_NONE ? (struct subtree){slot, owner, base}
-                                         : (struct subtree){.slot = slot};
+        if (!is_group && count < LISTED_OWNERS_MAX)
+            listed_owners[count++] = node - FIRST_OWNER_NODE;
+        else if (!is_group)
+            count = UINT32_MAX;
+        node = owner_tree_next(top, node, is_group && grants_open(grant_history(node)) != 0);
+    }
+    global_unlock(RANK_OBJ_CGROUPS);
+    return (struct subtree){top, count};
 }
 
-/* The next place in the thread's table that is worth a look, after `stock` or from the start. */
-static struct byte_stock *next_place(const struct thread_stock *stocks, struct subtree subtree,
-                                     struct byte_stock *stock)
-{
-    if (subtree.owner == OWNER_NONE)
-        return stock == NULL                          ? stocks->table
-               : stock < &stocks->table[stocks->mask] ? stock + 1
-                                                      : NULL;
-
-    struct byte_stock *last = thread_stock_place(stocks, subtree.base);
-
-    return stock == NULL ? thread_stock_place(stocks, subtree.owner) : stock != last ? last : NULL;
-}
-
+/* Looks up each owner, or goes through the table if that is shorter. `*cursor` starts at 0. */
 static struct byte_stock *next_grant(const struct thread_stock *stocks, struct subtree subtree,
-                                     struct byte_stock *stock)
+                                     uint32_t *cursor)
 {
-    while ((stock = next_place(stocks, subtree, stock)) != NULL) {
-        if (stock->status != STOCK_CLOSED &&
+    bool is_by_owner = subtree.owner_count <= stocks->mask;
+
+    while (*cursor < (is_by_owner ? subtree.owner_count : stocks->mask + 1)) {
+        uint32_t i = (*cursor)++;
+        struct byte_stock *stock = thread_stock_place(stocks, is_by_owner ? listed_owners[i] : i);
+
+        look_count++;
+        if (stock->status != STOCK_CLOSED && (!is_by_owner || stock->owner == listed_owners[i]) &&
             group_is_within(obj_cgroup_slot(obj_cgroup_at(stock->owner)), subtree.slot))
             return stock;
     }
     return NULL;
 }
 
+uint64_t drain_look_count(void)
+{
+    return look_count;
+}
+
 /* Taking the lock also waits out a refill that began before the suspension. */
 static bool visit_grants(struct thread_stock *stocks, struct subtree subtree,
                          void (*visit)(struct byte_stock *))
 {
+    uint32_t cursor = 0;
     bool found = false;
 
     thread_stock_lock(stocks);
-    for (struct byte_stock *stock = NULL; (stock = next_grant(stocks, subtree, stock)) != NULL;) {
+    for (struct byte_stock *stock; (stock = next_grant(stocks, subtree, &cursor)) != NULL;) {
         visit(stock);
         found = true;
     }
@@ -125,6 +127,26 @@ void drain_gently(uint32_t slot)
     global_lock(RANK_DRAIN);
     suspend_and_drain(slot, false);
     resume();
+}
+
+/*
+ * Each grant is a share of the room that the earlier ones left, so threads that then go idle can
+ * leave none. If they are busy after all, a drain gains nothing. So it waits for more misses than
+ * it will cause, and for longer each time.
+ */
+void drain_if_cramped(const struct obj_cgroup *objcg, uint64_t bytes)
+{
+    uint32_t slot = grant_cramped_level(objcg, bytes);
+    uint32_t grant_count = slot == 0 ? 0 : grants_open(grant_history(slot));
+    uint64_t patience = (uint64_t)CRAMPED_MISSES_FIRST << this_task.cramped_drain_count;
+
+    /* The thread's own byte stock and page stock are two. */
+    if (grant_count <= 2 ||
+        ++this_task.cramped_miss_count < patience + (uint64_t)CRAMPED_MISSES_EACH * grant_count)
+        return;
+    this_task.cramped_miss_count = 0;
+    this_task.cramped_drain_count += patience < CRAMPED_MISSES_MAX;
+    drain_all_stock(slot);
 }
 
 uint32_t drain_and_charge(struct counter_charge *charge)
@@ -186,7 +208,9 @@ uint64_t live_bytes(uint32_t slot)
     uint64_t stocked = page_stock_bytes(slot);
 
     for (struct thread_stock *stocks = all_stocks; stocks != NULL; stocks = stocks->next) {
-        for (struct byte_stock *stock = NULL; (stock = next_grant(stocks, subtree, stock)) != NULL;)
+        uint32_t cursor = 0;
+
+        for (struct byte_stock *stock; (stock = next_grant(stocks, subtree, &cursor)) != NULL;)
             stocked += byte_stock_balance(stock);
     }
     usage = txn_read_wide(&ledger_group(slot)->usage);

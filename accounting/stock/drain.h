@@ -17,6 +17,9 @@ void drain_all_stock(uint32_t slot);
 /* Makes no system call, which a sandbox might forbid: other threads' stocks are only poisoned. */
 void drain_gently(uint32_t slot);
 
+/* After a miss for `bytes`. Now and then, drains a group whose stocks leave too little room. */
+void drain_if_cramped(const struct obj_cgroup *objcg, uint64_t bytes);
+
 /*
  * Charges the exact size. Returns 0, or the slot of a group that had no room for it at a moment
  * when this process held no stock in that group's subtree.
@@ -25,6 +28,9 @@ uint32_t drain_and_charge(struct counter_charge *charge);
 
 /* Usage less this process's stocks. Leaves them in place, but takes every thread's lock. */
 uint64_t live_bytes(uint32_t slot);
+
+/* How many places in threads' tables have been looked at. Not while a drain is running. */
+uint64_t drain_look_count(void);
 
 /* Locks every thread's stocks. That stops all use of the page stocks too. */
 void stocks_lock_all(void);

@@ -3,17 +3,36 @@
  *
  * A stock opens its grant before it charges the counters, and closes it after it has given
  * everything back. So while a subtree has no open grant, its usage is exact.
+ *
+ * A group that is past its limit has only stocks of threads that may pass it. These go straight
+ * to the counters, because any thread can spend a page stock.
  */
 #ifndef ACCOUNTING_STOCK_GRANT_H
 #define ACCOUNTING_STOCK_GRANT_H
 
 #include "accounting/stock/obj_cgroup.h"
 
-/* The most that one stock may hold now. 0 near a limit, in a drain, or for a dying owner. */
-uint64_t grant_limit(const struct obj_cgroup *objcg);
+struct grant {
+    uint64_t limit;          /* The most that one stock may hold. */
+    uint64_t overrun_levels; /* The level_bit of each group whose max it is past. */
+    uint64_t overrun_usage;  /* The lowest usage among those groups. */
+    bool uses_overdraft;     /* One of them does more than count. */
+};
 
-/* Fails only if a drain has just begun. */
-bool grant_try_open(const struct obj_cgroup *objcg);
+/* Whether the group is past its limit already, and lets the calling thread go further. */
+bool group_is_overrun(uint32_t slot);
+
+/*
+ * What the calling thread's stock may have now. The limit is 0 in a drain, for a dying owner, and
+ * near a limit. It is 0 past a limit too, unless `may_overrun` and group_is_overrun.
+ */
+struct grant grant_terms(const struct obj_cgroup *objcg, bool may_overrun);
+
+/* Counts a new grant. If the terms then have a limit of 0, it has not been opened after all. */
+struct grant grant_try_open(const struct obj_cgroup *objcg, bool may_overrun);
+
+/* The lowest group whose room is too small for a stock that serves such objects, or 0. */
+uint32_t grant_cramped_level(const struct obj_cgroup *objcg, uint64_t object_bytes);
 
 /* For a caller that has a grant open already. Any drain must wait for that one, so this cannot
  * fail. */

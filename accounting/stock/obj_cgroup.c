@@ -75,6 +75,9 @@ static void release_if_unused(struct obj_cgroup *objcg)
         store_relaxed(&memcg->owner, objcg->slabs != NULL ? objcg->slabs->base : OWNER_NONE);
     if (load_relaxed(&memcg->base) == objcg->id)
         store_relaxed(&memcg->base, OWNER_NONE);
+    if (load_relaxed(&objcg->is_in_tree))
+        owner_tree_remove(objcg->id);
+    store_relaxed(&objcg->is_in_tree, false);
     close_extra_row(&objcg->explicit_row);
     close_extra_row(&objcg->unmanaged_row);
     row_close(objcg->row);
@@ -184,7 +187,7 @@ static bool map_mem_cgroups(uint32_t slot)
         if (mem_cgroup_at(level) == NULL)
             store_release(&mem_cgroup_chunks[level >> LOCAL_CHUNK_SHIFT],
                           os_map(LOCAL_CHUNK_COUNT * sizeof(struct mem_cgroup), 0, false));
-        if (mem_cgroup_at(level) == NULL)
+        if (mem_cgroup_at(level) == NULL || !owner_tree_map(level))
             return false;
     }
     return true;
@@ -206,7 +209,7 @@ static owner_id take_id(bool has_slabs)
 
     if (load_relaxed(chunk) == NULL)
         store_release(chunk, os_map(LOCAL_CHUNK_COUNT * sizeof(struct obj_cgroup), 0, false));
-    if (load_relaxed(chunk) == NULL)
+    if (load_relaxed(chunk) == NULL || !owner_tree_map(FIRST_OWNER_NODE + id))
         return OWNER_NONE;
     if (has_slabs && (obj_cgroup_at(id)->slabs = meta_alloc(sizeof(struct own_slabs))) == NULL)
         return OWNER_NONE;
@@ -350,7 +353,7 @@ int obj_cgroup_open_with_slabs(const struct obj_cgroup *sharer, struct obj_cgrou
     int error = *objcg == NULL || obj_cgroup_is_dying(*objcg) ? ENOENT : 0;
 
     if (error == 0 && !obj_cgroup_has_own_slabs(*objcg)) {
-        /* A drain must learn of a third owner before the second is replaced. */
+        /* Whoever removes the group must learn that it has a third owner. */
         if ((*objcg)->slabs != NULL)
             store_relaxed(&mem_cgroup_at(obj_cgroup_slot(sharer))->base, OWNER_NONE);
         error = supersede_locked(objcg, NULL);
@@ -391,6 +394,17 @@ struct obj_cgroup *obj_cgroup_find_id(owner_id id)
 
     global_unlock(RANK_OBJ_CGROUPS);
     return objcg;
+}
+
+void obj_cgroup_add_to_tree(struct obj_cgroup *objcg)
+{
+    if (load_acquire(&objcg->is_in_tree))
+        return;
+    global_lock(RANK_OBJ_CGROUPS);
+    if (!load_relaxed(&objcg->is_in_tree))
+        owner_tree_add(objcg->id, obj_cgroup_slot(objcg));
+    store_release(&objcg->is_in_tree, true);
+    global_unlock(RANK_OBJ_CGROUPS);
 }
 
 int obj_cgroup_extra_row(struct obj_cgroup *objcg, enum row_kind kind, uint32_t *row)

@@ -17,9 +17,8 @@
 #define ACCOUNTING_STOCK_OBJ_CGROUP_H
 
 #include "accounting/ledger/page_counter.h"
-#include "base/owner.h"
+#include "accounting/stock/owner_tree.h"
 
-#define OWNERS_MAX (1U << 21)
 #define LOCAL_CHUNK_SHIFT 11
 #define LOCAL_CHUNK_COUNT (1U << LOCAL_CHUNK_SHIFT)
 
@@ -51,6 +50,7 @@ struct obj_cgroup {
     _Atomic uint32_t unmanaged_row;
     _Atomic bool is_retired; /* So is one whose objects came through fork, on a shared ledger. */
     _Atomic bool is_killed;
+    _Atomic bool is_in_tree; /* See owner_tree.h. */
     union {
         uint32_t fork_row;
         owner_id next_free;
@@ -146,6 +146,9 @@ uint32_t obj_cgroup_tenant_count(void);
 /* A reference to the one that `group` has already, even if it was removed; or NULL. */
 struct obj_cgroup *obj_cgroup_find(cgm_group group);
 struct obj_cgroup *obj_cgroup_find_id(owner_id id);
+
+/* Before it gets a stock. It stays in the tree until it is released. */
+void obj_cgroup_add_to_tree(struct obj_cgroup *objcg);
 
 /* As row_open, but a full ledger is reaped and tried again. */
 int obj_cgroup_open_row(cgm_group group, enum row_kind kind, uint32_t *row);

@@ -1,8 +1,8 @@
 /*
  * page_stock.h: prepaid bytes for a few tenants on each CPU, between byte stocks and counters.
  *
- * Callers hold their thread's stock lock and an open grant on the obj_cgroup. `limit` is what
- * grant_limit allows.
+ * Callers hold their thread's stock lock and an open grant on the obj_cgroup. `limit` is that
+ * of the grant.
  */
 #ifndef ACCOUNTING_STOCK_PAGE_STOCK_H
 #define ACCOUNTING_STOCK_PAGE_STOCK_H

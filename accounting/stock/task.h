@@ -2,7 +2,9 @@
 #ifndef ACCOUNTING_STOCK_TASK_H
 #define ACCOUNTING_STOCK_TASK_H
 
-#include "accounting/stock/thread_stock.h"
+#include "base/compiler.h"
+
+#include <cgmalloc.h>
 
 struct task {
     struct thread_stock *stocks; /* NULL until the thread needs them, and once it has ended. */
@@ -10,11 +12,22 @@ struct task {
     cgm_refusal refusal;
     uint32_t nofail_depth;
     uint32_t strict_depth;
-    uint64_t overdraft_count; /* Requests that were granted out of an overdraft. */
+    uint64_t overdraft_count;    /* Charges that were granted out of an overdraft. */
+    uint32_t overrun_count;      /* Exact charges past a limit, up to what earns a stock. */
+    uint32_t cramped_miss_count; /* These two are drain_if_cramped's. */
+    uint32_t cramped_drain_count;
+    bool has_overdraft_stock; /* See overdraft.h. */
     bool is_probing;          /* A charge that does not fit fails with no event and no callback. */
 };
 
 INTERNAL THREAD_LOCAL struct task this_task;
+
+/* Whether the thread may use the overdraft of a group with this cgm_at_max. */
+static inline bool task_may_overdraw(unsigned policy)
+{
+    return this_task.nofail_depth != 0 ||
+           (policy == CGM_AT_MAX_OVERDRAW && this_task.strict_depth == 0);
+}
 
 /* The one way to fail for lack of memory: records the reason and sets errno. */
 SLOW_PATH void task_refuse(cgm_refusal refusal, cgm_group refuser);

@@ -18,13 +18,41 @@ bool thread_stock_init(struct thread_stock *stocks, struct heap *first_heap)
     return stocks->table != NULL;
 }
 
-/* No two stocks can collide under a wider mask. With no memory, the old table goes on serving. */
-static void grow(struct thread_stock *stocks)
+static uint32_t large_places(uint32_t mask)
 {
-    uint32_t mask = stocks->mask * 2 + 1;
-    struct byte_stock *table = meta_alloc(table_bytes(mask));
+    return mask < THREAD_STOCK_SMALL_COUNT ? 0 : mask + 1;
+}
+
+/* Takes from the allowance or gives back to it. It orders nothing, so relaxed is enough. */
+static bool try_change_allowance(uint32_t old_mask, uint32_t new_mask)
+{
+    static _Atomic uint32_t taken_places;
+    uint32_t before = load_relaxed(&taken_places);
+    uint32_t after;
+
+    do {
+        after = before - large_places(old_mask) + large_places(new_mask);
+    } while (after <= THREAD_STOCK_LARGE_TOTAL &&
+             !atomic_compare_exchange_weak_explicit(&taken_places, &before, after,
+                                                    memory_order_relaxed, memory_order_relaxed));
+    return after <= THREAD_STOCK_LARGE_TOTAL;
+}
+
+/*
+ * Only an empty table shrinks, and no two stocks can collide under a wider mask. With no memory or
+ * allowance, the old table goes on serving.
+ */
+static void resize(struct thread_stock *stocks, uint32_t mask)
+{
+    uint32_t widest = (uint32_t)max_u64(mask, stocks->mask);
 
     stocks->eviction_count = 0;
+    if (!try_change_allowance(stocks->mask, widest))
+        return;
+
+    struct byte_stock *table = meta_alloc(table_bytes(mask));
+
+    try_change_allowance(widest, table != NULL ? mask : stocks->mask);
     if (table == NULL)
         return;
     for (uint32_t i = 0; i <= stocks->mask; i++) {
@@ -63,7 +91,7 @@ static struct byte_stock *place_for(struct thread_stock *stocks, owner_id owner)
         sweep_locked(stocks);
     if (thread_stock_place(stocks, owner)->owner != OWNER_NONE &&
         ++stocks->eviction_count > stocks->mask && stocks->mask + 1 < THREAD_STOCK_MAX_COUNT)
-        grow(stocks);
+        resize(stocks, stocks->mask * 2 + 1);
     return thread_stock_place(stocks, owner);
 }
 
@@ -147,5 +175,7 @@ void thread_stock_empty(struct thread_stock *stocks)
     stocks->eviction_count = 0;
     for (uint32_t i = 0; i <= stocks->mask; i++)
         byte_stock_detach(&stocks->table[i]);
+    if (large_places(stocks->mask) != 0)
+        resize(stocks, THREAD_STOCK_FIRST_COUNT - 1);
     thread_stock_unlock(stocks);
 }

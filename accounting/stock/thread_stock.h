@@ -2,8 +2,9 @@
  * thread_stock.h: a thread's byte stocks, one for each tenant it serves, and its current group.
  *
  * The table is indexed by owner. It grows when tenants keep evicting each other, so that a pool
- * thread can rotate through thousands without reaching the counters. A thread_stock is never
- * freed: it passes to a later thread. Unless noted, only its thread may call.
+ * thread can rotate through thousands without reaching the counters. Large tables come out of one
+ * allowance for the process. A thread_stock is never freed: it passes to a later thread. Unless
+ * noted, only its thread may call.
  */
 #ifndef ACCOUNTING_STOCK_THREAD_STOCK_H
 #define ACCOUNTING_STOCK_THREAD_STOCK_H
@@ -13,6 +14,10 @@
 
 #define THREAD_STOCK_FIRST_COUNT 8
 #define THREAD_STOCK_MAX_COUNT 16384
+
+/* Any table may grow to the first size. The larger ones together have the second. */
+#define THREAD_STOCK_SMALL_COUNT 256
+#define THREAD_STOCK_LARGE_TOTAL (8 * THREAD_STOCK_MAX_COUNT)
 
 struct thread_stock {
     /* Written by the thread; the table, under the lock. */

@@ -56,4 +56,18 @@
 #define GRANT_SHARED_SHARE 64
 #define GRANT_MIN_BYTES 256
 
+/* A stock is cramped if it may not hold this much, or two of the object that missed. */
+#define GRANT_CRAMPED_BYTES (8 * KIB)
+
+/* The misses of a cramped stock that lead to a drain: some for each grant, and some that double. */
+#define CRAMPED_MISSES_EACH 2
+#define CRAMPED_MISSES_FIRST 64
+#define CRAMPED_MISSES_MAX 4096
+
+/* Past a limit, a thread makes this many exact charges before it is worth a stock. */
+#define OVERRUN_EXACT_CHARGES 32
+
+/* There, the room that counts is the group's usage, but at least this. */
+#define OVERRUN_ROOM_MIN_BYTES (16 * MIB)
+
 #endif

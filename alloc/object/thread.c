@@ -2,7 +2,7 @@
 
 #include "accounting/stock/drain.h"
 #include "accounting/stock/home.h"
-#include "accounting/stock/task.h"
+#include "accounting/stock/overdraft.h"
 #include "base/meta.h"
 
 #include <errno.h>
@@ -173,7 +173,7 @@ static void arm_exit(struct thread *thread)
     this_task.nofail_depth++;
     if (has_exit_key)
         pthread_setspecific(exit_key, thread);
-    this_task.nofail_depth--;
+    nofail_set_depth(this_task.nofail_depth - 1);
     errno = saved_errno;
 }
 

@@ -5,6 +5,7 @@ endforeach()
 cgm_add_test(pressure_files SOURCES files_test.c)
 cgm_add_test(pressure_formula SOURCES formula_test.c CORE)
 cgm_add_test(pressure_resident SOURCES resident_test.c cache.c LABELS native)
+cgm_add_test(pressure_cliff SOURCES cliff_test.c cache.c LABELS concurrent)
 cgm_add_test(pressure_threads SOURCES threads_test.c cache.c LABELS concurrent)
 
 # This host links two of liburcu's flavours. The library itself links none.

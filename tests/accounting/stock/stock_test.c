@@ -162,7 +162,7 @@ static void grants_shrink_near_an_ancestors_limit_and_end_at_the_exact_byte(void
         charge_objects(stocks, 1);
     }
 
-    assert_int_equal(grant_limit(tenant), 0);
+    assert_int_equal(grant_terms(tenant, false).limit, 0);
     assert_int_equal(charge_now(stocks, OWNER_NONE, 2), OWNER_NONE);
     assert_int_equal(charge_now(stocks, OWNER_NONE, 1), tenant->id);
     assert_int_equal(usage_of(parent), max_bytes);
@@ -219,6 +219,72 @@ static void an_evicted_stock_gives_its_balance_back(void **state)
     assert_int_equal(usage_of(tenant) - page_stocked_for(tenant), 3 * OBJECT_BYTES);
 }
 
+/* Two rounds make the table as large as it may be. */
+static struct thread_stock *busy_stocks(void)
+{
+    static struct obj_cgroup *tenants[THREAD_STOCK_MAX_COUNT];
+    struct thread_stock *stocks = new_stocks(root);
+
+    for (size_t i = 0; i < 2 * ARRAY_COUNT(tenants); i++) {
+        struct obj_cgroup **tenant = &tenants[i % ARRAY_COUNT(tenants)];
+
+        if (*tenant == NULL)
+            *tenant = new_tenant(root, CGM_UNLIMITED);
+        thread_stock_switch(stocks, *tenant);
+    }
+    charge_objects(stocks, 1);
+    return stocks;
+}
+
+static uint64_t looks_to_drain(const struct obj_cgroup *parent, struct thread_stock *stocks)
+{
+    uint64_t before = drain_look_count();
+
+    charge_objects(stocks, 1);
+    drain_all_stock(obj_cgroup_slot(parent));
+    assert_int_equal(grants_in(parent), 0);
+    return drain_look_count() - before;
+}
+
+static void draining_a_parent_looks_at_no_other_tenants_stock(void **state)
+{
+    (void)state;
+    if (!os_barrier_works())
+        skip();
+    struct thread_stock *busy = busy_stocks();
+    struct obj_cgroup *leaf = new_tenant(root, CGM_UNLIMITED);
+    struct obj_cgroup *parent = new_tenant(root, CGM_UNLIMITED);
+    struct obj_cgroup *child = new_tenant(new_tenant(parent, CGM_UNLIMITED), CGM_UNLIMITED);
+    struct obj_cgroup *removed = new_tenant(parent, CGM_UNLIMITED);
+    struct thread_stock *stocks[] = {new_stocks(leaf), new_stocks(child), new_stocks(removed)};
+
+    /* As if by another process, which cannot take our stock back. */
+    charge_objects(stocks[2], 1);
+    assert_int_equal(group_remove(removed->group), 0);
+
+    uint64_t leaf_looks = looks_to_drain(leaf, stocks[0]);
+
+    assert_in_range(looks_to_drain(parent, stocks[1]), 1, 4 * leaf_looks);
+    assert_int_equal(usage_of(parent), 2 * OBJECT_BYTES);
+    thread_stock_empty(busy);
+}
+
+static void tables_share_an_allowance_that_ended_threads_give_back(void **state)
+{
+    (void)state;
+    struct thread_stock *all[THREAD_STOCK_LARGE_TOTAL / THREAD_STOCK_MAX_COUNT + 2];
+    uint64_t place_count = 0;
+
+    for (size_t i = 0; i < ARRAY_COUNT(all); i++) {
+        all[i] = busy_stocks();
+        place_count += all[i]->mask + 1;
+    }
+    assert_in_range(place_count, 1, THREAD_STOCK_LARGE_TOTAL + 2 * THREAD_STOCK_SMALL_COUNT);
+    assert_true(all[ARRAY_COUNT(all) - 1]->mask + 1 >= THREAD_STOCK_SMALL_COUNT);
+    thread_stock_empty(all[0]);
+    assert_int_equal(busy_stocks()->mask + 1, THREAD_STOCK_MAX_COUNT);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -231,6 +297,8 @@ int main(void)
         checked_test(refusals_at_a_limit_disturb_nobody),
         checked_test(a_drain_takes_back_a_subtrees_stocks_and_no_others),
         checked_test(an_evicted_stock_gives_its_balance_back),
+        checked_test(draining_a_parent_looks_at_no_other_tenants_stock),
+        checked_test(tables_share_an_allowance_that_ended_threads_give_back),
     };
     return cmocka_run_group_tests(tests, stay_on_one_cpu_and_start, NULL);
 }
