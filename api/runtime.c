@@ -19,16 +19,20 @@ NOINLINE static void *alloc_general(size_t size, size_t alignment, unsigned flag
         return NULL;
     if (alignment <= MIN_ALIGNMENT && this_thread != &no_thread) {
         if (!zeroed)
-            return object_alloc_slow(size);
+            return object_noted(object_alloc_slow(size), size);
         if (object_try_alloc(this_stock, size, 0, &object))
             return memset(object, 0, size);
     }
     ensure_started();
-    return object_alloc_for(size, alignment, zeroed, OWNER_NONE);
+    return object_noted(object_alloc_for(size, alignment, zeroed, OWNER_NONE), size);
 }
 
 NOINLINE static void *alloc_plain(size_t size)
 {
+    void *object;
+
+    if (object_try_alloc_profiled(this_stock, size, &object))
+        return object_counted(object, size);
     return alloc_general(size, 0, 0);
 }
 
@@ -67,7 +71,7 @@ void *cgm_resize(void *object, size_t size, size_t alignment)
     if (fits && size >= found.usable_bytes / 2)
         return object;
 
-    void *moved = fits ? object_alloc_for(size, alignment, false, found.owner)
+    void *moved = fits ? object_noted(object_alloc_for(size, alignment, false, found.owner), size)
                        : cgm_alloc(size, alignment, 0);
 
     if (moved == NULL)
@@ -90,7 +94,8 @@ void cgm_free_or(void *object, cgm_free_fn *other)
     size_t index = (uintptr_t)object >> LEAF_SHIFT;
     struct page_map_leaf *leaf;
 
-    if (unlikely(index >= fast_leaf_end || (leaf = load_relaxed(&page_map_root[index])) == NULL)) {
+    if (unlikely(!is_below(index, &fast_leaf_end) ||
+                 (leaf = load_relaxed(&page_map_root[index])) == NULL)) {
         free_general(object, other);
         return;
     }

@@ -1,7 +1,21 @@
+# For `profile`. The demangler is the C++ runtime's, linked in so that `run` loads no libstdc++.
+find_path(LIBDW_INCLUDE_DIR elfutils/libdwfl.h)
+find_library(LIBDW_LIBRARY dw)
+find_package(ZLIB QUIET)
+execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libsupc++.a
+    OUTPUT_VARIABLE demangler OUTPUT_STRIP_TRAILING_WHITESPACE)
+if(NOT LIBDW_INCLUDE_DIR OR NOT LIBDW_LIBRARY OR NOT ZLIB_FOUND OR NOT IS_ABSOLUTE "${demangler}")
+    message(FATAL_ERROR "The cgmalloc command needs libdw, zlib and gcc's libsupc++.a. "
+        "On Debian and Ubuntu, install libdw-dev, zlib1g-dev and g++.")
+endif()
+add_library(cgmalloc_cli_libraries INTERFACE)
+target_include_directories(cgmalloc_cli_libraries SYSTEM INTERFACE ${LIBDW_INCLUDE_DIR})
+target_link_libraries(cgmalloc_cli_libraries INTERFACE ${LIBDW_LIBRARY} ZLIB::ZLIB ${demangler})
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_executable(cgmalloc_cli ${sources})
 target_include_directories(cgmalloc_cli PRIVATE "${PROJECT_SOURCE_DIR}")
-target_link_libraries(cgmalloc_cli PRIVATE cgmalloc_core)
+target_link_libraries(cgmalloc_cli PRIVATE cgmalloc_core cgmalloc_cli_libraries)
 set_target_properties(cgmalloc_cli PROPERTIES
     OUTPUT_NAME cgmalloc RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 

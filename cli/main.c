@@ -37,8 +37,8 @@ static const struct command commands[] = {
     {"run", command_run, "[--] COMMAND [ARG]...", 1, INT_MAX,
      (SETTINGS_OPTIONS & ~OPTION_BIT(OPTION_NO_INHERIT)) | OPTION_BIT(OPTION_GROUP) |
          OPTION_BIT(OPTION_PACE) | OPTION_BIT(OPTION_RESIDENT) | OPTION_BIT(OPTION_NO_HINTS) |
-         OPTION_BIT(OPTION_REPORT) | OPTION_BIT(OPTION_FAIL_IF_HIT) | OPTION_BIT(OPTION_SUMMARY) |
-         OPTION_BIT(OPTION_QUIET),
+         OPTION_BIT(OPTION_REPORT) | OPTION_BIT(OPTION_PROFILE) | OPTION_BIT(OPTION_FAIL_IF_HIT) |
+         OPTION_BIT(OPTION_SUMMARY) | OPTION_BIT(OPTION_QUIET),
      true, "Run a command and its descendants under one budget",
      SIZE_HELP "Limits never change a group that exists: they go on a new group below it.\n"
                "Memory that bypasses malloc is sampled, and a runaway process is killed.\n"
@@ -74,6 +74,12 @@ static const struct command commands[] = {
     {"metrics", command_metrics, "[GROUP]", 0, 1, OPTION_BIT(OPTION_OUTPUT), false,
      "Print metrics in the Prometheus text format",
      "For the node exporter's textfile collector, use --output DIR/cgmalloc.prom.\n"},
+    {"profile", command_profile, "DIR", 1, 1,
+     OPTION_BIT(OPTION_GROUP) | OPTION_BIT(OPTION_AT) | OPTION_BIT(OPTION_FORMAT) |
+         OPTION_BIT(OPTION_OUTPUT),
+     false, "Show which code holds a group's memory",
+     "DIR has the samples of 'run --profile DIR' or CGMALLOC_PROFILE=DIR. The programs may\n"
+     "be running or have ended. --group takes a whole path such as /ci/job7, or its end.\n"},
 };
 
 static void print_help(void)
@@ -97,9 +103,10 @@ static void print_command_help(const struct command *command)
     printf("Usage: cgmalloc %s [OPTION]... %s\n%s.\n\n", command->name, command->operands,
            command->summary);
     options_print_help(command->options | COMMON_OPTIONS);
-    printf("\n%sA GROUP is a path such as ci/job7. Inside a run it starts at that run's group,\n"
-           "unless it begins with '/'.\n",
-           command->details);
+    printf("\n%s", command->details);
+    if (command->perform != command_profile)
+        puts("A GROUP is a path such as ci/job7. Inside a run it starts at that run's group,\n"
+             "unless it begins with '/'.");
 }
 
 static const struct command *find_command(const char *name)
@@ -115,7 +122,8 @@ static const struct command *find_command(const char *name)
     const char *closest = text_closest(name, names, ARRAY_COUNT(names));
     if (closest != NULL)
         fail_usage("unknown subcommand '%s'; did you mean '%s'?", name, closest);
-    fail_usage("unknown subcommand '%s'; use run, create, remove, get, set, ls, ps, top or metrics",
+    fail_usage("unknown subcommand '%s'; use run, create, remove, get, set, ls, ps, top, metrics "
+               "or profile",
                name);
 }
 
@@ -179,7 +187,8 @@ int main(int argc, char **argv)
         fail_usage("no subcommand; for example: cgmalloc run --pace --max 2G -- make -j8");
     } else {
         check_operands(command, &arguments);
-        groups_join_ledger(arguments.options[OPTION_LEDGER], ledger_use_of(command));
+        if (command->perform != command_profile)
+            groups_join_ledger(arguments.options[OPTION_LEDGER], ledger_use_of(command));
         status = command->perform(&arguments);
     }
 

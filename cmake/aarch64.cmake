@@ -1,6 +1,6 @@
 # Cross-builds for aarch64 with Debian's toolchain, and runs the tests under qemu-user.
 #
-# liburcu and cmocka come from multiarch (liburcu-dev:arm64), or from arm64 packages unpacked
+# Libraries come from multiarch (liburcu-dev:arm64), or from arm64 packages unpacked
 # into the folder CGM_AARCH64_LIBRARIES, which is what `.ci/run aarch64` does.
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)

@@ -27,7 +27,7 @@ LIBRARY = [
     "alloc/libc/shared",
     "api",
 ]
-COMMAND = ["cli/common", "cli/view cli/run", "cli"]
+COMMAND = ["cli/common", "cli/profile", "cli/view cli/run", "cli"]
 
 RANKS = {
     folder: rank for rank, row in enumerate(PUBLIC + LIBRARY + COMMAND) for folder in row.split()

@@ -5,9 +5,9 @@
 # No package here starts a service: redis-tools holds the server's binary without its
 # service, and promtool and the other servers are unpacked into the build folder.
 
-BUILD_PACKAGES=(gcc libc6-dev make cmake pkg-config liburcu-dev)
+BUILD_PACKAGES=(gcc g++ libc6-dev make cmake pkg-config libdw-dev zlib1g-dev liburcu-dev)
 DEMO_PACKAGES=("${BUILD_PACKAGES[@]}" python3)
-TEST_PACKAGES=("${DEMO_PACKAGES[@]}" g++ libcmocka-dev liblua5.4-dev libsqlite3-dev spin
+TEST_PACKAGES=("${DEMO_PACKAGES[@]}" libcmocka-dev liblua5.4-dev libsqlite3-dev spin
     binutils dpkg-dev file git man-db musl-tools perl redis-tools sqlite3)
 SLOW_TEST_PACKAGES=(golang-go python3-pytest runsc
     default-jdk-headless lintian nodejs stress-ng
@@ -23,7 +23,7 @@ LINT_PACKAGES=(clang clang-format clang-tidy flake8 mandoc mypy shellcheck
     libjemalloc-dev libmimalloc-dev)
 FUZZ_PACKAGES=(clang libclang-rt-dev)
 AARCH64_PACKAGES=(gcc-aarch64-linux-gnu g++-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
-AARCH64_LIBRARY_PATTERN='lib(cmocka|urcu)(-dev|[0-9]+(t64)?)'
+AARCH64_LIBRARY_PATTERN='(lib(cmocka|urcu|dw|elf|lzma|zstd)|zlib1g)(-dev|[0-9]+(t64)?)?|libbz2-1.0'
 
 die() {
     echo "$0: $*" >&2
@@ -119,7 +119,14 @@ provide_servers() {
 
 # provide_aarch64_libraries FOLDER: for cmake/aarch64.cmake, without turning on multiarch.
 provide_aarch64_libraries() {
-    [[ -e $1/complete ]] && return
+    [[ -e $1/complete && $(<"$1/complete") == "$AARCH64_LIBRARY_PATTERN" ]] && return
     unpack_packages "$1" arm64 "$AARCH64_LIBRARY_PATTERN"
-    touch "$1/complete"
+
+    # Debian 12 has some libraries in /lib, and absolute links to them.
+    local libraries=$1/usr/lib/aarch64-linux-gnu link
+    [[ ! -d $1/lib/aarch64-linux-gnu ]] || cp -a "$1/lib/aarch64-linux-gnu/." "$libraries"
+    for link in "$libraries"/*.so; do
+        [[ ! -L $link ]] || ln -sf "$(basename "$(readlink "$link")")" "$link"
+    done
+    echo "$AARCH64_LIBRARY_PATTERN" >"$1/complete"
 }

@@ -13,5 +13,6 @@ int command_ls(const struct arguments *arguments);
 int command_ps(const struct arguments *arguments);
 int command_top(const struct arguments *arguments);
 int command_metrics(const struct arguments *arguments);
+int command_profile(const struct arguments *arguments); /* Needs no ledger. */
 
 #endif

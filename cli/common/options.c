@@ -13,7 +13,7 @@ static const struct {
     const char *value; /* NULL for a flag. */
     const char *help;
 } table[OPTION_END] = {
-    [OPTION_GROUP] = {"--group", 'g', "GROUP", "run in GROUP, which is made if it is missing"},
+    [OPTION_GROUP] = {"--group", 'g', "GROUP", "the group to use; run makes it if it is missing"},
     [OPTION_MAX] = {"--max", 'm', "SIZE", "the budget: malloc fails beyond it"},
     [OPTION_HIGH] = {"--high", 0, "SIZE", "slow allocation down beyond SIZE"},
     [OPTION_LOW] = {"--low", 0, "SIZE", "memory that reclaim takes last"},
@@ -29,11 +29,15 @@ static const struct {
     [OPTION_RESIDENT] = {"--resident", 0, NULL, "count only touched memory; kill, never refuse"},
     [OPTION_NO_HINTS] = {"--no-hints", 0, NULL, "do not tell language runtimes the budget"},
     [OPTION_REPORT] = {"--report", 0, "FILE", "write the peak, refusals and kills as JSON"},
+    [OPTION_PROFILE] = {"--profile", 0, "DIR", "sample allocations, for 'cgmalloc profile DIR'"},
     [OPTION_FAIL_IF_HIT] = {"--fail-if-hit", 0, NULL, "exit with 124, not 0, if a limit was hit"},
     [OPTION_SUMMARY] = {"--summary", 's', NULL, "print the peak even if no limit was hit"},
     [OPTION_QUIET] = {"--quiet", 'q', NULL, "do not report limits that were hit"},
     [OPTION_RECURSIVE] = {"--recursive", 'r', NULL, "remove the groups below GROUP too"},
     [OPTION_UPDATE] = {"--update", 'u', NULL, "if GROUP exists, change what the options name"},
+    [OPTION_AT] = {"--at", 0, "MOMENT", "now (the default), peak or refusal"},
+    [OPTION_FORMAT] = {"--format", 0, "FORMAT", "text (the default), folded, svg or pprof"},
+    [OPTION_DEPTH] = {"--depth", 0, "LEVELS", "show only that many levels below GROUP"},
     [OPTION_JSON] = {"--json", 0, NULL, "print JSON, with sizes in bytes"},
     [OPTION_INTERVAL] = {"--interval", 'd', "SECONDS", "time between updates (default 1)"},
     [OPTION_OUTPUT] = {"--output", 'o', "FILE", "replace FILE in one step instead of printing"},

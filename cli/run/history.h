@@ -17,6 +17,7 @@ struct record {
 
 struct history {
     uint64_t peak_bytes;
+    uint64_t unmanaged_peak_bytes;
     uint64_t kills;
     unsigned most_jobs; /* Sizable processes at one time. */
 

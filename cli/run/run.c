@@ -8,6 +8,7 @@
 #include "cli/run/hints.h"
 #include "cli/run/history.h"
 #include "cli/run/preload.h"
+#include "cli/run/profiling.h"
 #include "cli/run/report_file.h"
 
 #include <errno.h>
@@ -93,6 +94,10 @@ static cgm_group prepare(const struct arguments *arguments, struct report *repor
     if (report->is_resident && (has(arguments, OPTION_HIGH) || has(arguments, OPTION_RESERVE)))
         fail_usage("%s acts inside our malloc, which --resident does not use",
                    option_name(has(arguments, OPTION_HIGH) ? OPTION_HIGH : OPTION_RESERVE));
+    if (report->is_resident && has(arguments, OPTION_PROFILE))
+        fail_usage("--profile acts inside our malloc, which --resident does not use");
+    if (has(arguments, OPTION_PROFILE))
+        profiling_prepare(arguments->options[OPTION_PROFILE]);
     if (has(arguments, OPTION_REPORT))
         report_file_prepare(arguments->options[OPTION_REPORT]);
 
@@ -132,6 +137,8 @@ static int conclude(const struct arguments *arguments, const struct report *repo
         report_limits(report, supervisor);
     if (has(arguments, OPTION_SUMMARY) || (!is_quiet && ending.outcome.kills > 0))
         report_peak(report);
+    if (!is_quiet && ending.outcome.hit_limit && has(arguments, OPTION_PROFILE))
+        profiling_report(arguments->options[OPTION_PROFILE], report->levels[0].group, supervisor);
     if (!is_quiet)
         report_advice(report, supervisor);
     ending.survivor_count = report_survivors(child, is_quiet);

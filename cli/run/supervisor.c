@@ -225,6 +225,7 @@ static void take_sample(struct supervisor *supervisor, struct usage usage)
     publish(supervisor);
     read_levels(supervisor, usage.peak_bytes);
     history_note_sample();
+    history.unmanaged_peak_bytes = greater(history.unmanaged_peak_bytes, usage.unmanaged_bytes);
     history.peak_bytes = greater(history.peak_bytes, usage.peak_bytes);
 }
 

@@ -66,7 +66,7 @@ struct mixer {
 
 static void *allocate_somehow(struct mixer *mixer, cgm_group group, size_t size)
 {
-    switch (test_random_below(&mixer->seed, 7)) {
+    switch (test_random_below(&mixer->seed, 9)) {
     case 0:
         return calloc(1, size);
     case 1:
@@ -79,6 +79,10 @@ static void *allocate_somehow(struct mixer *mixer, cgm_group group, size_t size)
         return cgm_cache_alloc(mixer->cache);
     case 5:
         return cgm_realloc(NULL, size);
+    case 6:
+        return cgm_alloc(size, 0, 0);
+    case 7:
+        return cgm_alloc(size, 64, CGM_ALLOC_ZERO);
     default:
         return malloc(size);
     }

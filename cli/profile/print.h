@@ -1,0 +1,23 @@
+/* print.h: a profile in each of its formats. */
+#ifndef CLI_PROFILE_PRINT_H
+#define CLI_PROFILE_PRINT_H
+
+#include "cli/profile/reader.h"
+
+#include <stdio.h>
+
+struct title {
+    char text[1024]; /* Safe for a terminal. */
+};
+
+struct title profile_title(const struct profile *profile);
+
+void print_table(FILE *out, const struct profile *profile);
+void print_folded(FILE *out, const struct profile *profile);
+void print_flame_graph(FILE *out, const struct profile *profile);
+void print_pprof(FILE *out, const struct profile *profile);
+
+/* The top of the table, one line for each call site, on stderr. */
+void print_largest(const struct profile *profile);
+
+#endif

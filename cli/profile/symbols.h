@@ -1,0 +1,55 @@
+/*
+ * symbols.h: from an address in a file to functions and lines.
+ *
+ * Binaries and places are made once each and last until we exit. Their ids count from 1.
+ */
+#ifndef CLI_PROFILE_SYMBOLS_H
+#define CLI_PROFILE_SYMBOLS_H
+
+#include "formats/profile_file.h"
+
+#include <stdbool.h>
+
+struct binary {
+    size_t id;
+    char *path;
+    char build_id[2 * PROFILE_BUILD_ID_MAX + 1]; /* In hexadecimal. */
+    uint64_t file_bytes;
+    uint64_t modified_ns;
+    struct binary *next;
+
+    bool was_opened;
+    struct Dwfl_Module *module; /* NULL if the file cannot be trusted for names. */
+};
+
+/* The text is safe for a terminal. */
+struct frame {
+    char *function; /* Or the binary and the address. */
+    char *file;     /* NULL if it is unknown. */
+    int line;
+};
+
+struct place {
+    size_t id;
+    struct binary *binary; /* NULL for code that no file holds. */
+    uint64_t address;
+    struct place *next;
+
+    /* From place_resolve. Innermost first: all but the last were inlined. */
+    struct frame *frames;
+    size_t frame_count;
+};
+
+/* The newest of each. */
+extern struct binary *last_binary;
+extern struct place *last_place;
+
+struct binary *binary_for(const struct profile_module *module);
+struct place *place_for(struct binary *binary, uint64_t address);
+
+/* Gives it at least one frame. Says once of each binary if it is gone or has changed. */
+struct place *place_resolve(struct place *place);
+
+char *escaped_copy(const char *text);
+
+#endif

@@ -1,0 +1,13 @@
+/* profiling.h: run's --profile. */
+#ifndef CLI_RUN_PROFILING_H
+#define CLI_RUN_PROFILING_H
+
+#include "cli/run/supervisor.h"
+
+/* Makes the folder, and names it in the command's environment. Exits on failure. */
+void profiling_prepare(const char *folder);
+
+/* After a limit was hit: says which code held the memory, and how much the profile cannot see. */
+void profiling_report(const char *folder, cgm_group group, const struct supervisor *supervisor);
+
+#endif
