@@ -10,3 +10,12 @@ cgm_group self_within(cgm_group group)
 
     return cgm_self();
 }
+
+cgm_group self_within_a_new_group();
+
+cgm_group self_within_a_new_group()
+{
+    const cgm::group tenant("1M");
+
+    return cgm::in_group(tenant, cgm_self)();
+}
