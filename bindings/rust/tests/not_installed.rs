@@ -1,0 +1,5 @@
+#[test]
+fn a_group_that_would_count_nothing_is_an_error() {
+    let result = cgmalloc::Group::new("1M");
+    assert!(matches!(result, Err(cgmalloc::Error::NotInstalled)));
+}
