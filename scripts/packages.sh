@@ -19,7 +19,10 @@ PROGRAM_PACKAGES=(bison bubblewrap busybox chromium curl emacs-nox faketime gawk
     php-mbstring php-sqlite3 php-xml python3-numpy rsync ruby ruby-ffi sbcl strace vim-tiny zsh zstd
     libpq5 libwrap0 openssh-client)
 SERVER_PATTERN='nginx|openssh-server|postgresql(-client)?-[0-9]+'
-LINT_PACKAGES=(clang clang-format clang-tidy flake8 mandoc mypy shellcheck
+RUST_PACKAGES=(cargo rustc librust-tokio-dev)
+PYTHON_PACKAGES=(python3-dev python3-numpy python3-pip python3-pytest python3-setuptools
+    python3-venv python3-wheel)
+LINT_PACKAGES=(clang clang-format clang-tidy flake8 mandoc mypy shellcheck python3-dev python3-pytest
     libjemalloc-dev libmimalloc-dev)
 FUZZ_PACKAGES=(clang libclang-rt-dev)
 AARCH64_PACKAGES=(gcc-aarch64-linux-gnu g++-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
@@ -64,7 +67,8 @@ install_packages() {
 }
 
 install_slow_test_packages() {
-    install_packages python3 "${SLOW_TEST_PACKAGES[@]}" "${PROGRAM_PACKAGES[@]}"
+    install_packages python3 "${SLOW_TEST_PACKAGES[@]}" "${PROGRAM_PACKAGES[@]}" \
+        "${RUST_PACKAGES[@]}" "${PYTHON_PACKAGES[@]}"
     local version
     version=$(/usr/bin/python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])')
     install_packages "libpython$version-testsuite"

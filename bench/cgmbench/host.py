@@ -13,6 +13,7 @@ SEARCH_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 
 # The Debian package of each program and library.
 PACKAGES = {
+    "cargo": "cargo",
     "cc": "gcc",
     "cmake": "cmake",
     "g++": "g++",
@@ -20,6 +21,7 @@ PACKAGES = {
     "make": "make",
     "ninja": "ninja-build",
     "objdump": "binutils",
+    "pip3": "python3-pip python3-dev",
     "pkg-config": "pkg-config",
     "python3": "python3",
     "redis-check-rdb": "redis-tools",

@@ -9,7 +9,8 @@ from pathlib import Path
 
 SOURCE = Path(os.environ["SOURCE_DIR"])
 PAGES = [SOURCE / "README.md", *sorted((SOURCE / "docs").glob("*.md"))]
-COMPILERS = {"c": "cc -std=gnu11", "cpp": "c++ -std=c++17"}
+COMPILERS = {"c": "cc -std=gnu11", "cpp": "c++ -std=c++20 -fopenmp"}
+RUN_BY_TESTS_BINDINGS = {"rust.md", "python.md"}
 
 # The programs that the samples put under a budget, which a reader would supply.
 STAND_INS = {"Makefile": "all:\n\t@true\n", "tests": "#!/bin/sh\n"}
@@ -71,6 +72,8 @@ class Manual(unittest.TestCase):
     def test_every_sample_runs_and_prints_what_the_page_says(self):
         count = 0
         for page in PAGES:
+            if page.name in RUN_BY_TESTS_BINDINGS:
+                continue
             with self.subTest(page=page.name):
                 count += self.run_page(page)
         self.assertGreater(count, 0)

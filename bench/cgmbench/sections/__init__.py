@@ -8,6 +8,7 @@ from ..report import Findings
 from ..workloads import PATTERN_STEPS, PROGRAMS
 from . import (
     behaviour,
+    bindings,
     checks,
     command,
     fast_path,
@@ -79,6 +80,13 @@ SECTIONS = {
         command.run,
         command.WORKLOADS,
         3,
+        needs_cgmalloc=True,
+    ),
+    "bindings": Section(
+        "a budgeted Rust poll and Python function",
+        bindings.run,
+        bindings.WORKLOADS,
+        11,
         needs_cgmalloc=True,
     ),
     "kernel": Section(

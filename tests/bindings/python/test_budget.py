@@ -1,0 +1,305 @@
+"""Run by test_bindings.py against the installed package: bare, preloaded and with debug hooks."""
+
+import asyncio
+import contextlib
+import contextvars
+import ctypes
+import gc
+import os
+import subprocess
+import sys
+import threading
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import cgmalloc
+from cgmalloc import budget
+
+MIB = 1 << 20
+IS_PRELOADED = "libcgmalloc" in os.environ.get("LD_PRELOAD", "")
+preloaded = pytest.mark.skipif(not IS_PRELOADED, reason="needs the preload")
+
+libc = ctypes.CDLL(None)
+libc.malloc.restype = ctypes.c_void_p
+libc.free.argtypes = [ctypes.c_void_p]
+
+
+def python(code, *options):
+    result = subprocess.run(
+        [sys.executable, *options, "-c", code], capture_output=True, text=True, timeout=60
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def fill(holder):
+    """Small objects only, which stay alive after the error."""
+    for _ in range(1_000_000):
+        holder[0] = (holder[0], None)
+
+
+def can_malloc(size):
+    block = libc.malloc(size)
+    libc.free(block)
+    return block is not None
+
+
+def test_it_says_what_it_covers():
+    with budget("1M") as b:
+        assert can_malloc(2 * MIB) != IS_PRELOADED
+    assert b.coverage == cgmalloc.coverage() == ("malloc" if IS_PRELOADED else "python")
+
+
+@pytest.mark.parametrize("make", [object, lambda: "x" * id(0).bit_length(), lambda: bytes(9000)])
+def test_objects_of_every_size_are_refused_at_the_limit(make):
+    with pytest.raises(MemoryError), budget("2M") as b:
+        [make() for _ in range(1_000_000)]
+    assert 1.5 * MIB < b.peak <= b.limit == 2 * MIB
+
+
+def test_figures_remain_after_the_block():
+    with budget(8 * MIB) as b:
+        bytes(3 * MIB)
+        kept = bytes(MIB)
+    del kept
+    assert 3 * MIB <= b.peak < 4 * MIB
+    assert MIB <= b.live < 1.1 * MIB
+    assert b.refusals == 0
+
+
+def test_allocation_without_the_gil_is_counted():
+    with pytest.raises(MemoryError), budget("64K"):
+        zlib.compressobj(9)
+
+
+MADE_BEFORE_ANY_BUDGET = """
+import cgmalloc
+small, large = bytearray(b"ab"), bytearray(b"ab" * 50_000)
+for buffer in small, large:
+    with cgmalloc.budget("1M") as b:
+        buffer += b"ab" * 100_000
+        assert buffer == b"ab" * (len(buffer) // 2) and b.live >= len(buffer)
+"""
+
+
+def test_a_buffer_is_charged_to_whoever_grows_it():
+    python(MADE_BEFORE_ANY_BUDGET)
+    with budget("1M"):
+        buffer = bytearray(1000)
+        with pytest.raises(MemoryError), budget("100K"):
+            buffer *= 200
+    buffer *= 10_000
+
+
+@pytest.mark.parametrize("limit", [0, 100, *range(100_000, 100_320, 16)])
+def test_a_full_budget_can_be_left(limit):
+    # Far into a function, unwinding to a `with` needs a new int. Each frame needs a traceback.
+    source = "def deep(n, holder, b):\n" + "    n += 0\n" * 200
+    source += "    with b:\n        descend(n, holder)\n"
+
+    def descend(depth, holder):
+        if depth:
+            return descend(depth - 1, holder)
+        for _ in range(5):
+            try:
+                fill(holder)
+            except MemoryError:
+                pass
+        fill(holder)
+
+    names = {"descend": descend}
+    exec(source, names)
+    with pytest.raises(MemoryError):
+        names["deep"](100, [None], budget(limit))
+    assert len(bytes(MIB)) == MIB
+
+
+def test_a_handler_has_room_and_the_traceback_is_whole():
+    holder = [None]
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(budget("1M"))
+        for _ in range(3):
+            with pytest.raises(MemoryError) as caught:
+                fill(holder)
+            assert caught.traceback[-1].name == "fill"
+            holder[0] = None
+
+
+def test_swallowing_the_error_gains_nothing():
+    holder = [None]
+    with contextlib.suppress(MemoryError), budget("256K") as b:
+        for _ in range(2000):
+            try:
+                fill(holder)
+            except MemoryError:
+                pass
+    count, link = 0, holder[0]
+    while link:
+        count, link = count + 1, link[0]
+    assert b.peak <= b.limit
+    assert count < b.limit / 64 + 2000  # The interpreter keeps that many spare tuples.
+
+
+def test_the_tighter_of_two_budgets_applies():
+    with budget("4M") as outer:
+        with pytest.raises(MemoryError), budget("1M"):
+            bytes(2 * MIB)
+        assert outer.refusals == 0
+        bytes(2 * MIB)
+        with pytest.raises(MemoryError), budget("1G"):
+            bytes(5 * MIB)
+
+
+@pytest.mark.parametrize("pause", [0, 1e-6])
+def test_of_1000_tasks_exactly_the_runaways_fail_and_nothing_is_left(pause):
+    async def work(is_runaway):
+        chain = None
+        for _ in range(10_000 if is_runaway else 10):
+            chain = (chain, bytes(200))  # Less than the loop needs, so that it is refused first.
+            await asyncio.sleep(pause)
+        await asyncio.to_thread(bytes, 10_000)
+
+    async def task(number, b):
+        with b:
+            try:
+                await work(number % 10 == 0)
+                return False
+            except MemoryError:
+                return True
+
+    async def main():
+        pool = ThreadPoolExecutor(4)
+        barrier = threading.Barrier(4)
+        list(pool.map(lambda _: barrier.wait(), range(4)))
+        asyncio.get_running_loop().set_default_executor(pool)
+        tasks = asyncio.gather(*map(task, range(1000), budgets))
+        return await asyncio.wait_for(tasks, 60)
+
+    budgets = [budget("64K") for _ in range(1000)]
+    with budget("max") as total:
+        is_exact = asyncio.run(main()) == [number % 10 == 0 for number in range(1000)]
+        gc.collect()
+    assert is_exact
+    assert total.live < 128 * 1024  # asyncio's set of tasks, and the like.
+
+
+@pytest.mark.parametrize("allocate", [bytes, pytest.param(can_malloc, marks=preloaded)])
+def test_a_task_is_not_held_to_its_neighbours_budget(allocate):
+    async def turns(results):
+        for _ in range(20):
+            await asyncio.sleep(0)
+            try:
+                results.add(bool(allocate(2 * MIB)))
+            except MemoryError:
+                results.add(False)
+        return results
+
+    async def main():
+        return await asyncio.gather(budget("1M")(turns)(set()), turns(set()))
+
+    assert asyncio.run(main()) == [{False}, {True}]
+
+
+@preloaded
+def test_malloc_follows_a_context_before_python_allocates():
+    outside = contextvars.copy_context()
+    size = ctypes.c_size_t(2 * MIB)
+    with budget("1M"):
+        block = outside.run(libc.malloc, size)
+    libc.free(block)
+    assert block is not None
+
+
+def test_a_task_that_outlives_the_block_passes_to_the_outer_budget():
+    async def later(event):
+        await event.wait()
+        bytes(2 * MIB)
+        with pytest.raises(MemoryError):
+            bytes(9 * MIB)
+
+    async def main():
+        event = asyncio.Event()
+        with budget("8M"):
+            with budget("1M"):
+                task = asyncio.create_task(later(event))
+            event.set()
+            await task
+
+    asyncio.run(main())
+
+
+def test_a_pools_thread_takes_a_budget_only_for_one_call():
+    with ThreadPoolExecutor(1) as pool, budget("1M") as b:
+        assert isinstance(pool.submit(b.run, bytes, 2 * MIB).exception(), MemoryError)
+        assert pool.submit(bytes, 2 * MIB).exception() is None
+        assert pool.submit(can_malloc, 2 * MIB).result()
+
+
+def test_a_decorated_function_gets_a_new_budget_for_each_call():
+    make = budget("1M")(lambda size: bytes(size))
+    assert len([make(700_000) for _ in range(3)]) == 3
+    with pytest.raises(MemoryError):
+        make(2 * MIB)
+
+
+NUMPY = """
+import cgmalloc
+{before}
+with cgmalloc.budget("64M") as b:
+    import numpy
+    grown = {grown}
+    grown.resize(1000, refcheck=False)
+    assert grown.sum() == 10
+    for make in numpy.empty, numpy.zeros, lambda n: grown.resize(n, refcheck=False):
+        try:
+            make(10_000_000)
+        except MemoryError:
+            print("refused")
+"""
+
+
+@pytest.mark.parametrize(
+    "before, grown", [("", "numpy.ones(10)"), ("import numpy; old = numpy.ones(10)", "old")]
+)
+def test_numpy_is_covered_whenever_it_is_imported(before, grown):
+    assert python(NUMPY.format(before=before, grown=grown)) == "refused\n" * 3
+
+
+def test_tracemalloc_can_stop_after_a_budget():
+    code = """if True:
+        import cgmalloc, tracemalloc
+        with cgmalloc.budget("8M") as b:
+            kept = [bytes(n) for n in range(2000)]
+        assert tracemalloc.get_traced_memory()[0] > 1e6 and b.peak > 1e6
+        tracemalloc.stop()
+        del kept"""
+    python(code, "-X", "tracemalloc")
+
+
+@pytest.mark.parametrize("size", ["", "lots", "-1", -1, "1M\0", 1 << 64, "99999999999T"])
+def test_a_malformed_size_is_a_value_error(size):
+    with pytest.raises(ValueError):
+        budget(size)
+
+
+@pytest.mark.parametrize("size", [None, True, 1.5, b"1M"])
+def test_another_type_is_a_type_error(size):
+    with pytest.raises(TypeError):
+        budget(size)
+
+
+def test_a_budget_that_has_ended_is_an_error():
+    with budget("1.5 MiB") as b:
+        pass
+    with pytest.raises(ValueError, match="ended"):
+        b.run(print)
+    with pytest.raises(RuntimeError), b:
+        pass
+
+
+def test_nesting_too_deep_is_an_error():
+    with pytest.raises(RecursionError), contextlib.ExitStack() as stack:
+        for _ in range(40):
+            stack.enter_context(budget("1G"))

@@ -1,0 +1,145 @@
+"""Installs each binding from a git URL, as a user would, and runs its example, tests and manual."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ["BUILD_DIR"])
+VERDICT = "100 runaways and 0 others failed"
+
+
+class Binding(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        scratch = tempfile.TemporaryDirectory()
+        cls.addClassCleanup(scratch.cleanup)
+        cls.home = Path(scratch.name)
+        cls.environment = {"PATH": "/usr/bin:/bin", "HOME": scratch.name}
+
+        # A repository of its own, so that what is not yet committed is tested too.
+        cls.checkout = cls.home / "checkout"
+        cls.url = cls.checkout.as_uri()
+        left_out = shutil.ignore_patterns(".*", "build", "build-*", "target", "Cargo.lock")
+        shutil.copytree(SOURCE, cls.checkout, ignore=left_out)
+        git = ["git", "-C", cls.checkout, "-c", "user.name=test", "-c", "user.email=a@b.invalid"]
+        for step in ["init"], ["add", "."], ["commit", "-m", "All"]:
+            cls.call(*git, *step)
+
+    @classmethod
+    def call(cls, *command, cwd=None, status=0, **variables):
+        result = subprocess.run(
+            command, cwd=cwd or cls.home, env={**cls.environment, **variables},
+            capture_output=True, text=True, timeout=600,
+        )
+        if result.returncode != status:
+            raise AssertionError(f"{command}: {result.returncode}\n{result.stdout}{result.stderr}")
+        return result.stdout
+
+    def samples(self, page, language):
+        """Each block of that language, with the output block that follows it."""
+        text = (SOURCE / "docs" / page).read_text()
+        blocks = re.findall(r"^```(\w*)\n(.*?)^```$", text, re.M | re.S) + [("", "")]
+        found = [
+            (code, following if kind == "output" else None)
+            for (name, code), (kind, following) in zip(blocks, blocks[1:])
+            if name == language
+        ]
+        self.assertTrue(found)
+        return found
+
+
+class Cpp(Binding):
+    def test_the_example_builds_against_an_installed_clone(self):
+        jobs = f"-j{os.cpu_count()}"
+        self.call("git", "clone", self.url, "clone")
+        self.call("cmake", "-S", "clone", "-B", "library", f"--install-prefix={self.home}/usr")
+        self.call("cmake", "--build", "library", jobs, "--target", "install")
+        shutil.copytree(self.home / "clone/bindings/cpp", self.home / "own")
+        self.call("cmake", "-S", "own", "-B", "own", f"-DCMAKE_PREFIX_PATH={self.home}/usr")
+        self.call("cmake", "--build", "own")
+        self.assertEqual(self.call("own/cpp_tenants"), f"{VERDICT}, leaving 0 bytes\n")
+
+
+class Rust(Binding):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        (cls.home / ".cargo").mkdir()
+        shutil.copy(SOURCE / "bindings/rust/debian.toml", cls.home / ".cargo/config.toml")
+
+        cls.project = cls.home / "own"
+        shutil.copytree(cls.checkout / "bindings/rust/tokio-example", cls.project)
+        manifest = cls.project / "Cargo.toml"
+        text = manifest.read_text().replace("cgmalloc-tokio-example", "own")
+        manifest.write_text(text.replace('path = ".."', f'git = "{cls.url}"'))
+
+    def test_the_crates_own_tests_pass(self):
+        self.call("cargo", "test", cwd=self.checkout / "bindings/rust")
+
+    def test_the_example_runs_alone_and_under_the_command(self):
+        self.call("cargo", "build", "--bin", "own", cwd=self.project)
+        for prefix in [], [BUILD / "cgmalloc", "run", "--max", "1G", "--"]:
+            output = self.call(*prefix, "own/target/debug/own", XDG_RUNTIME_DIR=str(self.home))
+            self.assertEqual(output, f"{VERDICT}, leaving 0 bytes\n")
+
+    def test_the_manual_is_right(self):
+        (self.project / "examples").mkdir()
+        for code, expected in self.samples("rust.md", "rust"):
+            (self.project / "examples/sample.rs").write_text(code)
+            output = self.call("cargo", "run", "--example", "sample", cwd=self.project)
+            self.assertEqual(output, expected)
+
+
+class Python(Binding):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.call("python3", "-m", "venv", "--system-site-packages", "--without-pip", "venv")
+        cls.python = cls.home / "venv/bin/python"
+        cls.call(
+            cls.python, "-m", "pip", "install", "--no-index", "--no-build-isolation",
+            f"git+{cls.url}#subdirectory=bindings/python",
+        )
+        cls.tests = cls.checkout / "tests/bindings/python"
+        cls.preload = str(BUILD / "libcgmalloc.so")
+
+    def test_the_example_runs_alone_and_under_the_command(self):
+        example = self.checkout / "bindings/python/examples/tenants.py"
+        for prefix in [], [BUILD / "cgmalloc", "run", "--max", "1G", "--"]:
+            output = self.call(*prefix, self.python, example, XDG_RUNTIME_DIR=str(self.home))
+            self.assertEqual(output, f"{VERDICT}\n")
+
+    def test_with_no_preload(self):
+        self.call(self.python, "-m", "pytest", self.tests)
+
+    def test_with_the_preload(self):
+        tests = self.tests / "test_budget.py"
+        self.call(self.python, "-m", "pytest", tests, LD_PRELOAD=self.preload)
+
+    def test_over_the_interpreters_debug_hooks(self):
+        command = [self.python, "-m", "pytest", self.tests / "test_budget.py", "-k", "grows"]
+        self.call(*command, PYTHONMALLOC="debug")
+        self.call(*command, PYTHONMALLOC="malloc_debug", LD_PRELOAD=self.preload)
+
+    def test_the_type_hints_are_installed(self):
+        (package,) = self.home.glob("venv/lib/*/site-packages/cgmalloc")
+        self.assertTrue((package / "py.typed").exists() and (package / "_native.pyi").exists())
+
+    def test_the_manual_is_right(self):
+        for code, expected in self.samples("python.md", "python"):
+            (self.home / "test_sample.py").write_text(code)
+            if "import pytest" in code:
+                output = self.call(self.python, "-m", "pytest", "test_sample.py", status=1)
+                self.assertIn("test_sample.py::test_large: over its memory limit", output)
+                self.assertIn("1 failed, 1 passed", output)
+            else:
+                self.assertEqual(self.call(self.python, "test_sample.py"), expected)
+
+
+if __name__ == "__main__":
+    unittest.main()
