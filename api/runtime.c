@@ -47,6 +47,22 @@ void *cgm_alloc(size_t size, size_t alignment, unsigned flags)
     return alloc_plain(size);
 }
 
+NOINLINE static void *alloc_or_general(cgm_alloc_fn *other, size_t size)
+{
+    void *object = alloc_plain(size);
+
+    return object != NULL ? object : other(size);
+}
+
+void *cgm_alloc_or(cgm_alloc_fn *other, size_t size)
+{
+    void *object;
+
+    if (object_try_alloc(this_stock, size, 0, &object))
+        return object;
+    return alloc_or_general(other, size);
+}
+
 static bool is_this_groups(owner_id owner)
 {
     return owner == this_stock->owner || obj_cgroup_at(owner)->group == cgm_self();
@@ -81,7 +97,7 @@ void *cgm_resize(void *object, size_t size, size_t alignment)
     return moved;
 }
 
-NOINLINE static void free_general(void *object, cgm_free_fn *other)
+NOINLINE static void free_general(cgm_free_fn *other, void *object)
 {
     if (object_find(object).usable_bytes != 0)
         object_free(object);
@@ -89,14 +105,14 @@ NOINLINE static void free_general(void *object, cgm_free_fn *other)
         other(object);
 }
 
-void cgm_free_or(void *object, cgm_free_fn *other)
+void cgm_free_or(cgm_free_fn *other, void *object)
 {
     size_t index = (uintptr_t)object >> LEAF_SHIFT;
     struct page_map_leaf *leaf;
 
     if (unlikely(!is_below(index, &fast_leaf_end) ||
                  (leaf = load_relaxed(&page_map_root[index])) == NULL)) {
-        free_general(object, other);
+        free_general(other, object);
         return;
     }
 
@@ -108,7 +124,7 @@ void cgm_free_or(void *object, cgm_free_fn *other)
     if (likely(points_to(&slab->local_heap, heap)))
         free_local(stock, heap, slab, object, CGM_DEBUG);
     else
-        free_general(object, other);
+        free_general(other, object);
 }
 
 /* The thread's next allocation past a limit is then an exact charge, and so is counted. */

@@ -213,9 +213,11 @@ void *cgm_alloc(size_t size, size_t alignment, unsigned flags);
  */
 void *cgm_resize(void *object, size_t size, size_t alignment);
 
+typedef void *cgm_alloc_fn(size_t size);
 typedef void cgm_free_fn(void *object);
 
-void cgm_free_or(void *object, cgm_free_fn *other); /* `other` gets whatever is not ours. */
+void *cgm_alloc_or(cgm_alloc_fn *other, size_t size); /* `other` gets whatever is refused. */
+void cgm_free_or(cgm_free_fn *other, void *object);   /* `other` gets whatever is not ours. */
 
 cgm_scope cgm_enter_strict(void);   /* Until cgm_leave, groups that overdraw refuse this thread. */
 uint64_t cgm_overdraft_count(void); /* This thread's allocations that used an overdraft. */

@@ -1,7 +1,8 @@
 /* context.c: keeps each thread in the group that its context names. */
 #include "native.h"
 
-THREAD_LOCAL struct follower follower;
+const PyThreadState no_state = {.context_ver = UINT64_MAX};
+THREAD_LOCAL struct follower follower = {.state = &no_state};
 PyObject *budget_variable;
 
 struct budget *context_budget(void)
@@ -23,8 +24,11 @@ void context_follow(void)
 {
     const struct budget *budget = context_budget();
     cgm_group group = budget != NULL ? budget->group : 0;
+    const PyThreadState *state = PyThreadState_Get();
 
-    follower.context_version = PyThreadState_Get()->context_ver;
+    /* Another thread might delete a subinterpreter's state, and we would not hear of it. */
+    follower.state = state->interp == PyInterpreterState_Main() ? state : &no_state;
+    follower.context_version = state->context_ver;
     if (group == follower.group)
         return;
 

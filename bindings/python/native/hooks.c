@@ -2,8 +2,7 @@
  * hooks.c: the interpreter's and numpy's allocators.
  *
  * Once hooked, they stay hooked. What was allocated before goes back to the allocator that it came
- * from. The hooks keep that allocator's `ctx`, so a thread that calls one while it is being
- * replaced passes the right one either way.
+ * from.
  */
 #include "native.h"
 
@@ -77,19 +76,25 @@ SLOW_PATH static void *retry(void *object, size_t size)
 
 /* ---- With the GIL ---- */
 
-static inline void follow(void)
+static inline bool is_following(void)
 {
-    const PyThreadState *state = _PyThreadState_UncheckedGet();
+    return follower.state->context_ver == follower.context_version;
+}
 
-    if (LIKELY(state != NULL) && !LIKELY(state->context_ver == follower.context_version))
+static void follow(void)
+{
+    if (!is_following() && _PyThreadState_UncheckedGet() != NULL)
         context_follow();
+}
+
+static void *retry_new(size_t size)
+{
+    return retry(NULL, size);
 }
 
 static inline void *allocate(size_t size)
 {
-    void *object = cgm_alloc(size, 0, 0);
-
-    return LIKELY(object != NULL) ? object : retry(NULL, size);
+    return cgm_alloc_or(retry_new, size);
 }
 
 static void *allocate_zeroed(size_t count, size_t size)
@@ -111,14 +116,18 @@ static void *resize(void *object, size_t size)
     return resized != NULL ? resized : retry(object, size);
 }
 
-typedef void *realloc_fn(void *ctx, void *object, size_t size);
+static bool is_ours(const void *object)
+{
+    return object == NULL || cgm_usable_size(object) != 0;
+}
 
 /* The old allocator does not tell an object's size, so it first makes it the size that we copy. */
-static void *take_over(realloc_fn *old_realloc, cgm_free_fn *old_free, void *ctx, void *object,
-                       size_t size)
+static void *resize_any(const PyMemAllocatorEx *old, void *object, size_t size)
 {
+    if (is_ours(object))
+        return resize(object, size);
     if (follower.group == 0)
-        return old_realloc(ctx, object, size);
+        return old->realloc(old->ctx, object, size);
 
     void *ours = allocate(size);
 
@@ -128,64 +137,82 @@ static void *take_over(realloc_fn *old_realloc, cgm_free_fn *old_free, void *ctx
     /* The old allocator may itself end in ours, and the budget should not pay twice. */
     cgm_scope scope = cgm_enter(follower.outside);
 
-    object = old_realloc(ctx, object, size);
+    object = old->realloc(old->ctx, object, size);
     cgm_leave(scope);
     if (object == NULL) {
         cgm_free(ours);
         return NULL;
     }
     memcpy(ours, object, size);
-    old_free(object);
+    old->free(old->ctx, object);
     return ours;
 }
 
-static bool is_ours(const void *object)
+/* Unlike cgm_free_or, this can take the pointers into our objects that debug hooks hand out. */
+static void free_carefully(void *old_free, void *object)
 {
-    return object == NULL || cgm_usable_size(object) != 0;
+    (is_ours(object) ? cgm_free : (cgm_free_fn *)old_free)(object);
 }
 
-static void *hooked_malloc(void *ctx, size_t size)
+SLOW_PATH static void *follow_and_allocate(size_t size)
 {
-    (void)ctx;
     follow();
     return allocate(size);
 }
 
-static void *hooked_calloc(void *ctx, size_t count, size_t size)
+static void *hooked_malloc(void *Py_UNUSED(ctx), size_t size)
 {
-    (void)ctx;
+    return LIKELY(is_following()) ? allocate(size) : follow_and_allocate(size);
+}
+
+static void *hooked_calloc(void *Py_UNUSED(ctx), size_t count, size_t size)
+{
     follow();
     return allocate_zeroed(count, size);
 }
 
-/*
- * Debug hooks, which have a `ctx`, hand out pointers into the middle of what may be our objects.
- * They get the careful free, which can tell.
- */
-#define DEFINE_DOMAIN(name, follow_context)                                                        \
-    static void name##_old_free(void *object)                                                      \
-    {                                                                                              \
-        old_##name.free(old_##name.ctx, object);                                                   \
-    }                                                                                              \
-    static void name##_free(void *ctx, void *object)                                               \
-    {                                                                                              \
-        (void)ctx;                                                                                 \
-        cgm_free_or(object, name##_old_free);                                                      \
-    }                                                                                              \
-    static void name##_careful_free(void *ctx, void *object)                                       \
-    {                                                                                              \
-        (void)ctx;                                                                                 \
-        (is_ours(object) ? cgm_free : name##_old_free)(object);                                    \
-    }                                                                                              \
-    static void *name##_realloc(void *ctx, void *object, size_t size)                              \
-    {                                                                                              \
-        follow_context();                                                                          \
-        return is_ours(object)                                                                     \
-                   ? resize(object, size)                                                          \
-                   : take_over(old_##name.realloc, name##_old_free, ctx, object, size);            \
-    }
+static void *mem_realloc(void *Py_UNUSED(ctx), void *object, size_t size)
+{
+    follow();
+    return resize_any(&old_mem, object, size);
+}
 
-/* ---- With or without the GIL. Outside a budget, these leave the old allocator in charge. ---- */
+static void *object_realloc(void *Py_UNUSED(ctx), void *object, size_t size)
+{
+    follow();
+    return resize_any(&old_object, object, size);
+}
+
+static void old_mem_free(void *object)
+{
+    old_mem.free(old_mem.ctx, object);
+}
+
+static void old_object_free(void *object)
+{
+    old_object.free(old_object.ctx, object);
+}
+
+typedef void *realloc_fn(void *ctx, void *object, size_t size);
+
+/* With the old free as `ctx`, the interpreter calls the library directly. Debug hooks have a ctx.
+ */
+static void hook_domain(PyMemAllocatorDomain domain, PyMemAllocatorEx *old, realloc_fn *new_realloc,
+                        cgm_free_fn *old_free)
+{
+    PyMem_GetAllocator(domain, old);
+    PyMem_SetAllocator(
+        domain, &(PyMemAllocatorEx){(void *)old_free, hooked_malloc, hooked_calloc, new_realloc,
+                                    old->ctx != NULL ? free_carefully
+                                                     : (void (*)(void *, void *))cgm_free_or});
+}
+
+/*
+ * ---- With or without the GIL ----
+ *
+ * Outside a budget, these leave the old allocator in charge. They keep its `ctx`, because another
+ * thread may call either one while they are being put in.
+ */
 
 static bool is_in_budget(void)
 {
@@ -204,18 +231,21 @@ static void *raw_calloc(void *ctx, size_t count, size_t size)
     return is_in_budget() ? allocate_zeroed(count, size) : old_raw.calloc(ctx, count, size);
 }
 
-DEFINE_DOMAIN(raw, is_in_budget)
-DEFINE_DOMAIN(mem, follow)
-DEFINE_DOMAIN(object, follow)
-
-static void hook_domain(PyMemAllocatorDomain domain, PyMemAllocatorEx *old, PyMemAllocatorEx hooks,
-                        void (*careful_free)(void *, void *))
+static void *raw_realloc(void *Py_UNUSED(ctx), void *object, size_t size)
 {
-    PyMem_GetAllocator(domain, old);
-    hooks.ctx = old->ctx;
-    if (old->ctx != NULL)
-        hooks.free = careful_free;
-    PyMem_SetAllocator(domain, &hooks);
+    is_in_budget();
+    return resize_any(&old_raw, object, size);
+}
+
+static void raw_free(void *ctx, void *object)
+{
+    /* A C library's thread gets a new state for each call into Python. */
+    if (object == follower.state)
+        follower.state = &no_state;
+    if (is_ours(object))
+        cgm_free(object);
+    else
+        old_raw.free(ctx, object);
 }
 
 PyObject *hook_interpreter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
@@ -225,15 +255,11 @@ PyObject *hook_interpreter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unus
     name_key = PyUnicode_InternFromString("__name__");
     if (name_key == NULL || (cgm_is_malloc() && context_hook_run() != 0))
         return NULL;
-    hook_domain(PYMEM_DOMAIN_RAW, &old_raw,
-                (PyMemAllocatorEx){NULL, raw_malloc, raw_calloc, raw_realloc, raw_free},
-                raw_careful_free);
-    hook_domain(PYMEM_DOMAIN_MEM, &old_mem,
-                (PyMemAllocatorEx){NULL, hooked_malloc, hooked_calloc, mem_realloc, mem_free},
-                mem_careful_free);
-    hook_domain(PYMEM_DOMAIN_OBJ, &old_object,
-                (PyMemAllocatorEx){NULL, hooked_malloc, hooked_calloc, object_realloc, object_free},
-                object_careful_free);
+    PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &old_raw);
+    PyMem_SetAllocator(PYMEM_DOMAIN_RAW, &(PyMemAllocatorEx){old_raw.ctx, raw_malloc, raw_calloc,
+                                                             raw_realloc, raw_free});
+    hook_domain(PYMEM_DOMAIN_MEM, &old_mem, mem_realloc, old_mem_free);
+    hook_domain(PYMEM_DOMAIN_OBJ, &old_object, object_realloc, old_object_free);
     Py_RETURN_NONE;
 }
 
@@ -266,16 +292,17 @@ static void *numpy_calloc(void *ctx, size_t count, size_t size)
 }
 
 /* The default handler is malloc, with a cache that it uses for small sizes. */
-static void numpy_old_free(void *object)
+static void old_numpy_free(void *ctx, void *object)
 {
-    old_numpy.free(old_numpy.ctx, object, PY_SSIZE_T_MAX);
+    old_numpy.free(ctx, object, PY_SSIZE_T_MAX);
 }
 
 static void *numpy_realloc(void *ctx, void *object, size_t size)
 {
+    const PyMemAllocatorEx old = {.ctx = ctx, .realloc = old_numpy.realloc, .free = old_numpy_free};
+
     is_in_budget();
-    return is_ours(object) ? resize(object, size)
-                           : take_over(old_numpy.realloc, numpy_old_free, ctx, object, size);
+    return resize_any(&old, object, size);
 }
 
 static void numpy_free(void *ctx, void *object, size_t size)

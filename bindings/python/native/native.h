@@ -36,16 +36,18 @@ struct budget {
 
 /* Needs no GIL. */
 struct follower {
-    uint64_t context_version; /* The thread state's, when the thread last followed it. */
-    cgm_group group;          /* 0 outside any budget. */
-    cgm_group outside;        /* Where the thread was before it came into a budget. */
-    uint64_t grace_bytes;     /* What it may still overdraw to handle its last MemoryError. */
+    const PyThreadState *state; /* The thread's own, or `no_state`. Asking would cost a call. */
+    uint64_t context_version;   /* The state's, when the thread last followed it. */
+    cgm_group group;            /* 0 outside any budget. */
+    cgm_group outside;          /* Where the thread was before it came into a budget. */
+    uint64_t grace_bytes;       /* What it may still overdraw to handle its last MemoryError. */
 };
 
 /* The other models would call malloc on first use, and cost a call on every use. */
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
 extern THREAD_LOCAL struct follower follower;
+extern const PyThreadState no_state; /* Its context always seems to have changed. */
 extern PyObject *budget_variable;
 
 /* The innermost budget of this context that is still open. Borrowed, or NULL. */

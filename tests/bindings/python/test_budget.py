@@ -237,6 +237,32 @@ def test_a_pools_thread_takes_a_budget_only_for_one_call():
         assert pool.submit(can_malloc, 2 * MIB).result()
 
 
+def test_a_foreign_thread_follows_budgets_in_each_call_into_python():
+    refused = []
+
+    @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
+    def call(_):
+        for context in contexts:
+            try:
+                refused.append(not context.run(bytes, 2 * MIB))
+            except MemoryError:
+                refused.append(True)
+
+    @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
+    def start(_):
+        call(None)
+        libc.pthread_setspecific(key, ctypes.c_void_p(1))  # Calls again as the thread ends.
+
+    key, thread = ctypes.c_uint(), ctypes.c_ulong()
+    libc.pthread_key_create(ctypes.byref(key), call)
+    outside = contextvars.copy_context()
+    with budget("1M"):
+        contexts = [contextvars.copy_context(), outside]
+        libc.pthread_create(ctypes.byref(thread), None, start, None)
+        libc.pthread_join(thread, None)
+    assert refused == [True, False] * 2
+
+
 def test_a_decorated_function_gets_a_new_budget_for_each_call():
     make = budget("1M")(lambda size: bytes(size))
     assert len([make(700_000) for _ in range(3)]) == 3
