@@ -60,7 +60,7 @@ static const struct command commands[] = {
      "  memory.oom.group, .throttle               0 or 1\n"
      "  memory.at_max                             refuse, abort or count\n"
      "  memory.peak, memory.total_peak            anything: resets the peak\n" SIZE_HELP},
-    {"ls", command_ls, "[GROUP]", 0, 1, OPTION_BIT(OPTION_JSON), false,
+    {"ls", command_ls, "[GROUP]", 0, 1, OPTION_BIT(OPTION_DEPTH) | OPTION_BIT(OPTION_JSON), false,
      "List groups with their usage, limits and events",
      "CURRENT and PEAK are what malloc has charged. UNMANAGED is resident memory outside\n"
      "malloc, with a '?' where no 'cgmalloc run' watches some of it. TOTAL_PEAK is the most\n"
@@ -69,9 +69,10 @@ static const struct command commands[] = {
      "List processes with their group and memory",
      "CHARGED and PEAK are what malloc has charged. RESIDENT and TOTAL_PEAK are the kernel's\n"
      "figures, in which a shared page counts for each process that maps it.\n"},
-    {"top", command_top, "[GROUP]", 0, 1, OPTION_BIT(OPTION_INTERVAL), false, "Watch usage live",
-     "Keys: q quits; the arrows, j, k, PgUp and PgDn scroll.\n"},
-    {"metrics", command_metrics, "[GROUP]", 0, 1, OPTION_BIT(OPTION_OUTPUT), false,
+    {"top", command_top, "[GROUP]", 0, 1, OPTION_BIT(OPTION_DEPTH) | OPTION_BIT(OPTION_INTERVAL),
+     false, "Watch usage live", "Keys: q quits; the arrows, j, k, PgUp and PgDn scroll.\n"},
+    {"metrics", command_metrics, "[GROUP]", 0, 1,
+     OPTION_BIT(OPTION_DEPTH) | OPTION_BIT(OPTION_OUTPUT), false,
      "Print metrics in the Prometheus text format",
      "For the node exporter's textfile collector, use --output DIR/cgmalloc.prom.\n"},
     {"profile", command_profile, "DIR", 1, 1,

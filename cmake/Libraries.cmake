@@ -6,7 +6,8 @@ if(NOT URCU_INCLUDE_DIR)
     message(FATAL_ERROR "cgmalloc needs liburcu's headers. On Debian and Ubuntu, install liburcu-dev.")
 endif()
 
-file(GLOB_RECURSE common_sources CONFIGURE_DEPENDS base/*.c accounting/*.c alloc/*.c api/*.c)
+file(GLOB_RECURSE common_sources CONFIGURE_DEPENDS base/*.c accounting/*.c alloc/*.c api/*.c
+    formats/*.c)
 file(GLOB shared_sources CONFIGURE_DEPENDS alloc/libc/shared/*.c)
 set(entry_sources alloc/libc/malloc.c alloc/libc/derived.c alloc/libc/mallinfo.c)
 set(interposing_sources alloc/libc/interpose.c alloc/libc/redirect.c alloc/libc/self_limits.c

@@ -158,6 +158,14 @@ int cgm_is_over(cgm_group group);
 int cgm_write(cgm_group group, const char *file, const char *text);
 ssize_t cgm_read(cgm_group group, const char *file, char *text, size_t size);
 
+typedef enum cgm_export_format {
+    CGM_EXPORT_JSON = 1,      /* As `cgmalloc ls --json`. */
+    CGM_EXPORT_PROMETHEUS = 2 /* As `cgmalloc metrics`. */
+} cgm_export_format;
+
+/* The group and `depth` levels below it, or all if that is negative. Returns as snprintf does. */
+ssize_t cgm_export(cgm_group group, cgm_export_format format, int depth, char *text, size_t size);
+
 /* "512M", "1.5 GiB", "80%" or "max". EINVAL if malformed, ERANGE if too large. */
 int cgm_parse_size(const char *text, uint64_t *bytes);
 

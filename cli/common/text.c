@@ -9,65 +9,20 @@
 #include <string.h>
 #include <wchar.h>
 
-#define REPLACEMENT_CHARACTER 0xFFFDU
 #define WORD_BYTES_MAX 32 /* Longer than any command, option or file name. */
-
-struct character {
-    uint32_t code;
-    int length_bytes;
-    bool valid;
-};
-
-/* Decodes UTF-8. A malformed sequence is taken one byte at a time. */
-static struct character decode(const char *text)
-{
-    static const uint32_t lowest_code[] = {0, 0, 0x80, 0x800, 0x10000};
-    const struct character malformed = {REPLACEMENT_CHARACTER, 1, false};
-    const unsigned char *bytes = (const unsigned char *)text;
-
-    if (bytes[0] < 0x80)
-        return (struct character){bytes[0], 1, true};
-    if (bytes[0] < 0xC0 || bytes[0] >= 0xF8)
-        return malformed;
-
-    int length = 2 + (bytes[0] >= 0xE0) + (bytes[0] >= 0xF0);
-    uint32_t code = bytes[0] & (0x7FU >> length);
-    for (int i = 1; i < length; i++) {
-        if ((bytes[i] & 0xC0) != 0x80)
-            return malformed;
-        code = code << 6 | (bytes[i] & 0x3FU);
-    }
-    if (code < lowest_code[length] || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF))
-        return malformed;
-    return (struct character){code, length, true};
-}
-
-/* Controls, line separators, invisible spaces, and the marks that reorder bidirectional text. */
-static bool is_unsafe(uint32_t code)
-{
-    static const uint32_t ranges[][2] = {
-        {0x0000, 0x001F}, {0x007F, 0x009F}, {0x061C, 0x061C}, {0x200B, 0x200B},
-        {0x200E, 0x200F}, {0x2028, 0x202E}, {0x2060, 0x206F}, {0xFEFF, 0xFEFF},
-    };
-
-    for (size_t i = 0; i < ARRAY_COUNT(ranges); i++)
-        if (code >= ranges[i][0] && code <= ranges[i][1])
-            return true;
-    return false;
-}
 
 void text_for_terminal(char *escaped, size_t size, const char *text)
 {
     size_t used = 0;
 
     while (*text != '\0') {
-        struct character next = decode(text);
+        struct character next = character_decode(text);
         char piece[16];
         int length;
 
-        if (!next.valid || (next.length_bytes == 1 && is_unsafe(next.code)))
+        if (!next.valid || (next.length_bytes == 1 && character_is_unsafe(next.code)))
             length = snprintf(piece, sizeof(piece), "\\x%02x", (unsigned char)*text);
-        else if (is_unsafe(next.code))
+        else if (character_is_unsafe(next.code))
             length = snprintf(piece, sizeof(piece), "\\u%04x", next.code);
         else if (next.code == '\\')
             length = snprintf(piece, sizeof(piece), "\\\\");
@@ -100,7 +55,7 @@ int text_columns(const char *escaped)
     int columns = 0;
 
     while (*escaped != '\0') {
-        struct character next = decode(escaped);
+        struct character next = character_decode(escaped);
         columns += character_columns(next);
         escaped += next.length_bytes;
     }
@@ -113,7 +68,7 @@ void text_print_fitted(FILE *out, const char *escaped, int columns)
     int room = cut ? columns - 1 : columns;
 
     while (*escaped != '\0') {
-        struct character next = decode(escaped);
+        struct character next = character_decode(escaped);
         if (character_columns(next) > room)
             break;
         fwrite(escaped, 1, (size_t)next.length_bytes, out);
@@ -123,41 +78,24 @@ void text_print_fitted(FILE *out, const char *escaped, int columns)
     fprintf(out, "%s%*s", cut ? "~" : "", room > 0 ? room : 0, "");
 }
 
-/* A quoted string in which an unsafe character is `prefix` and four hexadecimal digits. */
-static void print_quoted(FILE *out, const char *text, const char *prefix)
+static void write_to_file(void *out, const char *text, size_t length)
 {
-    fputc('"', out);
-    while (*text != '\0') {
-        struct character next = decode(text);
+    fwrite(text, 1, length, out);
+}
 
-        if (!next.valid || is_unsafe(next.code))
-            fprintf(out, "%s%04x", prefix, next.code);
-        else if (next.code == '"' || next.code == '\\')
-            fprintf(out, "\\%c", *text);
-        else
-            fwrite(text, 1, (size_t)next.length_bytes, out);
-        text += next.length_bytes;
-    }
-    fputc('"', out);
+struct writer text_writer(FILE *out)
+{
+    return (struct writer){write_to_file, out};
 }
 
 void text_print_json(FILE *out, const char *text)
 {
-    print_quoted(out, text, "\\u");
+    writer_add_json(text_writer(out), text);
 }
 
 void text_print_json_size(FILE *out, const char *key, uint64_t bytes)
 {
-    if (bytes == CGM_UNLIMITED)
-        fprintf(out, ", \"%s\": null", key);
-    else
-        fprintf(out, ", \"%s\": %" PRIu64, key, bytes);
-}
-
-void text_print_label(FILE *out, const char *path)
-{
-    /* Prometheus has no \u. No path holds "//", so two groups still never share a label. */
-    print_quoted(out, path, "//u");
+    writer_add_json_size(text_writer(out), key, bytes);
 }
 
 struct size_text text_size(uint64_t bytes)

@@ -2,6 +2,8 @@
 #ifndef CLI_COMMON_TEXT_H
 #define CLI_COMMON_TEXT_H
 
+#include "formats/writer.h"
+
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -19,9 +21,10 @@ void text_use_utf8(void);
 int text_columns(const char *escaped);
 void text_print_fitted(FILE *out, const char *escaped, int columns);
 
-/* Both print the enclosing quotes too. */
+struct writer text_writer(FILE *out);
+
+/* Prints the enclosing quotes too. */
 void text_print_json(FILE *out, const char *text);
-void text_print_label(FILE *out, const char *path);
 
 /* Prints `, "key": BYTES`, with null for CGM_UNLIMITED. */
 void text_print_json_size(FILE *out, const char *key, uint64_t bytes);

@@ -3,7 +3,7 @@
 #define CLI_VIEW_TABLE_H
 
 #include "cli/common/text.h"
-#include "cli/view/snapshot.h"
+#include "cli/view/survey.h"
 
 #define TABLE_NAME_HEADING "GROUP"
 

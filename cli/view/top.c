@@ -83,8 +83,8 @@ static void print_rows(const struct snapshot *snapshot, size_t first, size_t cou
         printf(" %8s %9s %9s %8s %7" PRIu64 " %5" PRIu64 "%s",
                text_size(row->bytes[FIGURE_CURRENT]).text,
                text_size(row->bytes[FIGURE_FOOTPRINT]).text, table_unmanaged(row).text,
-               text_size(row->bytes[FIGURE_MAX]).text, row->events[EVENT_OOM],
-               row->events[EVENT_KILL], line_end);
+               text_size(row->bytes[FIGURE_MAX]).text, row->events[ROW_EVENT_OOM],
+               row->events[ROW_EVENT_KILL], line_end);
     }
 }
 
@@ -104,7 +104,7 @@ static long draw(const struct snapshot *snapshot, long first, long page_rows)
 }
 
 /* Returns NULL when the user quits, or else why it cannot go on. */
-static const char *watch(cgm_group top, int interval_ms)
+static const char *watch(cgm_group top, int depth_max, int interval_ms)
 {
     for (long first = 0;;) {
         long page_rows = screen_size().lines - FRAME_LINES;
@@ -112,7 +112,7 @@ static const char *watch(cgm_group top, int interval_ms)
         const char *failure = groups_refresh();
 
         if (failure == NULL)
-            failure = snapshot_take(&snapshot, top);
+            failure = survey_take(&snapshot, top, depth_max);
         if (failure != NULL)
             return failure;
         first = draw(&snapshot, first, page_rows);
@@ -126,10 +126,10 @@ static const char *watch(cgm_group top, int interval_ms)
     }
 }
 
-static const char *print_once(cgm_group top)
+static const char *print_once(cgm_group top, int depth_max)
 {
     struct snapshot snapshot;
-    const char *failure = snapshot_take(&snapshot, top);
+    const char *failure = survey_take(&snapshot, top, depth_max);
 
     if (failure == NULL) {
         print_rows(&snapshot, 0, snapshot.count, "\n");
@@ -154,16 +154,17 @@ int command_top(const struct arguments *arguments)
 {
     static char frame_buffer[1 << 16];
     int interval_ms = parse_interval_ms(arguments->options[OPTION_INTERVAL]);
+    int depth_max = survey_depth(arguments);
     cgm_group top = groups_find(arguments->operands[0]);
     const char *failure;
 
     if (isatty(STDOUT_FILENO)) {
         setvbuf(stdout, frame_buffer, _IOFBF, sizeof(frame_buffer));
         screen_open();
-        failure = watch(top, interval_ms);
+        failure = watch(top, depth_max, interval_ms);
         screen_close();
     } else {
-        failure = print_once(top);
+        failure = print_once(top, depth_max);
     }
     if (failure != NULL)
         fail("%s", failure);

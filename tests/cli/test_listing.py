@@ -37,6 +37,15 @@ class Ls(Listing):
             "  web        0B        0B        0B        0B         0B       max       max  -",
         ])
 
+    def test_depth_stops_each_listing_that_many_levels_below_the_group(self):
+        self.cgmalloc("create", "ci/job7/step9")
+        for listing in (["ls"], ["ls", "--json"], ["top"], ["metrics"]):
+            shown = [self.cgmalloc(*listing, "ci", "--depth", depth) for depth in ("0", "1", "99")]
+            self.assertEqual([("job7" in text, "step9" in text) for text in shown],
+                             [(False, False), (True, False), (True, True)])
+        for typed in ("", "-1", "two"):
+            self.call([COMMAND, "ls", f"--depth={typed}"], status=2)
+
     def test_json_nests_as_the_tree_does(self):
         for path in ["a/b/c", "a/d", "e", "/".join("f" * 32)]:
             self.cgmalloc("create", path)

@@ -15,6 +15,7 @@ from . import (
     isolation,
     kernel,
     ledger,
+    profile,
     scaling,
     speed,
     tenants,
@@ -68,6 +69,13 @@ SECTIONS = {
         needs_cgmalloc=True,
     ),
     "checks": Section("the heap checks", checks.run, PROGRAMS, 7, needs_cgmalloc=True),
+    "profile": Section(
+        "sampling, beside jemalloc's profiler",
+        profile.run,
+        {**PROGRAMS, **_needing(profile.PATTERNS)},
+        7,
+        needs_cgmalloc=True,
+    ),
     "ledger": Section(
         "a shared ledger against a private one",
         ledger.run,

@@ -1,11 +1,11 @@
 /*
- * snapshot.h: a copy of a subtree's figures, for ls, top and metrics.
+ * snapshot.h: a copy of a subtree's figures, for cgm_export, ls, top and metrics.
  *
  * Groups are read one after another while they change, so a parent's figures need not be
  * the sum of its children's. Groups that go during the walk are left out.
  */
-#ifndef CLI_VIEW_SNAPSHOT_H
-#define CLI_VIEW_SNAPSHOT_H
+#ifndef FORMATS_SNAPSHOT_H
+#define FORMATS_SNAPSHOT_H
 
 #include <cgmalloc.h>
 #include <stdbool.h>
@@ -27,13 +27,13 @@ enum figure {
 };
 
 enum event {
-    EVENT_LOW,
-    EVENT_HIGH,
-    EVENT_MAX,
-    EVENT_OOM,
-    EVENT_KILL,
-    EVENT_GROUP_KILL,
-    EVENT_END
+    ROW_EVENT_LOW,
+    ROW_EVENT_HIGH,
+    ROW_EVENT_MAX,
+    ROW_EVENT_OOM,
+    ROW_EVENT_KILL,
+    ROW_EVENT_GROUP_KILL,
+    ROW_EVENT_END
 };
 
 struct field {
@@ -43,7 +43,7 @@ struct field {
 };
 
 extern const struct field figure_fields[FIGURE_END];
-extern const struct field event_fields[EVENT_END];
+extern const struct field event_fields[ROW_EVENT_END];
 
 struct row {
     cgm_group group;
@@ -51,7 +51,7 @@ struct row {
     const char *name; /* The end of path. */
     int depth;        /* Below the snapshot's first row. */
     uint64_t bytes[FIGURE_END];
-    uint64_t events[EVENT_END];
+    uint64_t events[ROW_EVENT_END];
     uint64_t tightest_max_bytes; /* Among the group and all its ancestors. */
     size_t unwatched_count;      /* Processes that no run watches. We add their unmanaged memory. */
     bool persistent;
@@ -60,15 +60,27 @@ struct row {
     cgm_at_max at_max;
 };
 
+/* The library must not take it from malloc, whose caller may be a tenant at its limit. */
+struct snapshot_memory {
+    void *(*allocate)(size_t bytes);
+    void (*release)(void *block, size_t bytes);
+};
+
 /* Each parent comes just before its descendants. */
 struct snapshot {
     struct row *rows;
     size_t count;
     size_t capacity;
+    struct snapshot_memory memory;
+    bool counts_unwatched; /* Only the command can. */
 };
 
-/* Returns NULL with at least one row, or else the reason, with nothing to release. */
-const char *snapshot_take(struct snapshot *snapshot, cgm_group top);
+/*
+ * Goes `depth_max` levels below `top`. Returns 0 with at least one row, or else ENOENT or ENOMEM
+ * with nothing to release.
+ */
+int snapshot_take(struct snapshot *snapshot, cgm_group top, int depth_max,
+                  struct snapshot_memory memory);
 void snapshot_release(struct snapshot *snapshot);
 
 #endif

@@ -1,0 +1,43 @@
+"""What sampling costs at the default interval, beside jemalloc's profiler at the same."""
+
+import statistics
+from dataclasses import replace
+
+from .. import workloads
+from ..measure import Session, spread
+from ..process import Allocator
+from ..report import Findings, Table, at_most
+
+SLOWDOWN_MAX = 1.02
+PATTERNS = ("bursts", "random", "tree", "large", "realloc", "producer")
+
+
+def _pairs(session: Session) -> list[tuple[Allocator, Allocator]]:
+    """Each allocator that has a profiler, with that off and on."""
+    folder = str(session.scratch_dir / "samples")
+    settings = [(session.builds[0], {"CGMALLOC_PROFILE": folder})]
+    for peer in session.peers:
+        # Only a build with the profiler has this message.
+        if peer.name == "jemalloc" and b"heap_v2/" in peer.library.read_bytes():
+            settings.append((peer, {"MALLOC_CONF": "prof:true"}))
+    return [
+        (off, replace(off, name=f"{off.name}, profiled", environment=environment))
+        for off, environment in settings
+    ]
+
+
+def run(session: Session) -> Findings:
+    pairs = _pairs(session)
+    table = Table("Profiling: time, off = 1", ["Workload", *(off.name for off, _ in pairs)])
+    programs = []
+    for workload in session.workloads:
+        allocators = [each for pair in pairs for each in pair]
+        runs = session.compare(workload, workloads.job(session, workload), allocators)
+        ratios = [spread(runs[on.name]).over(spread(runs[off.name]).median) for off, on in pairs]
+        table.rows.append([workload, *(ratio.text() for ratio in ratios)])
+        if workload in workloads.PROGRAMS:
+            programs.append(ratios[0].median)
+    if not programs:
+        return Findings([table])
+    mean = statistics.geometric_mean(programs)
+    return Findings([table], [at_most("Programs: mean time when profiled", mean, SLOWDOWN_MAX)])
