@@ -141,7 +141,7 @@ static int read_stat(cgm_group group, cgm_key key, struct text *text)
 {
     (void)key;
     api_begin();
-    reap_all();
+    reap_for_read();
     callbacks_sweep();
     obj_cgroup_sweep();
     if (this_task.stocks != NULL)

@@ -133,7 +133,7 @@ int cgm_get(cgm_group group, cgm_key key, uint64_t *value)
         return api_status(EINVAL);
     api_begin();
     if (describe(key).kind == KEY_FIGURE)
-        reap_all();
+        reap_for_read();
     if (!group_exists(group))
         return api_status(ENOENT);
 

@@ -1,5 +1,6 @@
 /* process.c: what holds for the whole process. */
 #include "accounting/ledger/file.h"
+#include "accounting/ledger/reaper.h"
 #include "accounting/stock/drain.h"
 #include "alloc/object/object.h"
 #include "api/api.h"
@@ -33,6 +34,9 @@ int cgm_process_get(cgm_process_key key, uint64_t *value)
     case CGM_MEMBARRIER:
         *value = os_barrier_works();
         return 0;
+    case CGM_READS_REAP:
+        *value = reads_reap;
+        return 0;
     case CGM_COUNTER_UPDATES:
         *value = CGM_COUNT_SHARED_WRITES ? load_relaxed(&shared_write_count)
                                          : page_counter_update_count() + stat_fold_count();
@@ -60,6 +64,11 @@ int cgm_process_set(cgm_process_key key, uint64_t value)
     api_begin();
     if (key == CGM_MEMBARRIER)
         return api_status(set_membarrier(value));
+    if (key == CGM_READS_REAP) {
+        if (value <= 1)
+            reads_reap = value != 0;
+        return api_status(value <= 1 ? 0 : EINVAL);
+    }
     if (key != CGM_RESIDENT_MAX)
         return api_status(cgm_process_get(key, &present) == 0 ? EPERM : EINVAL);
 

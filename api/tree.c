@@ -88,7 +88,7 @@ cgm_group cgm_find(cgm_group from, const char *path)
     cgm_group found = 0;
 
     api_begin();
-    reap_all();
+    reap_for_read();
 
     int error = path == NULL ? EINVAL : group_find(from, path, &found);
 
@@ -213,7 +213,7 @@ cgm_group cgm_next_child(cgm_group parent, cgm_group previous)
 
     api_begin();
     if (previous == 0 && cell_read(&ledger_group(handle_slot(parent))->first_child) != 0)
-        reap_all();
+        reap_for_read();
 
     int error = group_next_child(parent, previous, &child);
 

@@ -145,12 +145,21 @@ static void drop_vanished(struct snapshot *snapshot)
 int snapshot_take(struct snapshot *snapshot, cgm_group top, int depth_max,
                   struct snapshot_memory memory)
 {
+    uint64_t reaps = 1;
+    uint64_t unused;
+
+    /* The first read takes out dead processes. Each later one would look at every process again. */
+    cgm_get(top, CGM_CURRENT, &unused);
+    cgm_process_get(CGM_READS_REAP, &reaps);
+    cgm_process_set(CGM_READS_REAP, 0);
     *snapshot = (struct snapshot){.memory = memory};
+
     bool complete = add_subtree(snapshot, top, depth_max);
 
     for (size_t i = 0; complete && i < snapshot->count; i++)
         complete = fill_row(snapshot, &snapshot->rows[i]);
     drop_vanished(snapshot);
+    cgm_process_set(CGM_READS_REAP, reaps);
     if (complete && snapshot->count > 0)
         return 0;
     snapshot_release(snapshot);

@@ -344,13 +344,14 @@ int cgm_answer(uint64_t member, cgm_request answer);
 /* ---- The process ---- */
 
 typedef enum cgm_process_key {
-    CGM_RESIDENT = 128,       /* Read-only. Slabs, spans, caches and metadata that we hold. */
-    CGM_RESIDENT_MAX = 129,   /* A ceiling on CGM_RESIDENT. */
-    CGM_MAPPED = 130,         /* Read-only. Address space for objects and metadata. */
-    CGM_SLAB_BYTES = 131,     /* Read-only. Slabs in use. */
-    CGM_LARGE_BYTES = 132,    /* Read-only. Objects too large for slabs. */
-    CGM_MEMBARRIER = 133,     /* 1 while we use membarrier. Set 0 to never call it again. */
-    CGM_COUNTER_UPDATES = 134 /* Read-only. Updates of shared counters by this process. */
+    CGM_RESIDENT = 128,        /* Read-only. Slabs, spans, caches and metadata that we hold. */
+    CGM_RESIDENT_MAX = 129,    /* A ceiling on CGM_RESIDENT. */
+    CGM_MAPPED = 130,          /* Read-only. Address space for objects and metadata. */
+    CGM_SLAB_BYTES = 131,      /* Read-only. Slabs in use. */
+    CGM_LARGE_BYTES = 132,     /* Read-only. Objects too large for slabs. */
+    CGM_MEMBARRIER = 133,      /* 1 while we use membarrier. Set 0 to never call it again. */
+    CGM_COUNTER_UPDATES = 134, /* Read-only. Updates of shared counters by this process. */
+    CGM_READS_REAP = 135       /* Set 0, and this thread's reads do not look for dead processes. */
 } cgm_process_key;
 
 int cgm_process_set(cgm_process_key key, uint64_t value);

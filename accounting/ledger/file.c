@@ -1,5 +1,6 @@
 #include "accounting/ledger/file.h"
 
+#include "accounting/ledger/format.h"
 #include "base/os.h"
 #include "base/syscall.h"
 #include "base/text.h"
@@ -231,6 +232,11 @@ void ledger_file_forget(void)
 const char *ledger_file_path(void)
 {
     return identity.path[0] != '\0' ? identity.path : NULL;
+}
+
+uint64_t ledger_file_hash(void)
+{
+    return (identity.device * GOLDEN_RATIO_64 + identity.inode) * GOLDEN_RATIO_64;
 }
 
 int ledger_file_open(int flags)

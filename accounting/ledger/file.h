@@ -9,6 +9,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/stat.h>
 
 /* Opens `path`, or the user's default if it is NULL. Returns a descriptor or a negated error. */
@@ -17,6 +18,9 @@ int ledger_file_choose(const char *path, const char *runtime_directory, bool may
 /* Absolute; NULL for a private ledger. */
 const char *ledger_file_path(void);
 void ledger_file_forget(void);
+
+/* Of the device and the inode. Part of the file format. */
+uint64_t ledger_file_hash(void);
 
 /* A new descriptor, or a negated error number; -ESTALE if the path now names another file. */
 int ledger_file_open(int flags);

@@ -5,6 +5,7 @@
 #include "accounting/ledger/member_pid.h"
 #include "accounting/ledger/notes.h"
 #include "accounting/ledger/reaper.h"
+#include "accounting/ledger/roll_call.h"
 #include "accounting/ledger/txn.h"
 #include "base/os.h"
 #include "base/syscall.h"
@@ -128,6 +129,7 @@ bool member_take(struct claim claim)
     become(claim.member);
     member_publish_pid();
     notes_start(has_joined);
+    roll_call_join();
     return true;
 }
 
@@ -149,8 +151,10 @@ void member_resign(void)
 {
     if (has_joined == NULL)
         return;
-    if (!member_must_join())
+    if (!member_must_join()) {
+        roll_call_leave();
         SYSCALL(munmap, keeper, os_page_bytes());
+    }
     notes_stop();
     os_unmap(has_joined, sizeof(*has_joined));
     has_joined = NULL;

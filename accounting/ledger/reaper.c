@@ -3,6 +3,7 @@
 #include "accounting/ledger/file_lock.h"
 #include "accounting/ledger/member_pid.h"
 #include "accounting/ledger/page_counter.h"
+#include "accounting/ledger/roll_call.h"
 #include "base/lock.h"
 #include "base/os.h"
 #include "base/syscall.h"
@@ -203,33 +204,60 @@ void reap_locked_member(uint32_t member)
     close_prober(&prober);
 }
 
-static bool reap(uint32_t first, uint32_t probes_max)
+/* True if it is a new death. */
+static bool reap_member(struct prober *prober, uint32_t index)
 {
-    uint32_t count = ledger_member_count();
+    if (!is_dead(prober, index))
+        return false;
+
+    bool is_new = cell_read(&ledger_member(index)->state) != MEMBER_LINGERING;
+
+    release_member(prober, index, true);
+    return is_new;
+}
+
+/* In a sandbox, the supervisor reaps in our place. */
+static bool can_reap(void)
+{
+    return ledger_is_shared() && !os_is_sandboxed();
+}
+
+bool reap_all(void)
+{
     struct prober prober = {0};
     bool found_dead = false;
 
-    /* The supervisor reaps in our place. */
-    if (os_is_sandboxed())
+    if (!can_reap())
         return false;
     global_lock(RANK_REAPER);
-    for (uint32_t i = 0; i < count && probes_max > 0; i++) {
-        uint32_t index = (first + i) % count;
 
-        probes_max -= cell_read(&ledger_member(index)->state) != MEMBER_FREE;
-        if (!is_dead(&prober, index))
+    const struct ledger_member *members = ledger.file->members;
+    uint32_t end = ledger_member_count();
+    uint32_t roll = roll_call();
+
+    for (uint32_t index = 1; index < end; index++) {
+        enum member_state state = cell_read(&members[index].state);
+
+        if (state == MEMBER_FREE ||
+            (state == MEMBER_LIVE && member_is_on_roll(&members[index], roll)))
             continue;
-        found_dead |= cell_read(&ledger_member(index)->state) != MEMBER_LINGERING;
-        release_member(&prober, index, true);
+        found_dead |= reap_member(&prober, index);
+
+        /* That may have been the only death. */
+        if (roll == 0 && state == MEMBER_LIVE && cell_read(&members[index].state) != MEMBER_LIVE)
+            roll = roll_call();
     }
     close_prober(&prober);
     global_unlock(RANK_REAPER);
     return found_dead;
 }
 
-bool reap_all(void)
+THREAD_LOCAL bool reads_reap = true;
+
+void reap_for_read(void)
 {
-    return ledger_is_shared() && reap(0, MEMBERS_MAX);
+    if (reads_reap)
+        reap_all();
 }
 
 bool reap_to_retry(int error)
@@ -242,10 +270,26 @@ bool reap_to_retry(int error)
 
 void reap_some(void)
 {
+    struct prober prober = {0};
+
     if (!ledger_is_shared())
         return;
     store_relaxed(&ledger.header->reaped_ms, os_coarse_ms());
-    reap(add_relaxed(&ledger.header->reap_cursor, PROBES_AT_JOIN) % MEMBERS_MAX, PROBES_AT_JOIN);
+    if (!can_reap())
+        return;
+
+    uint32_t first = add_relaxed(&ledger.header->reap_cursor, PROBES_AT_JOIN) % MEMBERS_MAX;
+    uint32_t count = ledger_member_count();
+
+    global_lock(RANK_REAPER);
+    for (uint32_t i = 0, probes_left = PROBES_AT_JOIN; i < count && probes_left > 0; i++) {
+        uint32_t index = (first + i) % count;
+
+        probes_left -= cell_read(&ledger_member(index)->state) != MEMBER_FREE;
+        reap_member(&prober, index);
+    }
+    close_prober(&prober);
+    global_unlock(RANK_REAPER);
 }
 
 void reap_if_due(void)

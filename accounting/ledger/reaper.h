@@ -14,6 +14,10 @@ bool reap_all(void);    /* True if it found a new death. */
 void reap_some(void);   /* Probes only the next few members, to keep joining quick. */
 void reap_if_due(void); /* reap_some, just often enough to keep the dead out of peaks. */
 
+/* reap_all, unless the thread has turned CGM_READS_REAP off. */
+void reap_for_read(void);
+INTERNAL THREAD_LOCAL bool reads_reap;
+
 /*
  * Dead processes may be what fills the ledger (ENOSPC) or keeps a name in use (EEXIST). After
  * those errors this reaps and returns true, and the caller tries once more. Others cost nothing.

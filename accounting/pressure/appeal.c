@@ -10,7 +10,7 @@
 
 #define ASK_AGAIN_MS 1000
 #define POLL_US 2000
-#define RETRY_US 10000 /* A retry makes a system call for each process on the ledger. */
+#define RETRY_US 10000 /* A retry looks for dead processes. */
 
 static _Atomic uint64_t refused_ms; /* A hint, so relaxed. */
 
@@ -46,6 +46,11 @@ bool appeal(uint32_t refuser, uint64_t bytes, uint64_t *patience_ms)
 
     /* A tenant's limit is the program's own business. A filter might kill us for waiting. */
     if (!ledger_is_shared() || !group_is_within(home, refuser) || os_is_sandboxed())
+        return false;
+
+    /* Finding the supervisor takes a look at every process. */
+    if (*patience_ms == 0 && os_coarse_ms() - load_relaxed(&refused_ms) < ASK_AGAIN_MS &&
+        notes_request(ledger.self) == CGM_REQUEST_REFUSED)
         return false;
 
     enum role role = highest_role_over(home);

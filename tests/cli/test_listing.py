@@ -25,6 +25,19 @@ class Listing(CommandTest):
 
 
 class Ls(Listing):
+    def test_more_groups_take_no_more_probes_of_other_processes(self):
+        def probes():
+            self.call([self.need("strace"), "-o", "calls", "-e", "fcntl", COMMAND, "ls"],
+                      env={"ASAN_OPTIONS": "detect_leaks=0"})
+            return (self.folder / "calls").read_text().count("F_OFD_GETLK")
+
+        self.start("-g job", ["sh", "-c", "echo ready; exec cat"]).line()
+        few = probes()
+        for number in range(10):
+            self.cgmalloc("create", f"{number}/child")
+        self.assertGreater(few, 0)
+        self.assertLess(probes(), few + 10)
+
     def test_table_is_a_tree_with_limits(self):
         self.cgmalloc("create", "ci", "--max", "1.5G")
         self.cgmalloc("create", "ci/a", "--high", "64M")

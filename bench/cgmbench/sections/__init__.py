@@ -10,6 +10,7 @@ from . import (
     behaviour,
     bindings,
     checks,
+    cliffs,
     command,
     fast_path,
     isolation,
@@ -59,6 +60,13 @@ SECTIONS = {
         tenants.run,
         _needing([*tenants.CONTRASTS, *tenants.MEMORY]),
         9,
+        needs_cgmalloc=True,
+    ),
+    "cliffs": Section(
+        "accounting past a limit and among many threads or processes",
+        cliffs.run,
+        _needing(cliffs.WORKLOADS),
+        3,
         needs_cgmalloc=True,
     ),
     "isolation": Section(
