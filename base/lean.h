@@ -44,6 +44,14 @@ DEFINE_COMPARISON(is_below_unsigned, "b")
 
 #define points_to(field, pointer) is_equal((intptr_t)(pointer), (const void *)(field))
 
+FAST_PATH bool is_nonzero(const _Atomic uint8_t *byte)
+{
+    bool holds;
+
+    __asm__ volatile("cmpb $0, %1" : "=@ccne"(holds) : "m"(*byte));
+    return holds;
+}
+
 FAST_PATH void count_up(_Atomic uint32_t *count)
 {
     __asm__ volatile("incl %0" : "+m"(*count));
@@ -65,6 +73,7 @@ FAST_PATH bool count_down_to_zero(_Atomic uint32_t *count)
 
 #define is_at_most(value, bound) ((value) <= load_relaxed(bound))
 #define is_at_least(value, bound) ((value) >= load_relaxed(bound))
+#define is_nonzero(byte) (load_relaxed(byte) != 0)
 #define is_below(size, bound) ((size) < load_relaxed(bound))
 #define points_to(field, pointer) (load_relaxed(field) == (pointer))
 

@@ -315,9 +315,8 @@ NOINLINE static void free_checked(void *pointer)
         object_free_slow(pointer);
 }
 
-FAST_PATH void free_unsampled(void *pointer)
+FAST_PATH void free_unsampled(void *pointer, size_t index)
 {
-    size_t index = (uintptr_t)pointer >> LEAF_SHIFT;
     struct page_map_leaf *leaf;
 
     if (likely(is_below(index, &profiled_leaf_end) &&
@@ -327,19 +326,19 @@ FAST_PATH void free_unsampled(void *pointer)
         free_checked(pointer);
 }
 
-NOINLINE static void free_sampled(void *pointer)
+NOINLINE static void free_sampled(void *pointer, size_t leaf_index)
 {
     profile_forget(pointer);
-    free_unsampled(pointer);
+    free_unsampled(pointer, leaf_index);
 }
 
 /* Without checks or profiling, this gets only NULL and foreign pointers. */
-void object_free_diverted(void *pointer)
+void object_free_diverted(void *pointer, size_t leaf_index)
 {
     if (profile_may_hold(pointer))
-        free_sampled(pointer);
+        free_sampled(pointer, leaf_index);
     else
-        free_unsampled(pointer);
+        free_unsampled(pointer, leaf_index);
 }
 
 NOINLINE static void free_large(struct thread *thread, struct span *span)

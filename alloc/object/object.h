@@ -81,7 +81,7 @@ void object_release_to_slab(struct thread *thread, struct slab *slab, void *obje
 NOINLINE void *object_alloc_for(size_t size, size_t alignment, bool zeroed, owner_id owner);
 
 NOINLINE void *object_alloc_slow(size_t size); /* For a thread that has its record. */
-NOINLINE void object_free_diverted(void *pointer);
+NOINLINE void object_free_diverted(void *pointer, size_t leaf_index);
 NOINLINE void object_free_slow(void *pointer);
 NOINLINE void object_free_nonlocal(void *pointer, struct slab *slab);
 NOINLINE void object_free_and_trim(struct heap *heap, struct slab *slab, struct byte_stock *stock);
@@ -147,7 +147,7 @@ FAST_PATH void *object_noted(void *object, size_t size)
 /* The caller must count the object. */
 FAST_PATH bool object_try_alloc_profiled(struct byte_stock *stock, size_t size, void **allocated)
 {
-    return is_below(size, &profiled_size_end) &&
+    return likely(is_below(size, &profiled_size_end)) &&
            try_alloc_small(stock, size, 0, allocated, CGM_DEBUG);
 }
 
@@ -215,7 +215,7 @@ FAST_PATH void object_free(void *pointer)
                (leaf = load_relaxed(&page_map_root[index])) != NULL))
         free_in_leaf(leaf, pointer, CGM_DEBUG);
     else
-        object_free_diverted(pointer);
+        object_free_diverted(pointer, index);
 }
 
 #endif

@@ -14,14 +14,15 @@
 #include <limits.h>
 #include <string.h>
 
+#define FINE_FILTER_BITS 18
 #define LN_2 0.6931471805599453
 
 _Atomic bool profile_is_on;
 THREAD_LOCAL int64_t profile_countdown;
 
 /* Written under the lock. The second keeps a sample's busy neighbours away from the lock. */
-_Atomic uint8_t profile_filter[1 << FILTER_BITS];
-static _Atomic uint8_t fine_filter[1 << FILTER_BITS];
+_Atomic uint8_t profile_filter[1 << (32 - FILTER_SHIFT)];
+static _Atomic uint8_t fine_filter[1 << FINE_FILTER_BITS];
 
 static THREAD_LOCAL uint64_t random_state; /* 0 until the thread has drawn a distance. */
 
@@ -80,13 +81,13 @@ static double chance_of(size_t size)
 
 static _Atomic uint8_t *fine_count(uint64_t address)
 {
-    return &fine_filter[address * GOLDEN_RATIO_64 >> (64 - FILTER_BITS)];
+    return &fine_filter[address * GOLDEN_RATIO_64 >> (64 - FINE_FILTER_BITS)];
 }
 
 /* A count that reaches its top stays there. */
 static void count_in_filters(uint64_t address, int step)
 {
-    _Atomic uint8_t *counts[] = {&profile_filter[(address >> FILTER_SHIFT) % (1 << FILTER_BITS)],
+    _Atomic uint8_t *counts[] = {&profile_filter[(uint32_t)address >> FILTER_SHIFT],
                                  fine_count(address)};
 
     for (size_t i = 0; i < ARRAY_COUNT(counts); i++) {

@@ -9,22 +9,21 @@
 #ifndef ALLOC_PROFILE_PROFILE_H
 #define ALLOC_PROFILE_PROFILE_H
 
-#include "base/compiler.h"
+#include "base/lean.h"
 #include "base/owner.h"
 
 #define PROFILE_DEFAULT_INTERVAL_BYTES (512 * KIB)
 #define PROFILE_INTERVAL_MAX_BYTES ((uint64_t)1 << 40)
 
-#define FILTER_BITS 18
-#define FILTER_SHIFT 10
+#define FILTER_SHIFT 12
 
 /* Set once, with release, after every free has been turned towards profile_forget. */
 INTERNAL _Atomic bool profile_is_on;
 
 INTERNAL THREAD_LOCAL int64_t profile_countdown;
 
-/* Counts the samples in each KiB of addresses, so that the frees of neighbours share a line. */
-INTERNAL _Atomic uint8_t profile_filter[1 << FILTER_BITS];
+/* Counts the samples in each page, modulo 4 GiB, so that the frees of neighbours share a line. */
+INTERNAL _Atomic uint8_t profile_filter[1 << (32 - FILTER_SHIFT)];
 
 /* Makes the file. Returns 0 or an error number, which is EBUSY the second time. */
 int profile_open(const char *folder, uint64_t interval_bytes);
@@ -42,8 +41,7 @@ void profile_sample(const void *object, size_t size, size_t cost, owner_id owner
 /* False is certain. */
 FAST_PATH bool profile_may_hold(const void *object)
 {
-    return unlikely(
-        load_relaxed(&profile_filter[((uintptr_t)object >> FILTER_SHIFT) % (1 << FILTER_BITS)]));
+    return unlikely(is_nonzero(&profile_filter[(uint32_t)(uintptr_t)object >> FILTER_SHIFT]));
 }
 
 /* Both come while the object's old owner is still kept in use. */
