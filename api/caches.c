@@ -34,6 +34,7 @@ cgm_cache cgm_cache_create(const char *name, size_t size, size_t alignment,
 
 int cgm_cache_destroy(cgm_cache cache)
 {
+    kmem_cache_unload(thread_magazine(this_thread, cache), 0);
     return api_status(kmem_cache_destroy(cache));
 }
 
@@ -98,11 +99,28 @@ int cgm_cache_alloc_bulk(cgm_cache handle, size_t count, void **objects)
     return is_acquired ? 0 : -1;
 }
 
-void *cgm_cache_alloc(cgm_cache cache)
+NOINLINE static void *alloc_and_load(cgm_cache cache)
 {
     void *object = NULL;
 
-    return cgm_cache_alloc_bulk(cache, 1, &object) == 0 ? object : NULL;
+    if (cgm_cache_alloc_bulk(cache, 1, &object) != 0)
+        return NULL;
+    if (this_thread != &no_thread)
+        thread_load_magazine(this_thread, object);
+    return object;
+}
+
+void *cgm_cache_alloc(cgm_cache cache)
+{
+    struct magazine *magazine = thread_magazine(this_thread, cache);
+    struct byte_stock *stock = this_stock;
+    void *object = magazine_top(magazine, cache, stock->owner);
+
+    if (unlikely(object == NULL) ||
+        !byte_stock_try_charge(stock, object_cost(magazine->object_bytes)))
+        return alloc_and_load(cache);
+    magazine_pop(magazine, object);
+    return object;
 }
 
 void cgm_free_bulk(size_t count, void **objects)

@@ -3,14 +3,12 @@
 #include "accounting/stock/task.h"
 #include "alloc/object/own_slabs.h"
 #include "alloc/page/span_purge.h"
-#include "alloc/slab/heap_free.h"
 #include "base/resident.h"
 
 void memory_trim(void)
 {
     own_slabs_sweep(this_thread);
-    if (this_thread->heap != NULL)
-        heap_send_outgoing(this_thread->heap);
+    return_free_objects(this_thread);
     FOR_EACH_ARENA (arena)
         arena_trim(arena, true);
     spans_purge();

@@ -99,7 +99,7 @@ static bool take_from(struct heap *heap, struct request *request, owner_id owner
     return true;
 }
 
-/* A thread without a heap borrows one for each object. */
+/* A thread that is not to keep a heap borrows one for this object alone. */
 bool object_reserve(void *argument, owner_id owner, cgm_refusal *refusal)
 {
     struct request *request = argument;
@@ -107,9 +107,12 @@ bool object_reserve(void *argument, owner_id owner, cgm_refusal *refusal)
 
     if (likely(heap != NULL))
         return take_from(heap, request, owner, refusal);
+
+    struct arena *arena = arena_for(owner);
+
     *refusal = CGM_REFUSED_BY_OS;
-    if (owner_payer(owner) != OWNER_NONE ||
-        (heap = arena_take_heap(&shared_arena, request->thread, &no_heap)) == NULL)
+    heap = arena == NULL ? NULL : arena_take_heap(arena, request->thread, &no_heap);
+    if (heap == NULL)
         return false;
 
     bool is_taken = take_from(heap, request, owner, refusal);
@@ -135,12 +138,10 @@ static void *alloc_charged(struct request *request, owner_id owner)
     else if ((successor = own_slabs_open(owner)) != NULL)
         owner = successor->id;
 
-    owner_id payer = owner == OWNER_NONE ? OWNER_NONE : owner_payer(owner);
     struct charge charge = {&thread->stocks, owner,
                             .counter.bytes = object_cost(request->usable_bytes)};
     bool is_acquired = acquire(&charge, object_reserve, object_unreserve, request);
 
-    own_slabs_end_visit(thread, payer);
     if (successor != NULL)
         obj_cgroup_put(successor);
     own_slabs_sweep_if_due(thread);
@@ -361,17 +362,52 @@ NOINLINE static void free_elsewhere(struct thread *thread, struct slab *slab, vo
     uncharge(&thread->stocks, owner, cost);
 }
 
-/* Short cuts for the two common reasons that a pointer is not in the current heap's slabs. */
+NOINLINE static void free_past_magazine(void *pointer, struct slab *slab)
+{
+    struct magazine *magazine = thread_magazine(this_thread, slab->size_class);
+
+    if (slab_starts_object(slab, pointer) && is_in_a_magazine(slab, pointer))
+        misuse_not_live(slab, pointer);
+    if (magazine->shelf == slab->shelf && load_relaxed(&magazine->count) == MAGAZINE_OBJECTS)
+        kmem_cache_unload(magazine, MAGAZINE_OBJECTS / 2);
+    object_free_slow(pointer);
+}
+
+FAST_PATH void free_to_cache(void *pointer, struct slab *slab)
+{
+    struct magazine *magazine = thread_magazine(this_thread, slab->size_class);
+    struct byte_stock *stock = this_stock;
+
+    if (unlikely(!slab_starts_object(slab, pointer) ||
+                 slab_owner_of(slab, pointer) != stock->owner ||
+                 !magazine_is_for(magazine, slab, stock->owner) ||
+                 is_in_a_magazine(slab, pointer) || !magazine_try_push(magazine, pointer)))
+        free_past_magazine(pointer, slab);
+    else if (!byte_stock_credit(stock, object_cost(magazine->object_bytes)))
+        uncharge_trim(&this_thread->stocks, stock, magazine->object_bytes);
+}
+
+NOINLINE static void free_other(void *pointer, struct slab *slab);
+
+/* Short cuts for the common reasons that a pointer is not in the current heap's slabs. */
 void object_free_nonlocal(void *pointer, struct slab *slab)
 {
+    if (slab->shelf != NULL)
+        free_to_cache(pointer, slab);
+    else
+        free_other(pointer, slab);
+}
+
+void free_other(void *pointer, struct slab *slab)
+{
+
     struct thread *thread = this_thread;
     bool is_in_slab = load_relaxed(&slab->object_bytes) != 0;
     struct span *span = is_in_slab ? NULL : large_find(pointer);
 
     if (thread != &no_thread && span != NULL)
         free_large(thread, span);
-    else if (thread != &no_thread && is_in_slab && slab->shelf == NULL &&
-             may_be_object(slab, pointer))
+    else if (thread != &no_thread && is_in_slab && may_be_object(slab, pointer))
         free_elsewhere(thread, slab, pointer);
     else
         object_free_slow(pointer);

@@ -205,6 +205,13 @@ static struct heap *lease_heap(struct thread *thread, owner_id payer)
     return heap;
 }
 
+/* Outside the tenant, a thread could sleep on current slabs that count against a limit. */
+static bool may_keep_heap(struct thread *thread, owner_id payer)
+{
+    return thread_is_busy(thread) && !is_dying(payer) &&
+           (payer == owner_payer(this_stock->owner) || !is_limited(payer));
+}
+
 /* A superseded owner's stock gets no heap, so that realloc's short cut misses, and moves on. */
 struct heap *heap_for_slow(struct thread *thread, owner_id owner)
 {
@@ -212,24 +219,16 @@ struct heap *heap_for_slow(struct thread *thread, owner_id owner)
     owner_id payer = owner_payer(owner);
     struct heap *heap = thread_held_heap(thread, payer);
 
-    if (heap == NULL)
-        heap = payer != OWNER_NONE ? lease_heap(thread, payer) : thread_heap_if_due(thread);
+    if (heap == NULL && payer == OWNER_NONE)
+        heap = thread_heap_if_due(thread);
+    else if (heap == NULL && may_keep_heap(thread, payer))
+        heap = lease_heap(thread, payer);
     if (heap == NULL || stock->owner != owner || obj_cgroup_is_superseded(obj_cgroup_at(owner)))
         return heap;
     if (payer != OWNER_NONE)
         thread_set_lease_user(thread, heap, owner);
     stock->heap = heap;
     return heap;
-}
-
-/* A sleeping thread would keep its current slabs, and a limit would have to count them. */
-void own_slabs_end_visit(struct thread *thread, owner_id payer)
-{
-    if (payer == OWNER_NONE || thread_held_heap(thread, payer) == NULL)
-        return;
-    if (payer_is_dying(payer) ||
-        (payer != owner_payer(this_stock->owner) && payer_is_limited(payer)))
-        thread_end_lease(thread, payer, false);
 }
 
 /* ---- Giving them up ---- */
@@ -255,8 +254,9 @@ static void trim_tenant(const struct obj_cgroup *objcg, bool purges)
         arena_trim(arena, purges);
 }
 
-static void send_outgoing(const struct thread *thread)
+void return_free_objects(struct thread *thread)
 {
+    thread_unload_magazines(thread);
     if (thread->heap != NULL)
         heap_send_outgoing(thread->heap);
 }
@@ -265,7 +265,7 @@ void own_slabs_trim(uint32_t slot, owner_id owner)
 {
     const struct ledger_group *group = ledger_group(slot);
 
-    send_outgoing(this_thread);
+    return_free_objects(this_thread);
     /* On a shared ledger, a leaf may also have slabs that came through fork. */
     if (!ledger_is_shared() && cell_read(&group->first_child) == 0 &&
         cell_read(&group->dying_descendants) == 0) {
@@ -296,7 +296,7 @@ void own_slabs_sweep(struct thread *thread)
         }
     }
     for (struct obj_cgroup *objcg; (objcg = obj_cgroup_take_killed()) != NULL;) {
-        send_outgoing(thread);
+        return_free_objects(thread);
         /* No purge: in the child of a fork, relinking would copy the pages that it inherited. */
         trim_tenant(objcg, false);
         obj_cgroup_put(objcg);

@@ -31,7 +31,7 @@ NOINLINE struct heap *heap_for_slow(struct thread *thread, owner_id owner);
 
 /*
  * The heap in which the thread allocates for `owner`. It may be gone once the program's code has
- * run, or after the next call of this. NULL if the thread can have none, or is to have none yet.
+ * run, or after the next call of this. NULL if the thread is not to keep one.
  */
 FAST_PATH struct heap *heap_for(struct thread *thread, owner_id owner)
 {
@@ -40,9 +40,6 @@ FAST_PATH struct heap *heap_for(struct thread *thread, owner_id owner)
     return likely(stock->owner == owner && stock->heap != &no_heap) ? stock->heap
                                                                     : heap_for_slow(thread, owner);
 }
-
-/* After a request for an owner that need not be the current one. */
-void own_slabs_end_visit(struct thread *thread, owner_id payer);
 
 /* For a span whose owner changes. The second takes the first back, and cannot fail. */
 bool span_change_payer(const struct span *span, owner_id from, owner_id to, cgm_refusal *refusal);
@@ -56,6 +53,9 @@ struct payment {
 };
 
 INTERNAL THREAD_LOCAL struct payment this_payment;
+
+/* Sends home the free objects that the thread has at hand, apart from those in its heaps. */
+void return_free_objects(struct thread *thread);
 
 /* Gives up empty slabs and cached spans, and if `purges`, the empty pages of the other slabs. */
 void arena_trim(struct arena *arena, bool purges);

@@ -131,7 +131,6 @@ static void *grow_for_owner(struct resize *resize)
                                         .from_bytes = object_cost(resize->found.usable_bytes)}};
     void *grown = grow(resize, &charge);
 
-    own_slabs_end_visit(thread, owner_payer(successor->id));
     obj_cgroup_put(former);
     obj_cgroup_put(successor);
     return grown;
@@ -167,13 +166,11 @@ NOINLINE static void *resize_general(void *object, size_t size)
         return fits ? object : NULL;
 
     struct resize resize = {{use.thread, .usable_bytes = usable_bytes}, found, object};
-    owner_id payer = owner_payer(found.owner);
 
     home_ensure_joined();
 
     void *resized = fits ? shrink(use.thread, &resize) : grow_for_owner(&resize);
 
-    own_slabs_end_visit(use.thread, payer);
     thread_end(use);
     return resized;
 }

@@ -17,10 +17,12 @@
 #define FEW_THREADS 64
 #define CALLS_UNTIL_HEAP 100
 
+static struct magazine no_magazines[MAGAZINE_COUNT];
 static struct byte_stock no_stock = {.heap = &no_heap};
 
 struct thread no_thread = {
     .stocks.table = &no_stock,
+    .magazines = no_magazines,
     .leases = {&no_heap, &no_heap, &no_heap, &no_heap, &no_heap, &no_heap, &no_heap, &no_heap},
 };
 
@@ -50,6 +52,7 @@ static struct thread *create_record(void)
     }
     for (size_t i = 0; i < LEASE_COUNT; i++)
         thread->leases[i] = &no_heap;
+    thread->magazines = no_magazines;
     drain_register(&thread->stocks);
     thread->next = pool.first;
     pool.first = thread;
@@ -106,13 +109,32 @@ static struct thread *take_first_record(void)
 
 struct heap *thread_heap_if_due(struct thread *thread)
 {
-    if (thread == &no_thread)
-        return NULL;
-    if (thread->calls_until_heap != 0)
-        thread->calls_until_heap--;
-    else
+    if (thread != &no_thread && thread_is_busy(thread))
         thread->heap = arena_take_heap(&shared_arena, thread, &no_heap);
     return thread->heap;
+}
+
+/* The checks must see every free, and a limit must be able to get every empty slab back. */
+void thread_load_magazine(struct thread *thread, const void *object)
+{
+    const struct slab *slab = slab_at(object);
+
+    if (heap_checks || payer_is_limited(slab->payer) || payer_is_dying(slab->payer))
+        return;
+    if (thread->magazines == no_magazines) {
+        struct magazine *magazines = meta_alloc(sizeof(no_magazines));
+
+        if (magazines == NULL)
+            return;
+        thread->magazines = magazines;
+    }
+    kmem_cache_load(thread_magazine(thread, slab->size_class), object);
+}
+
+void thread_unload_magazines(struct thread *thread)
+{
+    for (size_t i = 0; i < MAGAZINE_COUNT; i++)
+        kmem_cache_unload(&thread->magazines[i], 0);
 }
 
 void thread_set_lease_user(struct thread *thread, const struct heap *heap, owner_id user)
@@ -138,6 +160,7 @@ void thread_end_lease(struct thread *thread, owner_id payer, bool abandons)
 void thread_return(struct thread *thread)
 {
     home_ensure_joined();
+    thread_unload_magazines(thread);
     for (size_t i = 0; i < LEASE_COUNT; i++)
         thread_end_lease(thread, thread->leases[i]->payer, true);
     if (thread->heap != NULL)

@@ -9,9 +9,10 @@
 #define ALLOC_OBJECT_THREAD_H
 
 #include "accounting/stock/thread_stock.h"
-#include "alloc/slab/arena.h"
+#include "alloc/slab/kmem_cache.h"
 
 #define LEASE_COUNT 8
+#define MAGAZINE_COUNT 8
 
 /* What a new thread is to run. Its creator leaves it in the record, to allocate nothing. */
 struct thread_start {
@@ -29,6 +30,8 @@ struct thread {
     struct heap *leases[LEASE_COUNT];
     owner_id lease_users[LEASE_COUNT]; /* The one owner whose stock may name that heap. */
     uint32_t kills_swept;
+
+    struct magazine *magazines; /* By cache. Shared and empty until the thread uses one. */
 
     struct thread_start start;
     unsigned exit_rounds_left;
@@ -90,7 +93,26 @@ struct thread *thread_prepare(void);
 void thread_adopt(struct thread *thread);
 void thread_return(struct thread *thread);
 
-/* Counts a call by a thread that has no heap. Returns the one that it gets for life, or NULL. */
+/* `key` is a cache's handle, or the size class of one of its slabs. */
+FAST_PATH struct magazine *thread_magazine(const struct thread *thread, uint64_t key)
+{
+    return &thread->magazines[key % MAGAZINE_COUNT];
+}
+
+/* After taking an object from a cache, so that the next ones need no lock. */
+void thread_load_magazine(struct thread *thread, const void *object);
+void thread_unload_magazines(struct thread *thread);
+
+/* Counts a call that could have used a heap. True once the thread has earned one. */
+static inline bool thread_is_busy(struct thread *thread)
+{
+    if (thread->calls_until_heap == 0)
+        return true;
+    thread->calls_until_heap--;
+    return false;
+}
+
+/* For a thread that has no heap yet. Returns the one that it gets for life, or NULL. */
 SLOW_PATH struct heap *thread_heap_if_due(struct thread *thread);
 
 /* Makes the former user's stock forget this leased heap. */

@@ -26,6 +26,7 @@ struct kmem_cache {
     struct lock lock; /* Guards the rest, and the cache's shelves and slabs. */
     cgm_cache handle; /* 0 once destroyed. The record itself is reused, never freed. */
     struct kmem_cache_counts counts;
+    struct list magazines;
     struct cache_shelf *shared_shelf; /* Saves searching the longest list. */
     struct kmem_cache_kind kind;
 };
@@ -115,7 +116,8 @@ static int install(const struct kmem_cache_kind *kind, cgm_cache *handle)
             return ENOMEM;
         lock_cache(cache);
 
-        bool is_vacant = cache->handle == 0;
+        /* Sleeping threads may still have objects of a destroyed cache in their magazines. */
+        bool is_vacant = cache->handle == 0 && cache->counts.objects == 0;
 
         if (is_vacant) {
             *handle = cache->handle = ++last_serial * KMEM_CACHES_MAX + index;
@@ -153,6 +155,15 @@ int kmem_cache_create(const char *name, size_t size, size_t alignment, cgm_const
     return error;
 }
 
+static size_t objects_in_use(const struct kmem_cache *cache)
+{
+    size_t count = cache->counts.objects;
+
+    for (struct link *link = cache->magazines.first; link != NULL; link = link->next)
+        count = sub_or_zero(count, load_relaxed(&CONTAINER_OF(link, struct magazine, link)->count));
+    return count;
+}
+
 int kmem_cache_destroy(cgm_cache handle)
 {
     struct kmem_cache *cache = lock_by_handle(handle);
@@ -160,11 +171,13 @@ int kmem_cache_destroy(cgm_cache handle)
     if (cache == NULL)
         return ENOENT;
 
-    bool is_busy = cache->counts.objects != 0;
+    bool is_busy = objects_in_use(cache) != 0;
 
     if (!is_busy) {
         FOR_EACH_ARENA (arena)
             release_spare(find_shelf(cache, arena));
+        for (struct link *link = cache->magazines.first; link != NULL; link = link->next)
+            store_relaxed(&CONTAINER_OF(link, struct magazine, link)->handle, 0);
         cache->handle = 0;
     }
     unlock_cache(cache);
@@ -247,9 +260,27 @@ static struct slab *slab_with_room(struct cache_shelf *shelf, struct slab_plan p
             return NULL;
         release_spare(shelf);
         shelf->spare = slab;
+        slab->size_class = (uint8_t)cache->handle;
         cache->counts.slabs++;
     }
     return shelf->spare;
+}
+
+/* From a listed slab that admits the owner. */
+static void *take_object(struct slab *slab, owner_id owner)
+{
+    void *link = load_relaxed(&slab->free_list);
+    void *object = (char *)link - slab_link_offset(slab);
+
+    if (poisons(slab->shelf->cache))
+        poison_check(object, slab_link_offset(slab), slab_owner_of(slab, object));
+    if (heap_checks && !has_sound_link(slab, link, slab_link_offset(slab)))
+        misuse_written(slab, object);
+    slab_set_owner(slab, object, owner);
+    slab_pop(slab, link, heap_checks);
+    if (load_relaxed(&slab->free_list) == NULL)
+        list_remove(&slab->shelf->listed, &slab->link);
+    return object;
 }
 
 size_t kmem_cache_take(struct kmem_cache *cache, struct arena *arena, owner_id owner, size_t count,
@@ -273,30 +304,17 @@ size_t kmem_cache_take(struct kmem_cache *cache, struct arena *arena, owner_id o
             list_prepend(&shelf->listed, &slab->link);
         }
 
-        void *link = load_relaxed(&slab->free_list);
-
-        objects[taken] = (char *)link - slab_link_offset(slab);
-        if (poisons(cache))
-            poison_check(objects[taken], slab_link_offset(slab),
-                         slab_owner_of(slab, objects[taken]));
-        if (heap_checks && !has_sound_link(slab, link, slab_link_offset(slab)))
-            misuse_written(slab, objects[taken]);
-        slab_set_owner(slab, objects[taken], owner);
-        slab_pop(slab, link, heap_checks);
-        if (load_relaxed(&slab->free_list) == NULL)
-            list_remove(&shelf->listed, &slab->link);
+        objects[taken] = take_object(slab, owner);
     }
     unlock_cache(cache);
     return taken;
 }
 
-void kmem_cache_free(struct slab *slab, void *object)
+static void put_object(struct slab *slab, void *object)
 {
     struct cache_shelf *shelf = slab->shelf;
     struct kmem_cache *cache = shelf->cache;
     void *link = link_of(slab, object);
-
-    lock_cache(cache);
     void *first = load_relaxed(&slab->free_list);
     uint32_t out = load_relaxed(&slab->countdown) - 1;
 
@@ -313,8 +331,75 @@ void kmem_cache_free(struct slab *slab, void *object)
         list_remove(&shelf->listed, &slab->link);
         release_spare(shelf);
         shelf->spare = slab;
-        if (payer_is_dying(slab->payer))
+        if (cache->handle == 0 || payer_is_dying(slab->payer))
             release_spare(shelf);
+    }
+}
+
+void kmem_cache_free(struct slab *slab, void *object)
+{
+    struct kmem_cache *cache = slab->shelf->cache;
+
+    lock_cache(cache);
+    put_object(slab, object);
+    unlock_cache(cache);
+}
+
+static void fill(struct magazine *magazine)
+{
+    struct cache_shelf *shelf = magazine->shelf;
+    cgm_refusal refusal;
+
+    while (load_relaxed(&magazine->count) < MAGAZINE_OBJECTS / 2 && shelf->listed.first != NULL) {
+        struct slab *slab = CONTAINER_OF(shelf->listed.first, struct slab, link);
+
+        if (!slab_admit(slab, magazine->owner, &refusal))
+            return;
+        magazine_try_push(magazine, take_object(slab, magazine->owner));
+        shelf->cache->counts.objects++;
+    }
+}
+
+void kmem_cache_load(struct magazine *magazine, const void *object)
+{
+    const struct slab *slab = slab_at(object);
+    struct kmem_cache *cache = slab->shelf->cache;
+    bool is_loaded = magazine_is_for(magazine, slab, slab_owner_of(slab, object));
+
+    if (!is_loaded)
+        kmem_cache_unload(magazine, 0);
+    lock_cache(cache);
+    if (is_loaded) {
+        fill(magazine);
+    } else {
+        store_relaxed(&magazine->handle, cache->handle);
+        magazine->shelf = slab->shelf;
+        magazine->owner = slab_owner_of(slab, object);
+        magazine->object_bytes = (uint16_t)cache->kind.object_bytes;
+        magazine->link_offset = (uint16_t)slab_link_offset(slab);
+        list_append(&cache->magazines, &magazine->link);
+    }
+    unlock_cache(cache);
+}
+
+void kmem_cache_unload(struct magazine *magazine, uint32_t kept_count)
+{
+    if (magazine->shelf == NULL)
+        return;
+
+    struct kmem_cache *cache = magazine->shelf->cache;
+
+    lock_cache(cache);
+    while (load_relaxed(&magazine->count) > kept_count) {
+        void *object = magazine->objects[load_relaxed(&magazine->count) - 1];
+
+        magazine_pop(magazine, object);
+        put_object(slab_at(object), object);
+    }
+    if (kept_count == 0) {
+        list_remove(&cache->magazines, &magazine->link);
+        store_relaxed(&magazine->handle, 0);
+        magazine->shelf = NULL;
     }
     unlock_cache(cache);
 }
@@ -348,7 +433,7 @@ bool kmem_cache_describe(size_t index, struct kmem_cache_kind *kind,
     bool exists = cache->handle != 0;
 
     *kind = cache->kind;
-    *counts = cache->counts;
+    *counts = (struct kmem_cache_counts){objects_in_use(cache), cache->counts.slabs};
     unlock_cache(cache);
     return exists;
 }

@@ -1,14 +1,14 @@
 /*
  * kmem_cache.h: slabs for one kind of object, which stays constructed while it is free.
  *
- * A cache has one lock and no per-thread state. It keeps separate slabs for each arena.
- * Functions that return
- * int give 0 or an error number.
+ * A cache has one lock, and keeps separate slabs for each arena. Functions that return int give 0
+ * or an error number.
  */
 #ifndef ALLOC_SLAB_KMEM_CACHE_H
 #define ALLOC_SLAB_KMEM_CACHE_H
 
 #include "alloc/slab/arena.h"
+#include "alloc/slab/magazine.h"
 
 #define KMEM_CACHES_MAX 1024
 
@@ -40,6 +40,15 @@ bool kmem_cache_has_constructor(const struct kmem_cache *cache);
 size_t kmem_cache_take(struct kmem_cache *cache, struct arena *arena, owner_id owner, size_t count,
                        void **objects, cgm_refusal *refusal);
 void kmem_cache_free(struct slab *slab, void *object);
+
+/*
+ * After taking `object` from the cache. Ties the magazine to its cache and owner. If it was
+ * already, it has run empty, and is filled half-way from the slabs that are at hand.
+ */
+void kmem_cache_load(struct magazine *magazine, const void *object);
+
+/* Gives objects back until `kept_count` are left. At 0, the magazine is no longer loaded. */
+void kmem_cache_unload(struct magazine *magazine, uint32_t kept_count);
 
 /* Releases every cache's empty slab in the arena. */
 void kmem_caches_trim(struct arena *arena);

@@ -44,7 +44,7 @@ struct slab {
     owner_id payer;
     uint16_t stride_bytes;
     uint16_t capacity;
-    uint8_t size_class;
+    uint8_t size_class; /* In an object cache, the low bits of its handle. */
 
     /* Written by the heap's thread while the slab is current, and otherwise under its lock. */
     _Atomic page_mask uncarved;

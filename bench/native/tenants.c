@@ -255,6 +255,22 @@ static double counter_updates(void)
     return (double)count;
 }
 
+/* With CGM_COUNT_SHARED_WRITES. The first half warms the heap up, and the second is counted. */
+static void growth(const size_t *arguments)
+{
+    double updates_before = 0;
+    uint64_t random = 1;
+    for (int half = 0; half < 2; half++) {
+        updates_before = counter_updates();
+        for (size_t held_bytes = 0; held_bytes < arguments[0] * MIB;) {
+            size_t size_bytes = random_size(&random, arguments[1], arguments[2]);
+            checked(malloc(size_bytes));
+            held_bytes += size_bytes;
+        }
+    }
+    report("writes_per_mib", (counter_updates() - updates_before) / (double)arguments[0]);
+}
+
 static void messages(const size_t *arguments)
 {
     double updates_before = counter_updates();
@@ -287,6 +303,7 @@ int main(int argc, char **argv)
         {"evictions", 2, evictions},                   /* STEPS TENANTS */
         {"beside-spinner", 1, beside_spinner},         /* STEPS */
         {"beside-retrier", 1, beside_retrier},         /* STEPS */
+        {"growth", 3, growth},                         /* MIB LEAST_BYTES MOST_BYTES */
         {"messages", 2, messages},                     /* COUNT BYTES */
         {"protected-messages", 2, protected_messages}, /* COUNT BYTES */
     };

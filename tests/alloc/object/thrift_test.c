@@ -1,0 +1,129 @@
+/* What the allocator does to keep memory and system calls few. */
+#include "base/syscall.h"
+#include "tests/support/invariants.h"
+
+#define CROWD_COUNT 300
+#define PHASE_BYTES (24 * MIB)
+
+static void an_impossible_request_leaves_free_memory_as_it_was(void **state)
+{
+    (void)state;
+    free(memset(malloc(100000), 1, 100000));
+
+    uint64_t resident_bytes = test_process_get(CGM_RESIDENT);
+    uint64_t mapped_bytes = test_process_get(CGM_MAPPED);
+
+    assert_null(malloc((size_t)1 << 50));
+    assert_ok(cgm_process_set(CGM_RESIDENT_MAX, 1024 * MIB));
+    assert_null(malloc(2048 * MIB));
+    assert_ok(cgm_process_set(CGM_RESIDENT_MAX, CGM_UNLIMITED));
+
+    assert_int_equal(test_process_get(CGM_RESIDENT), resident_bytes);
+    assert_int_equal(test_process_get(CGM_MAPPED), mapped_bytes);
+}
+
+static pthread_barrier_t turn;
+
+static void *hold_one_of_each_size(void *arg)
+{
+    struct test_pile pile = {0};
+
+    for (size_t size = 16; size <= 128; size += 16)
+        test_require(test_pile_add(&pile, cgm_self(), size));
+    pthread_barrier_wait(&turn);
+    pthread_barrier_wait(&turn);
+    test_pile_free(&pile);
+    return arg;
+}
+
+static void a_crowd_of_small_threads_shares_slabs(void **state)
+{
+    (void)state;
+    pthread_t threads[CROWD_COUNT];
+
+    pthread_barrier_init(&turn, NULL, CROWD_COUNT + 1);
+    for (size_t i = 0; i < CROWD_COUNT; i++)
+        threads[i] = test_thread_start(hold_one_of_each_size, NULL);
+    pthread_barrier_wait(&turn);
+
+    uint64_t slab_count = test_process_get(CGM_SLAB_BYTES) / (64 * KIB);
+
+    pthread_barrier_wait(&turn);
+    for (size_t i = 0; i < CROWD_COUNT; i++)
+        test_thread_join(threads[i]);
+    assert_in_range(slab_count, 8, 8 * CROWD_COUNT / 3);
+    test_require_invariants();
+}
+
+static void a_heap_that_changes_its_sizes_purges_what_a_few_survivors_keep(void **state)
+{
+    (void)state;
+    struct test_pile survivors = {0};
+
+    if (os_page_bytes() > 4 * KIB)
+        skip();
+    malloc_trim(0);
+
+    uint64_t before_bytes = test_process_get(CGM_RESIDENT);
+
+    for (size_t size = 128; size <= 1024; size *= 2) {
+        struct test_pile pile = {0};
+
+        for (size_t bytes = 0; bytes < PHASE_BYTES; bytes += size)
+            assert_true(
+                test_pile_add(bytes % (64 * KIB) == 0 ? &survivors : &pile, cgm_home(), size));
+        test_pile_free(&pile);
+    }
+    assert_in_range(test_process_get(CGM_RESIDENT) - before_bytes, 0, 2 * PHASE_BYTES);
+    test_require_invariants();
+    test_pile_free(&survivors);
+}
+
+static cgm_cache cache;
+
+static void *use_the_cache_and_sleep(void *arg)
+{
+    for (int i = 0; i < 100; i++)
+        free(cgm_cache_alloc(cache));
+    pthread_barrier_wait(&turn);
+    pthread_barrier_wait(&turn);
+    test_require(cgm_cache_alloc(cache) == NULL && errno == ENOENT);
+    return arg;
+}
+
+static void objects_that_a_sleeper_keeps_at_hand_do_not_make_a_cache_busy(void **state)
+{
+    (void)state;
+    malloc_trim(0);
+
+    uint64_t slab_bytes = test_process_get(CGM_SLAB_BYTES);
+
+    cache = cgm_cache_create("at-hand", 100, 0, NULL, NULL, 0);
+    pthread_barrier_init(&turn, NULL, 2);
+
+    pthread_t sleeper = test_thread_start(use_the_cache_and_sleep, NULL);
+
+    pthread_barrier_wait(&turn);
+
+    void *object = cgm_cache_alloc(cache);
+
+    assert_fails(cgm_cache_destroy(cache), -1, EBUSY);
+    free(object);
+    assert_ok(cgm_cache_destroy(cache));
+    pthread_barrier_wait(&turn);
+    test_thread_join(sleeper);
+    malloc_trim(0);
+    assert_int_equal(test_process_get(CGM_SLAB_BYTES), slab_bytes);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_impossible_request_leaves_free_memory_as_it_was),
+        cmocka_unit_test(a_crowd_of_small_threads_shares_slabs),
+        cmocka_unit_test(a_heap_that_changes_its_sizes_purges_what_a_few_survivors_keep),
+        cmocka_unit_test(objects_that_a_sleeper_keeps_at_hand_do_not_make_a_cache_busy),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
