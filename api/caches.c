@@ -105,7 +105,7 @@ NOINLINE static void *alloc_and_load(cgm_cache cache)
 
     if (cgm_cache_alloc_bulk(cache, 1, &object) != 0)
         return NULL;
-    if (this_thread != &no_thread)
+    if (this_thread != &no_thread && !load_relaxed(&profile_is_on))
         thread_load_magazine(this_thread, object);
     return object;
 }
@@ -116,7 +116,7 @@ void *cgm_cache_alloc(cgm_cache cache)
     struct byte_stock *stock = this_stock;
     void *object = magazine_top(magazine, cache, stock->owner);
 
-    if (unlikely(object == NULL) ||
+    if (unlikely(object == NULL || load_relaxed(&profile_is_on)) ||
         !byte_stock_try_charge(stock, object_cost(magazine->object_bytes)))
         return alloc_and_load(cache);
     magazine_pop(magazine, object);

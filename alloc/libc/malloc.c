@@ -33,13 +33,15 @@ NOINLINE static void *alloc_slow(size_t size)
     return this_thread != &no_thread ? object_alloc_slow(size) : alloc_general(size, 0, false);
 }
 
+/* Only the general path knows whether a span is zero already. */
 NOINLINE static void *calloc_slow(size_t size)
 {
-    void *object;
-
-    if (!object_try_alloc_profiled(this_stock, size, &object))
+    if (size > KMALLOC_MAX_CACHE_SIZE)
         return alloc_general(size, 0, true);
-    return object_counted(memset(object, 0, size_class_bytes[size_class_of(size)]), size);
+
+    void *object = alloc_slow(size);
+
+    return object == NULL ? NULL : memset(object, 0, size_class_bytes[size_class_of(size)]);
 }
 
 FAST_PATH void *alloc(size_t size)
@@ -81,7 +83,9 @@ static void *alloc_aligned(size_t alignment, size_t size)
 {
     if (size - 1 < KMALLOC_MAX_CACHE_SIZE && alignment <= KMALLOC_MAX_CACHE_SIZE)
         return alloc(align_up(size, alignment));
-    return alloc_general(size, alignment, false);
+    /* A span starts on a page. */
+    return size != 0 && alignment <= PAGE_BYTES ? alloc_slow(size)
+                                                : alloc_general(size, alignment, false);
 }
 
 static void *alloc_rounding_alignment(size_t alignment, size_t size)

@@ -51,6 +51,8 @@ struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment
 /* `heap` is one of `payer`'s that the thread holds, or NULL. */
 FAST_PATH void large_release(struct heap *heap, owner_id payer, struct span *span)
 {
+    if (unlikely(span->is_zeroed) && heap != NULL && span->bytes <= CACHED_SPAN_MAX_BYTES)
+        heap_judge_density(heap, span);
     large_set_usable(heap, span, 0);
     if (unlikely(heap == NULL || span->state == SPAN_MAPPING ||
                  span->bytes > CACHED_SPAN_MAX_BYTES)) {

@@ -150,13 +150,6 @@ static void *alloc_charged(struct request *request, owner_id owner)
 
 void *object_alloc_for(size_t size, size_t alignment, bool zeroed, owner_id owner)
 {
-    void *object;
-
-    /* With checks on, calloc's common case comes here. */
-    if (heap_checks && size <= KMALLOC_MAX_CACHE_SIZE && alignment == 0 && owner == OWNER_NONE &&
-        try_alloc_small(this_stock, size, 0, &object, true))
-        return zeroed ? memset(object, 0, size_class_bytes[size_class_of(size)]) : object;
-
     size_t bytes = object_usable_bytes(size, alignment);
     struct thread_use use = bytes == 0 ? (struct thread_use){0} : thread_begin();
 
@@ -164,8 +157,8 @@ void *object_alloc_for(size_t size, size_t alignment, bool zeroed, owner_id owne
         return NULL;
 
     struct request request = {use.thread, bytes, .alignment = alignment};
+    void *object = alloc_charged(&request, owner);
 
-    object = alloc_charged(&request, owner);
     thread_end(use);
     return object != NULL && zeroed && !request.is_zeroed ? memset(object, 0, bytes) : object;
 }
@@ -387,20 +380,8 @@ FAST_PATH void free_to_cache(void *pointer, struct slab *slab)
         uncharge_trim(&this_thread->stocks, stock, magazine->object_bytes);
 }
 
-NOINLINE static void free_other(void *pointer, struct slab *slab);
-
-/* Short cuts for the common reasons that a pointer is not in the current heap's slabs. */
-void object_free_nonlocal(void *pointer, struct slab *slab)
+NOINLINE static void free_other(void *pointer, struct slab *slab)
 {
-    if (slab->shelf != NULL)
-        free_to_cache(pointer, slab);
-    else
-        free_other(pointer, slab);
-}
-
-void free_other(void *pointer, struct slab *slab)
-{
-
     struct thread *thread = this_thread;
     bool is_in_slab = load_relaxed(&slab->object_bytes) != 0;
     struct span *span = is_in_slab ? NULL : large_find(pointer);
@@ -411,6 +392,15 @@ void free_other(void *pointer, struct slab *slab)
         free_elsewhere(thread, slab, pointer);
     else
         object_free_slow(pointer);
+}
+
+/* Short cuts for the common reasons that a pointer is not in the current heap's slabs. */
+void object_free_nonlocal(void *pointer, struct slab *slab)
+{
+    if (slab->shelf != NULL)
+        free_to_cache(pointer, slab);
+    else
+        free_other(pointer, slab);
 }
 
 void object_free_and_trim(struct heap *heap, struct slab *slab, struct byte_stock *stock)

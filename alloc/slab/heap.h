@@ -35,11 +35,13 @@ struct heap {
     struct outgoing outgoing[SIZE_CLASS_COUNT];
     uint8_t adoption_counts[SIZE_CLASS_COUNT]; /* Since the class last ran out of slabs. */
     size_t grown_bytes;
-    size_t fresh_bytes; /* Clean pages taken since its sparse slabs were last purged. */
+    size_t huge_credit_bytes; /* Large objects may get this much in huge pages. */
+    size_t fresh_bytes;       /* Clean pages taken since its sparse slabs were last purged. */
 
     /* Other heaps' objects that this thread has freed, and will hand out again itself. */
     void *kept[SIZE_CLASS_COUNT];
     uint8_t kept_counts[SIZE_CLASS_COUNT];
+    uint8_t keep_count; /* Wraps. */
 
     struct stat_deltas stat_deltas;
     struct span_cache span_cache;

@@ -9,6 +9,10 @@
 
 #define SLABS_AT_ONCE 16
 
+/* A wrong guess about large objects wastes at most this much, and this many times what was used. */
+#define CREDIT_MAX_BYTES (8 * MIB)
+#define CREDIT_PER_DENSE_BYTE 4
+
 /* For count_fresh. A slab is sparse if at most one object in SPARSE_SHARE is in use. */
 #define LISTED_WORTH_PURGING_BYTES (8 * MIB)
 #define LISTED_PER_FRESH 32
@@ -105,10 +109,33 @@ static struct span *take_slab_span(struct heap *heap, bool *is_cached, cgm_refus
     return span != NULL ? span : take_span(heap, SLAB_BYTES, SLAB_BYTES, kind, refusal);
 }
 
-/* No huge pages: we know that slabs fill up, but a large object may stay untouched. */
 struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment, cgm_refusal *refusal)
 {
-    return take_span(heap, bytes, alignment, payer_page_kind(heap->payer, false), refusal);
+    bool is_dense = bytes <= CACHED_SPAN_MAX_BYTES && heap->huge_credit_bytes >= HUGE_PAGE_BYTES;
+    struct span *span =
+        take_span(heap, bytes, alignment, payer_page_kind(heap->payer, is_dense), refusal);
+
+    if (span != NULL && span->is_zeroed && span->has_huge_pages)
+        heap->huge_credit_bytes = sub_or_zero(heap->huge_credit_bytes, bytes);
+    return span;
+}
+
+static bool was_written(const char *page)
+{
+    for (size_t i = 0; i < PAGE_BYTES / sizeof(uint64_t); i++) {
+        if (((const uint64_t *)page)[i] != 0)
+            return true;
+    }
+    return false;
+}
+
+/* Asking the kernel would need a system call that a sandbox may not expect of malloc. */
+void heap_judge_density(struct heap *heap, const struct span *span)
+{
+    size_t earned_bytes = heap->huge_credit_bytes + CREDIT_PER_DENSE_BYTE * span->usable_bytes;
+    bool is_dense = was_written(span->start + align_down(span->usable_bytes / 2, PAGE_BYTES));
+
+    heap->huge_credit_bytes = is_dense ? min_u64(earned_bytes, CREDIT_MAX_BYTES) : 0;
 }
 
 static struct slab *new_slab(struct heap *heap, unsigned size_class, owner_id owner,

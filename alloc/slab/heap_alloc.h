@@ -11,6 +11,12 @@ bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_ref
 /* Takes an object and records its owner. */
 void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal);
 
+/*
+ * For a large object on fresh pages, as it is freed. Slabs are known to fill up, but a large object
+ * may stay untouched, so new ones get huge pages only after others were seen to be written.
+ */
+SLOW_PATH void heap_judge_density(struct heap *heap, const struct span *span);
+
 /* Pages for a large object, when the heap's cache has none. The caller pays. */
 struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment,
                             cgm_refusal *refusal);

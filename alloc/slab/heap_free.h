@@ -10,6 +10,7 @@
 #define KEPT_MIN_OBJECT_BYTES CACHE_LINE_BYTES
 #define KEPT_MAX_BYTES (32 * KIB)
 #define KEPT_MAX_COUNT 32
+#define KEEPS_PER_SEND 32
 
 NOINLINE void heap_review_slab(struct heap *heap, struct slab *slab);
 
@@ -32,6 +33,9 @@ FAST_PATH bool heap_try_keep(struct heap *heap, const struct slab *slab, void *o
     if (heap->current[size_class] == &empty_slab || slab->stride_bytes < KEPT_MIN_OBJECT_BYTES ||
         count == KEPT_MAX_COUNT || count * slab->stride_bytes >= KEPT_MAX_BYTES ||
         slab->payer != heap->payer || heap_checks)
+        return false;
+    /* A few go the long way, which adopts the slab if its thread has ended. */
+    if (++heap->keep_count % KEEPS_PER_SEND == 0)
         return false;
     if (unlikely(heap->kept[size_class] == object || load_relaxed(&slab->free_list) == object))
         misuse_not_live(slab, object);
