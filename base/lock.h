@@ -26,8 +26,8 @@ enum lock_rank {
     RANK_OBJ_CGROUPS,  /* The table of owners. */
     RANK_REAPER,       /* Reaping, so that no thread has the ledger's file open at a fork. */
     RANK_LEDGER,       /* This process's transaction log. */
-    RANK_PROFILE,      /* The samples and their file. */
     RANK_STATS,
+    RANK_PROFILE, /* The samples and their file. */
     RANK_META
 };
 

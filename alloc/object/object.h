@@ -147,8 +147,9 @@ FAST_PATH void *object_noted(void *object, size_t size)
 /* The caller must count the object. */
 FAST_PATH bool object_try_alloc_profiled(struct byte_stock *stock, size_t size, void **allocated)
 {
-    return likely(is_below(size, &profiled_size_end)) &&
-           try_alloc_small(stock, size, 0, allocated, CGM_DEBUG);
+    if (unlikely(!is_below(size, &profiled_size_end)))
+        return false;
+    return try_alloc_small(stock, size, 0, allocated, CGM_DEBUG);
 }
 
 /* The stock that an object's owner has in this thread, or NULL. `stock` is this_stock. */
