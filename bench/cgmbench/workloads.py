@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import re
 import socket
 import time
 from pathlib import Path
@@ -38,6 +39,8 @@ PROGRAMS = {
     "lua": ("lua5.4",),
     "redis": ("redis-check-rdb", "redis-cli"),
     "g++": ("g++",),
+    "jq": ("jq",),
+    "rocksdb": ("db_bench",),
 }
 
 
@@ -48,6 +51,8 @@ def job(session: Session, name: str) -> Job:
         return _redis(session)
     if name == "g++":
         return _compiler(session)
+    if name == "rocksdb":
+        return _rocksdb(session)
     program = host.locate(PROGRAMS[name][0])
     # Without PYTHONMALLOC, Python serves small objects itself.
     python = ["PYTHONMALLOC=malloc", "PYTHONHASHSEED=0", program, "-S", "-B"]
@@ -55,6 +60,7 @@ def job(session: Session, name: str) -> Job:
         "python": ([*python, str(INPUT_DIR / "documents.py")], None),
         "sqlite": ([program, "-bail", "-init", "/dev/null", ":memory:"], INPUT_DIR / "orders.sql"),
         "lua": ([program, str(INPUT_DIR / "tables.lua")], None),
+        "jq": ([program, "--null-input", "--from-file", str(INPUT_DIR / "groups.jq")], None),
     }[name]
     return lambda allocator: session.launcher.run(allocator, command, stdin)
 
@@ -70,6 +76,19 @@ def _compiler(session: Session) -> Job:
         return run
 
     return compile_once
+
+
+def _rocksdb(session: Session) -> Job:
+    """Two threads fill a database that stays in memory, then open an iterator for each read."""
+    command = [host.locate("db_bench"), f"--db={session.scratch_dir / 'rocksdb'}", "--threads=2"]
+    command += ["--benchmarks=fillrandom,seekrandom", "--num=40000", "--seed=1", "--disable_wal"]
+
+    def run_once(allocator: Allocator) -> Run:
+        run = session.launcher.run(allocator, command)
+        run.output = "".join(re.findall(r"\(\d+ of \d+ found\)", run.output))  # The rest is times.
+        return run
+
+    return run_once
 
 
 def _write_redis_commands(path: Path) -> None:

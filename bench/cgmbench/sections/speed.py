@@ -68,7 +68,7 @@ def synthetic(session: Session) -> Findings:
     add = findings.verdicts.append
 
     ratio, peer = times.against(ours, MEAN)
-    add(at_most("Patterns: mean time over the fastest peer's", ratio, 0.90, peer))
+    add(at_most("Patterns: mean time over the fastest peer's", ratio, 0.80, peer))
     for peer, limit in ((BASELINE, 1.0), ("mimalloc", 1.10)):
         if peer in times.peers:
             ratio, _ = times.against(ours, MEAN, peer)
@@ -79,7 +79,7 @@ def synthetic(session: Session) -> Findings:
         )
         add(at_most(f"Worst pattern: time over {BASELINE}'s", ratio, 1.0, load))
     (ratio, peer), load = max((times.against(ours, load), load) for load in session.workloads)
-    add(at_most("Worst pattern: time over its fastest peer's", ratio, 1.25, f"{load}, {peer}"))
+    add(at_most("Worst pattern: time over its fastest peer's", ratio, 1.10, f"{load}, {peer}"))
     return findings
 
 
@@ -91,8 +91,9 @@ def programs(session: Session) -> Findings:
     add = findings.verdicts.append
 
     ratio, peer = times.against(ours, MEAN)
-    add(at_most("Programs: mean time over the fastest peer's", ratio, 1.0, peer))
-    if BASELINE in peaks.peers:
-        ratio, _ = peaks.against(ours, MEAN, BASELINE)
-        add(at_most(f"Programs: mean peak RSS over {BASELINE}'s", ratio, 1.0))
+    add(at_most("Programs: mean time over the fastest peer's", ratio, 0.97, peer))
+    for peer in (BASELINE, "mimalloc"):
+        if peer in peaks.peers:
+            ratio, _ = peaks.against(ours, MEAN, peer)
+            add(at_most(f"Programs: mean peak RSS over {peer}'s", ratio, 1.0))
     return findings
