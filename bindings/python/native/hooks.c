@@ -55,8 +55,20 @@ static void *resize_in(cgm_scope scope, void *object, size_t size)
 
 /*
  * A refusal lets the thread overdraw a little, for the traceback and the handlers. It gets half the
- * overdraft, so that there is some left if it catches the error and fills the budget again.
+ * overdraft, so that there is some left if it catches the error and fills the budget again. An
+ * overdraft with no bound is not a budget's, and would let each refusal add to the last.
  */
+static uint64_t grace_after_refusal(void)
+{
+    cgm_group refuser;
+    uint64_t overdraft = CGM_UNLIMITED;
+
+    cgm_last_refusal(&refuser);
+    cgm_get(refuser, CGM_OVERDRAFT, &overdraft);
+    errno = ENOMEM;
+    return overdraft != CGM_UNLIMITED ? overdraft / 2 : 0;
+}
+
 SLOW_PATH static void *retry(void *object, size_t size)
 {
     void *resized = NULL;
@@ -69,8 +81,7 @@ SLOW_PATH static void *retry(void *object, size_t size)
     }
     if (size <= SCHEDULER_MAX_BYTES && has_gil() && (is_raising() || is_scheduling()))
         return resize_in(cgm_enter(follower.outside), object, size);
-    if (cgm_get(follower.group, CGM_OVERDRAFT, &follower.grace_bytes) == 0)
-        follower.grace_bytes /= 2;
+    follower.grace_bytes = grace_after_refusal();
     return NULL;
 }
 

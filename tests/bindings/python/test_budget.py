@@ -142,6 +142,22 @@ def test_swallowing_the_error_gains_nothing():
     assert count < b.limit / 64 + 2000  # The interpreter keeps that many spare tuples.
 
 
+def test_a_budget_opens_no_way_past_the_limit_of_the_process(monkeypatch):
+    code = """if True:
+        import cgmalloc
+        kept = [None] * 5000
+        with cgmalloc.budget("1G") as b:
+            for index in list(range(5000)):
+                try:
+                    kept[index] = bytes(20_000)
+                except MemoryError:
+                    pass
+            del kept
+        assert b.peak <= 30 << 20, b.peak"""
+    monkeypatch.setenv("CGMALLOC_MAX", "30M")
+    python(code)
+
+
 def test_the_tighter_of_two_budgets_applies():
     with budget("4M") as outer:
         with pytest.raises(MemoryError), budget("1M"):
@@ -205,11 +221,9 @@ def test_a_task_is_not_held_to_its_neighbours_budget(allocate):
 @preloaded
 def test_malloc_follows_a_context_before_python_allocates():
     outside = contextvars.copy_context()
-    size = ctypes.c_size_t(2 * MIB)
-    with budget("1M"):
-        block = outside.run(libc.malloc, size)
-    libc.free(block)
-    assert block is not None
+    with budget("16K") as b:
+        outside.run(os.listdir)  # It begins with opendir, which takes 32 KiB.
+    assert b.refusals == 0
 
 
 def test_a_task_that_outlives_the_block_passes_to_the_outer_budget():
