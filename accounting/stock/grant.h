@@ -5,7 +5,7 @@
  * everything back. So while a subtree has no open grant, its usage is exact.
  *
  * A group that is past its limit has only stocks of threads that may pass it. These go straight
- * to the counters, because any thread can spend a page stock.
+ * to the counters, because a page stock would keep the usage past the limit after they close.
  */
 #ifndef ACCOUNTING_STOCK_GRANT_H
 #define ACCOUNTING_STOCK_GRANT_H

@@ -32,3 +32,9 @@ add_model_check(fails_without_honouring_a_paid_charge -DWITHOUT_HONOURING_PAID_C
     never_early slow)
 add_model_check(fails_if_the_ceiling_refuses_before_a_paid_charge_is_claimed
     -DWITHOUT_BEGINNING_THE_CHARGE_FIRST "(books_balance|never_early)" slow)
+
+add_model_check(stocks_past_a_limit_are_exact -DNOFAIL=1 "" slow)
+add_model_check(fails_without_closing_at_the_crossing -DWITHOUT_CLOSING_AT_THE_CROSSING
+    never_over slow)
+add_model_check(fails_without_closing_at_the_end_of_the_scope
+    -DWITHOUT_CLOSING_AT_THE_END_OF_THE_SCOPE never_over slow)

@@ -12,6 +12,10 @@
  * A thread's stores to `used` wait in a store buffer, while its later loads go ahead. All else
  * that is shared is sequentially consistent in the C code, or under a lock.
  *
+ * With NOFAIL, the first thread starts in a no-fail scope and may leave it before any call. "Never
+ * over" then means that each malloc outside the scope fitted at some moment of its call. Count-only
+ * groups and overdrafts use the same stocks. A drain for a cramped stock is like any other drain.
+ *
  * Left out: removal, fork, reserves, the growth of the window, and hosts without membarrier.
  * Each WITHOUT_ macro takes away one safeguard, and the check must then fail.
  */
@@ -20,13 +24,19 @@
 #define EXTRA_CALLS 0 /* On top of those that init asks for. Each costs about ten times more. */
 #endif
 
+#if defined(WITHOUT_CLOSING_AT_THE_CROSSING) || defined(WITHOUT_CLOSING_AT_THE_END_OF_THE_SCOPE)
+#define NOFAIL 1
+#elif !defined(NOFAIL)
+#define NOFAIL 0
+#endif
+
 #define THREADS 2
 #define TENANT_A 0
 #define TENANT_B 1
 #define PARENT 2
 #define NOBODY 3
 
-#define MAX_OF(level) (level == TENANT_A -> 3 : (level == PARENT -> 4 : 100))
+#define MAX_OF(level) (level == TENANT_A -> 3 : (level == PARENT && !NOFAIL -> 4 : 100))
 #define IS_WITHIN(tenant, level) (tenant == level || (level == PARENT && tenant != NOBODY))
 #define WINDOW 2 /* Also the page stock's batch. */
 #define POISON 1000
@@ -41,6 +51,7 @@ typedef byte_stock {
     short granted;
     byte owner = TENANT_A;
     mtype status = CLOSED;
+    bool may_overrun;
     bool locked
 };
 
@@ -65,6 +76,7 @@ byte asking[THREADS]; /* The size of a malloc in progress, and its tenant. */
 byte asking_for[THREADS];
 mtype verdict[THREADS] = FAIR; /* On the thread's latest refusal by the counters. */
 bool must_succeed[THREADS];
+short least_live[THREADS]; /* With NOFAIL: the lowest `live` during the malloc in progress. */
 
 /* Named, so that a failed assertion says which promise was broken. */
 bool never_over = true;
@@ -73,6 +85,7 @@ bool books_balance = true;
 
 #define mine stock[me]
 #define other (1 - me)
+#define IS_OVER (usage[TENANT_A] > MAX_OF(TENANT_A))
 
 /* ---- Memory ---- */
 
@@ -150,11 +163,15 @@ inline count_at_each_level(group, delta)
     count_grant(PARENT, delta)
 }
 
-/* The room is an estimate, so any answer is possible unless a drain forbids it. */
-inline grant_limit()
+/* The room is an estimate, so any answer is possible unless a drain or an overrun forbids it. */
+inline grant_terms()
 {
     if
-    :: atomic { !IS_WITHIN(tenant, suspended) -> ok = true }
+    :: atomic {
+            !IS_WITHIN(tenant, suspended) && (!IS_OVER || (mine.may_overrun && is_nofail)) ->
+            ok = true;
+            is_overrun = IS_OVER
+        }
     :: ok = false
     fi
 }
@@ -245,7 +262,8 @@ inline byte_stock_close(thread)
         fi;
         stock[thread].granted = stock[thread].used_out;
         stock[thread].used_max = -POISON;
-        stock[thread].used_min = POISON
+        stock[thread].used_min = POISON;
+        stock[thread].may_overrun = false
     };
     if
     :: d_step { stock[thread].status != CLOSED -> stock[thread].status = CLOSED };
@@ -257,12 +275,12 @@ inline byte_stock_close(thread)
 /* Opens the stock, or closes it and clears `ok`. */
 inline prepare()
 {
-    grant_limit();
+    grant_terms();
     if
     :: ok && mine.status == CLOSED ->
         count_at_each_level(tenant, 1);
 #ifndef WITHOUT_ASKING_AGAIN
-        grant_limit();
+        grant_terms();
 #endif
         if
         :: !ok -> count_at_each_level(tenant, -1)
@@ -280,7 +298,10 @@ inline shed_surplus_and_publish_bounds()
 {
     if
     :: balance > WINDOW ->
-        page_stock_put(balance - WINDOW / 2);
+        if
+        :: is_overrun -> add_to_levels(usage, tenant, WINDOW / 2 - balance)
+        :: else -> page_stock_put(balance - WINDOW / 2)
+        fi;
         mine.granted = mine.used + WINDOW / 2
     :: else
     fi;
@@ -334,6 +355,31 @@ inline byte_stock_trim()
     prepare();
     if
     :: d_step { ok -> shed_surplus_and_publish_bounds() }
+    :: else
+    fi
+}
+
+/* A charge that may pass max. */
+inline charge_past_limit(amount)
+{
+    crossed_limit = !IS_OVER;
+    add_to_levels(usage, tenant, amount);
+    crossed_limit = crossed_limit && IS_OVER
+}
+
+inline byte_stock_overrun()
+{
+    mine.may_overrun = true;
+    prepare();
+    if
+    :: d_step {
+            ok ->
+            if
+            :: is_overrun && balance == 0 -> charge_past_limit(1); mine.granted++
+            :: else
+            fi;
+            shed_surplus_and_publish_bounds()
+        }
     :: else
     fi
 }
@@ -444,6 +490,48 @@ decided:
 
 /* ---- charge.c and alloc/object/object.h ---- */
 
+inline close_stocks_over_limit()
+{
+    if
+#ifndef WITHOUT_CLOSING_AT_THE_CROSSING
+    :: crossed_limit && IS_OVER ->
+        d_step { !drain_locked -> drain_locked = true; drained = TENANT_A };
+        suspend_and_drain();
+        suspended = NOBODY;
+        d_step { drain_locked = false; drained = NOBODY }
+#endif
+    :: else
+    fi;
+    crossed_limit = false
+}
+
+/* The first round charges the request, and the second is stock_past_limit. */
+inline commit_past_limit()
+{
+    d_step { charge_past_limit(bytes); is_trial = false; is_stocked = false };
+    do
+    :: close_stocks_over_limit();
+        if
+        :: !is_stocked -> lock_own_stock(); byte_stock_overrun(); mine.locked = false;
+            is_stocked = true
+        :: break
+        fi
+    od;
+    atomic { ok = true; is_stocked = false }
+}
+
+inline overdraft_close_stocks()
+{
+    lock_own_stock();
+    if
+#ifndef WITHOUT_CLOSING_AT_THE_END_OF_THE_SCOPE
+    :: mine.may_overrun -> byte_stock_close(me)
+#endif
+    :: else
+    fi;
+    mine.locked = false
+}
+
 inline uncharge_own_stock()
 {
     move_used(-bytes);
@@ -475,7 +563,8 @@ inline observe_malloc()
     :: ok ->
         add_to_levels(live, tenant, bytes);
         add_to_levels(held, tenant, bytes);
-        never_over = live[tenant] <= MAX_OF(tenant) && live[PARENT] <= MAX_OF(PARENT);
+        never_over = (NOFAIL -> is_nofail || least_live[me] + bytes <= MAX_OF(tenant)
+                      : live[tenant] <= MAX_OF(tenant) && live[PARENT] <= MAX_OF(PARENT));
         assert(never_over)
     :: else ->
         never_early = verdict[me] != EARLY && !must_succeed[me];
@@ -486,6 +575,7 @@ inline observe_malloc()
     no_memory = false;
     verdict[me] = FAIR;
     must_succeed[me] = false;
+    least_live[me] = 0;
     asking[me] = 0;
     asking_for[me] = 0
 }
@@ -520,12 +610,18 @@ inline malloc()
     is_trial = !ok;
     do
     :: ok -> break
-    :: else ->
+#if NOFAIL
+    :: !ok && is_nofail && IS_OVER -> commit_past_limit() /* will_give_way */
+#endif
+    :: !ok ->
         drain_and_charge();
         if
         :: d_step { ok && is_trial -> is_trial = false };
             memory_insist(false);
             lock_own_stock(); byte_stock_refill(); mine.locked = false
+#if NOFAIL
+        :: !ok && is_nofail -> commit_past_limit()
+#endif
         :: else -> is_trial = false; break
         fi
     od;
@@ -557,9 +653,11 @@ proctype worker(byte me; byte calls; bool is_mixed)
 {
     byte tenant, refuser = NOBODY, drained = NOBODY;
     short bytes, amount_wanted, batch;
-    bool ok, is_trial, no_memory;
+    bool ok, is_trial, no_memory, is_overrun, crossed_limit, is_stocked;
+    bool is_nofail = NOFAIL && me == 0;
 
     do
+    :: is_nofail && calls > 0 -> is_nofail = false; overdraft_close_stocks()
     :: atomic {
             calls > 0 -> calls--;
             if
@@ -571,15 +669,19 @@ proctype worker(byte me; byte calls; bool is_mixed)
             :: bytes = 2
             fi;
             if
-            :: asking[me] = bytes; asking_for[me] = tenant
-            :: live[tenant] >= bytes -> add_to_levels(live, tenant, -bytes)
+            :: asking[me] = bytes; asking_for[me] = tenant;
+                least_live[me] = (NOFAIL -> live[tenant] : 0)
+            :: live[tenant] >= bytes ->
+                add_to_levels(live, tenant, -bytes);
+                least_live[other] = (least_live[other] < live[tenant] -> least_live[other]
+                                                                       : live[tenant])
             fi
         };
         if
         :: asking[me] != 0 -> malloc()
         :: else -> free()
         fi;
-        d_step { tenant = 0; bytes = 0; ok = false }
+        d_step { tenant = 0; bytes = 0; ok = false; is_overrun = false }
     :: calls = 0; break
     od
 }
@@ -596,10 +698,16 @@ proctype worker(byte me; byte calls; bool is_mixed)
 init
 {
     atomic {
+#if NOFAIL
+        ceiling_has_refused = true;
+        add_to_levels(usage, TENANT_A, 2);
+        add_to_levels(live, TENANT_A, 2);
+        add_to_levels(held, TENANT_A, 2);
+#endif
         if
         :: run worker(0, 2 + EXTRA_CALLS, false); run worker(1, 2, false)
         :: run worker(0, 3 + EXTRA_CALLS, false); run worker(1, 1, false)
-        :: run worker(0, 2, true); run worker(1, 1 + EXTRA_CALLS, true)
+        :: !NOFAIL -> run worker(0, 2, true); run worker(1, 1 + EXTRA_CALLS, true)
         fi
     };
     d_step {
