@@ -165,6 +165,7 @@ fn past_the_overdraft_the_process_aborts() {
 }
 
 #[test]
+#[allow(dead_code)] // The fields only give the types a size.
 fn a_growing_and_shrinking_vec_stays_aligned() {
     fn grow<T: Clone>(value: T) {
         let mut items = Vec::new();
