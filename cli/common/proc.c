@@ -23,6 +23,7 @@ enum {
 };
 
 #define FLAG_FORKED_WITHOUT_EXEC 0x40 /* In STAT_FLAGS; ps shows it as flag 1. */
+#define FLAG_KERNEL_THREAD 0x200000
 
 #define SIGNAL_BIT(number) (1ULL << ((number)-1))
 #define ENDING_SIGNALS                                                                             \
@@ -126,6 +127,7 @@ bool proc_read_stat(pid_t pid, struct proc_stat *stat)
     stat->parent_pid = (pid_t)fields[STAT_PARENT];
     stat->start_ticks = fields[STAT_START];
     stat->is_forked = (fields[STAT_FLAGS] & FLAG_FORKED_WITHOUT_EXEC) != 0;
+    stat->is_kernel = (fields[STAT_FLAGS] & FLAG_KERNEL_THREAD) != 0;
     stat->process_group = (pid_t)fields[STAT_PROCESS_GROUP];
     stat->session = (pid_t)fields[STAT_SESSION];
     stat->has_threads = fields[STAT_THREADS] > 1;

@@ -24,6 +24,7 @@ struct proc_stat {
     uint64_t start_ticks;
     char state;     /* As in ps. */
     bool is_forked; /* It has not called exec since its fork. */
+    bool is_kernel;
     bool has_threads;
     pid_t thread_id; /* One that is alive. The first can end before the others. */
     char name[16];

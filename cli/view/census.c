@@ -81,18 +81,18 @@ static cgm_group group_left_by_run(pid_t pid)
 }
 
 /* Our own subcommands join the ledger at its root, but are no part of any job there. */
-static bool is_our_command(const struct census_entry *process)
+static bool is_our_command(const struct census_entry *process, pid_t self)
 {
-    return process->member.supervised != 0 || process->pid == getpid() ||
+    return process->member.supervised != 0 || process->pid == self ||
            (process->member.home == cgm_root() && strcmp(process->stat.name, "cgmalloc") == 0);
 }
 
-static void place(struct census census, struct census_entry *process)
+static void place(struct census census, struct census_entry *process, pid_t self)
 {
     cgm_group supervised = supervised_group(census, process);
 
     process->is_watched = supervised != 0;
-    if (is_our_command(process))
+    if (is_our_command(process, self) || process->stat.is_kernel)
         process->group = 0;
     else if (process->member.home != 0)
         process->group = process->member.home;
@@ -104,6 +104,7 @@ struct census census_take(void)
 {
     static struct buffer entries;
     static struct buffer found;
+    pid_t self = getpid();
     cgm_member member;
 
     found.used_bytes = 0;
@@ -128,6 +129,6 @@ struct census census_take(void)
             groups_keep_main_member(&process->member, &member);
     }
     for (struct census_entry *each = census.first; each != census.end; each++)
-        place(census, each);
+        place(census, each, self);
     return census;
 }

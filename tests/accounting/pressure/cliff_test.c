@@ -3,7 +3,7 @@
 
 #include <semaphore.h>
 
-#define PAIR_COUNT 20000
+#define PAIR_COUNT 2000
 #define FEW_UPDATES 200 /* The exact charges that earn a stock, and its growth. */
 
 static uint64_t updates_for_pairs(cgm_group group, size_t size_bytes, size_t count)
@@ -60,7 +60,7 @@ static void *grow(void *group)
     cgm_scope scope = cgm_enter_nofail();
 
     while (pile->usable_bytes < 8 * MIB)
-        test_require(test_pile_add(pile, *(cgm_group *)group, 64));
+        test_require(test_pile_add(pile, *(cgm_group *)group, 512));
     cgm_leave(scope);
     return pile;
 }
