@@ -21,10 +21,11 @@ PRIVATE = {
     "count-only": _past_max("past a count-only max", "counted-pairs"),
     "overdraw": _past_max("in an overdraft", "overdrawn-pairs"),
     "no-fail": _past_max("past max in a no-fail scope", "nofail-pairs"),
+    # Both have threads, because a process that has none takes its locks with plain stores.
     "idle-stocks": Contrast(
-        "64 KiB pairs: 100 idle threads' stocks fill the group / none",
+        "64 KiB pairs: 100 idle threads, whose stocks fill the group / 1",
         "cliffs",
-        Case("pairs", 2_000_000, (65536,)),
+        Case("pairs-beside-idlers", 2_000_000, (65536, 1)),
         Case("pairs-beside-idlers", 2_000_000, (65536, 100)),
         1.5,
     ),

@@ -264,6 +264,7 @@ static void draining_a_parent_looks_at_no_other_tenants_stock(void **state)
 
     uint64_t leaf_looks = looks_to_drain(leaf, stocks[0]);
 
+    assert_in_range(leaf_looks, 1, busy->mask / 16);
     assert_in_range(looks_to_drain(parent, stocks[1]), 1, 4 * leaf_looks);
     assert_int_equal(usage_of(parent), 2 * OBJECT_BYTES);
     thread_stock_empty(busy);
