@@ -26,11 +26,13 @@ struct arena {
 
 INTERNAL struct arena shared_arena; /* The first of all. */
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the first argument is declared here. */
 #define FOR_EACH_ARENA(arena)                                                                      \
     for (struct arena *arena = &shared_arena; arena != NULL; arena = load_acquire(&arena->next))
 
 #define FOR_EACH_HEAP(heap, arena)                                                                 \
     for (struct heap *heap = load_acquire(&(arena)->first_heap); heap != NULL; heap = heap->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Returns `*place`, after making an arena there if it has none. NULL if there is no memory. */
 struct arena *arena_open(struct arena *_Atomic *place, owner_id payer);

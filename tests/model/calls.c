@@ -193,7 +193,7 @@ static void call_realloc(struct run *run)
         needed_bytes = cgm_usable_size(bytes); /* It may leave spare room, if that fits too. */
     if (needed_bytes <= object->usable_bytes || !check_killed(run, bytes != NULL, object->owner))
         check_outcome(run, bytes != NULL, object->owner, NULL,
-                  sub_or_zero(needed_bytes, object->usable_bytes));
+                      sub_or_zero(needed_bytes, object->usable_bytes));
     if (bytes == NULL)
         return;
     test_require(needed_bytes >= size_for(choice) && bytes[0] == mark_of(run, object));
@@ -401,7 +401,8 @@ static void call_switch(struct run *run)
 static void call_get(struct run *run)
 {
     model_check(pick_group(run));
-    test_require(run->current->killed ? cgm_is_over(cgm_self()) == -1 : cgm_self() == model_survivor(run->current)->handle);
+    test_require(run->current->killed ? cgm_is_over(cgm_self()) == -1
+                                      : cgm_self() == model_survivor(run->current)->handle);
 }
 
 static void clean_up(struct run *run)
@@ -432,11 +433,15 @@ struct model_tally model_run_calls(const uint8_t *data, size_t size)
 {
     /* A call that is listed twice is made twice as often. */
     static void (*const calls[])(struct run *) = {
-        call_malloc,   call_malloc,   call_malloc,  call_malloc,  call_cgm_malloc, call_cgm_malloc,
-        call_free,     call_free,     call_realloc, call_realloc, call_transfer,   call_charge,
-        call_uncharge, call_uncharge, call_create,  call_create,  call_remove,     call_set_max,
-        call_set_max,  call_enter,    call_leave,   call_switch,  call_get,        call_set_reserve,
- call_kill, call_set_overdraft, call_set_footprint_max,
+        call_malloc,   call_malloc,        call_malloc,
+        call_malloc,   call_cgm_malloc,    call_cgm_malloc,
+        call_free,     call_free,          call_realloc,
+        call_realloc,  call_transfer,      call_charge,
+        call_uncharge, call_uncharge,      call_create,
+        call_create,   call_remove,        call_set_max,
+        call_set_max,  call_enter,         call_leave,
+        call_switch,   call_get,           call_set_reserve,
+        call_kill,     call_set_overdraft, call_set_footprint_max,
     };
     struct run run = {.next = data, .end = size > 0 ? data + size : data, .group_count = 1};
 

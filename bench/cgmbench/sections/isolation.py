@@ -19,7 +19,8 @@ def run(session: Session) -> Findings:
     for threads in FRAGMENTING_THREADS if "fragmenting" in session.workloads else ():
         figures = _figures(session, "fragmenting", threads)
         ratio = (figures["peak_bytes"] - figures["before_bytes"]) / figures["allowed_bytes"]
-        add(at_most(f"Fragmenting tenant on {threads} threads: peak RSS over its limit", ratio, 1.25))
+        measure = f"Fragmenting tenant, {threads}-threaded: peak RSS over its limit"
+        add(at_most(measure, ratio, 1.25))
     for workload in (name for name in session.workloads if name in DROPPED):
         for one_in in ONE_IN:
             figures = _figures(session, workload, one_in)
