@@ -37,11 +37,12 @@ struct title profile_title(const struct profile *profile)
 {
     static const char *const moments[] = {"now", "at the peak", "at the last refusal"};
     bool is_over = profile->query.moment == AT_NOW && profile->running_count == 0;
+    bool is_all = strcmp(profile->query.group, "/") == 0;
     char *group = escaped_copy(profile->query.group);
     struct title title;
 
-    snprintf(title.text, sizeof(title.text), "%s held in %.800s %s",
-             text_size(total_bytes(profile)).text, group,
+    snprintf(title.text, sizeof(title.text), "%s held%s%.800s %s",
+             text_size(total_bytes(profile)).text, is_all ? "" : " in ", is_all ? "" : group,
              is_over ? "at the end" : moments[profile->query.moment]);
     free(group);
     return title;

@@ -15,7 +15,7 @@
 #include <unistd.h>
 #include <vector>
 
-#define SITE extern "C" __attribute__((noinline))
+#define SITE extern "C" __attribute__((noinline)) // NOLINT(bugprone-macro-parentheses)
 
 // Each instance is a call site of its own, and none is a tail call.
 #define DEFINE_SITE(name)                                                                          \
