@@ -6,7 +6,11 @@
 #include <string.h>
 #include <sys/stat.h>
 
+static bool is_reading; /* libFuzzer calls stat too. */
+
 /* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
+int __real_stat(const char *path, struct stat *status);
+
 void __wrap_say(const char *format, ...)
 {
     (void)format;
@@ -15,7 +19,8 @@ void __wrap_say(const char *format, ...)
 /* The paths in the input must not lead us to this machine's files. */
 int __wrap_stat(const char *path, struct stat *status)
 {
-    (void)path, (void)status;
+    if (!is_reading)
+        return __real_stat(path, status);
     errno = ENOENT;
     return -1;
 }
@@ -27,6 +32,7 @@ static void print_all(const struct profile *profile)
     size_t length = 0;
     FILE *out = open_memstream(&text, &length);
 
+    is_reading = true;
     print_table(out, profile);
     print_folded(out, profile);
     print_flame_graph(out, profile);
@@ -36,8 +42,9 @@ static void print_all(const struct profile *profile)
             abort();
     }
     /* It lists the places of all earlier inputs too, so it would slow a long run down. */
-    if (last_place == NULL || last_place->id < 2000)
+    if (last_place == NULL || last_place->id < 200)
         print_pprof(out, profile);
+    is_reading = false;
     fclose(out);
     free(text);
 }

@@ -1,4 +1,4 @@
-"""What sampling costs at the default interval, beside jemalloc's profiler at the same."""
+"""What sampling costs at the default interval, with jemalloc's profiler beside the patterns."""
 
 import statistics
 from dataclasses import replace
@@ -31,11 +31,14 @@ def run(session: Session) -> Findings:
     table = Table("Profiling: time, off = 1", ["Workload", *(off.name for off, _ in pairs)])
     programs = []
     for workload in session.workloads:
-        allocators = [each for pair in pairs for each in pair]
+        is_program = workload in workloads.PROGRAMS
+        chosen = pairs[:1] if is_program else pairs
+        allocators = [each for pair in chosen for each in pair]
         runs = session.compare(workload, workloads.job(session, workload), allocators)
-        ratios = [spread(runs[on.name]).over(spread(runs[off.name]).median) for off, on in pairs]
-        table.rows.append([workload, *(ratio.text() for ratio in ratios)])
-        if workload in workloads.PROGRAMS:
+        ratios = [spread(runs[on.name]).over(spread(runs[off.name]).median) for off, on in chosen]
+        blanks = [""] * (len(pairs) - len(chosen))
+        table.rows.append([workload, *(ratio.text() for ratio in ratios), *blanks])
+        if is_program:
             programs.append(ratios[0].median)
     if not programs:
         return Findings([table])
