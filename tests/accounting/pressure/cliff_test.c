@@ -225,7 +225,7 @@ static void idle_threads_stocks_go_to_a_thread_that_needs_the_room(void **state)
     for (size_t i = 0; i < ARRAY_COUNT(threads); i++)
         test_thread_join(threads[i]);
     assert_in_range(stocked, 3 * MIB, 4 * MIB);
-    assert_in_range(updates, 1, 500);
+    assert_in_range(updates, 1, PAIR_COUNT / 2); /* Otherwise two for each pair. */
 }
 
 int main(void)

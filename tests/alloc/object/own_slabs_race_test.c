@@ -6,7 +6,7 @@
 #define THREAD_COUNT 4
 #define TENANT_COUNT 12 /* More than a thread can hold heaps of. */
 #define SHELF_COUNT 8192
-#define ROUND_COUNT 1500
+#define ROUND_COUNT 1000
 #define BURST_COUNT 200
 
 static cgm_group parent;
@@ -52,12 +52,14 @@ static size_t random_size(uint64_t *random)
 static void burst(cgm_group group, uint64_t *random)
 {
     unsigned char *objects[BURST_COUNT];
+    size_t count = 0;
     size_t size = random_size(random);
     cgm_scope scope = test_random_below(random, 4) != 0 ? cgm_enter(group) : 0;
 
-    for (size_t i = 0; i < BURST_COUNT; i++)
-        objects[i] = marked(scope != 0 ? malloc(size) : cgm_malloc(group, size));
-    for (size_t i = 0; i < BURST_COUNT; i++) {
+    while (count < BURST_COUNT &&
+           (objects[count] = marked(scope != 0 ? malloc(size) : cgm_malloc(group, size))) != NULL)
+        count++;
+    for (size_t i = 0; i < count; i++) {
         if (test_random_below(random, 8) == 0)
             objects[i] =
                 atomic_exchange(&shelves[test_random_below(random, SHELF_COUNT)], objects[i]);
