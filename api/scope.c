@@ -19,15 +19,14 @@ FAST_PATH cgm_scope open_scope(void)
 
 NOINLINE static void return_heap_and_move(struct byte_stock *stock)
 {
-    if (stock != this_stock)
-        thread_end_lease(this_thread, this_stock->heap->payer, false);
+    thread_leave_tenant(this_thread, stock->owner);
     this_stock = stock;
 }
 
 /* A thread that is done with a tenant returns its heap, so that others can use or trim it. */
 FAST_PATH void move_to(struct byte_stock *stock)
 {
-    if (unlikely(this_stock->heap->payer != OWNER_NONE))
+    if (unlikely(this_thread->has_lease_to_end))
         return_heap_and_move(stock);
     else
         this_stock = stock;
@@ -48,7 +47,7 @@ NOINLINE static int switch_slow(cgm_group group, cgm_scope *scope)
         if (scope != NULL)
             *scope = open_scope();
         else
-            thread_end_lease(thread, this_stock->heap->payer, false);
+            thread_leave_tenant(thread, objcg->id);
         thread_stock_switch(&thread->stocks, objcg);
     }
     obj_cgroup_put(objcg);
@@ -123,7 +122,7 @@ NOINLINE static void leave_slow(cgm_scope scope)
 
     atomic_fetch_sub_explicit(&objcg->scope_count, 1, memory_order_release);
     if (thread != NULL) {
-        thread_end_lease(thread, this_stock->heap->payer, false);
+        thread_leave_tenant(thread, objcg->id);
         thread_stock_switch(&thread->stocks, objcg);
     }
     obj_cgroup_put(objcg);

@@ -1,13 +1,49 @@
 #include "accounting/ledger/roll_call.h"
 
 #include "accounting/ledger/file.h"
+#include "base/line_reader.h"
 #include "base/syscall.h"
 
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 
 /* The address, or 0. It means nothing in a child that has not joined. */
 static long attachment;
+
+enum filter {
+    FILTER_UNKNOWN,
+    FILTER_NONE,
+    FILTER_POSSIBLE
+};
+
+static _Atomic enum filter filter;
+
+void roll_call_forbid(void)
+{
+    store_relaxed(&filter, FILTER_POSSIBLE);
+}
+
+/* A seccomp filter may kill for System V calls, which no program expects of malloc. */
+static bool may_call(void)
+{
+    struct line_reader reader;
+    char buffer[512];
+    bool is_free = false;
+
+    if (load_relaxed(&filter) != FILTER_UNKNOWN)
+        return load_relaxed(&filter) == FILTER_NONE;
+    line_reader_open(&reader, "/proc/self/status", buffer, sizeof(buffer));
+    for (const char *line; (line = line_reader_next(&reader)) != NULL;)
+        is_free |= strcmp(line, "Seccomp:\t0") == 0;
+    line_reader_close(&reader);
+
+    enum filter unknown = FILTER_UNKNOWN;
+
+    return atomic_compare_exchange_strong(&filter, &unknown,
+                                          is_free ? FILTER_NONE : FILTER_POSSIBLE) &&
+           is_free;
+}
 
 /* Ids are reused, and a file can be copied, so a segment is also known by its size and its age. */
 static size_t segment_bytes(void)
@@ -20,7 +56,8 @@ static uint64_t examine(uint32_t id, uint64_t *attachment_count)
 {
     struct shmid_ds status = {0};
 
-    if (SYSCALL(shmctl, id, IPC_STAT, &status) != 0 || status.shm_segsz != segment_bytes())
+    if (!may_call() || SYSCALL(shmctl, id, IPC_STAT, &status) != 0 ||
+        status.shm_segsz != segment_bytes())
         return 0;
     *attachment_count = status.shm_nattch;
     return ((uint64_t)status.shm_ctime + (ledger_file_hash() >> 16)) << 32 | id;
@@ -80,7 +117,7 @@ static bool try_join(void)
     uint64_t count;
 
     if (!is_valid(name, &count))
-        return ledger.self >= ROLL_CALL_FIRST_MEMBER && replace_segment(name);
+        return ledger.self >= ROLL_CALL_FIRST_MEMBER && may_call() && replace_segment(name);
     enrol(roll_of(name));
     return attach((uint32_t)name);
 }
@@ -98,7 +135,7 @@ void roll_call_join(void)
 
 void roll_call_leave(void)
 {
-    if (attachment != 0)
+    if (attachment != 0 && may_call())
         SYSCALL(shmdt, attachment);
     attachment = 0;
 }

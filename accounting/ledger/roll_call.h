@@ -20,6 +20,9 @@
 void roll_call_join(void);
 void roll_call_leave(void);
 
+/* Before the program installs a seccomp filter. */
+void roll_call_forbid(void);
+
 /* Returns a roll on which every live member is certainly alive, or 0. */
 uint32_t roll_call(void);
 

@@ -27,7 +27,7 @@ NOINLINE static void *alloc_slow(size_t size)
 {
     void *object;
 
-    if (is_nonzero((const void *)&profile_is_on))
+    if (is_nonzero((const _Atomic uint8_t *)&profile_is_on))
         return object_try_alloc_profiled(this_stock, size, &object) ? object_counted(object, size)
                                                                     : alloc_noted(size);
     return this_thread != &no_thread ? object_alloc_slow(size) : alloc_general(size, 0, false);

@@ -239,8 +239,11 @@ FAST_PATH void release_to_heap(struct thread *thread, struct slab *slab, void *o
     }
     if (heap == NULL)
         heap = thread->heap != NULL ? thread->heap : thread_heap_if_due(thread);
-    if (heap == NULL ||
-        !(heap_try_keep(heap, slab, object) || heap_try_add_outgoing(heap, slab, object)))
+    if (heap != NULL && heap_try_keep(heap, slab, object))
+        return;
+    if (heap != NULL)
+        heap->last_sent = object;
+    if (heap == NULL || !heap_try_add_outgoing(heap, slab, object))
         heap_free_remote(heap, slab, object);
 }
 

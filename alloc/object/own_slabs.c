@@ -200,8 +200,10 @@ static struct heap *lease_heap(struct thread *thread, owner_id payer)
 
     struct heap *heap = arena == NULL ? NULL : arena_take_heap(arena, thread, *lease);
 
-    if (heap != NULL)
+    if (heap != NULL) {
         *lease = heap;
+        thread_note_lease(thread, payer);
+    }
     return heap;
 }
 

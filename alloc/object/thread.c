@@ -157,6 +157,27 @@ void thread_end_lease(struct thread *thread, owner_id payer, bool abandons)
     arena_return_heap(heap, abandons);
 }
 
+void thread_leave_tenant(struct thread *thread, owner_id owner)
+{
+    thread->has_lease_to_end = false;
+    for (size_t i = 0; i < LEASE_COUNT; i++) {
+        owner_id payer = thread->leases[i]->payer;
+
+        if (payer == OWNER_NONE || thread_held_heap(thread, payer) == NULL)
+            continue;
+        if (payer != owner_payer(owner) && (payer == owner_payer(this_stock->owner) ||
+                                            payer_is_limited(payer) || payer_is_dying(payer)))
+            thread_end_lease(thread, payer, false);
+        else
+            thread_note_lease(thread, payer);
+    }
+}
+
+void thread_note_lease(struct thread *thread, owner_id payer)
+{
+    thread->has_lease_to_end |= obj_cgroup_at(payer)->group != home_group();
+}
+
 void thread_return(struct thread *thread)
 {
     home_ensure_joined();

@@ -30,6 +30,7 @@ struct thread {
     struct heap *leases[LEASE_COUNT];
     owner_id lease_users[LEASE_COUNT]; /* The one owner whose stock may name that heap. */
     uint32_t kills_swept;
+    bool has_lease_to_end; /* It may hold a heap of another tenant than its home. */
 
     struct magazine *magazines; /* By cache. Shared and empty until the thread uses one. */
 
@@ -115,11 +116,19 @@ static inline bool thread_is_busy(struct thread *thread)
 /* For a thread that has no heap yet. Returns the one that it gets for life, or NULL. */
 SLOW_PATH struct heap *thread_heap_if_due(struct thread *thread);
 
+void thread_note_lease(struct thread *thread, owner_id payer);
+
 /* Makes the former user's stock forget this leased heap. */
 void thread_set_lease_user(struct thread *thread, const struct heap *heap, owner_id user);
 
 /* Returns the payer's heap to its arena, if the thread holds one. */
 void thread_end_lease(struct thread *thread, owner_id payer, bool abandons);
+
+/*
+ * Before the thread moves on to `owner`: returns the heaps of the tenant that it is leaving, and
+ * those that count against a limit.
+ */
+void thread_leave_tenant(struct thread *thread, owner_id owner);
 
 /* Once, at start-up. */
 void thread_watch_exits(void);

@@ -41,7 +41,8 @@ struct heap {
     /* Other heaps' objects that this thread has freed, and will hand out again itself. */
     void *kept[SIZE_CLASS_COUNT];
     uint8_t kept_counts[SIZE_CLASS_COUNT];
-    uint8_t keep_count; /* Wraps. */
+    uint8_t keep_count;    /* Wraps. */
+    const void *last_sent; /* The last such object that it did not keep. */
 
     struct stat_deltas stat_deltas;
     struct span_cache span_cache;

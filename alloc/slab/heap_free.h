@@ -30,15 +30,16 @@ FAST_PATH bool heap_try_keep(struct heap *heap, const struct slab *slab, void *o
     unsigned size_class = slab->size_class;
     size_t count = heap->kept_counts[size_class];
 
+    if (unlikely(heap->kept[size_class] == object))
+        misuse_not_live(slab, object);
     if (heap->current[size_class] == &empty_slab || slab->stride_bytes < KEPT_MIN_OBJECT_BYTES ||
         count == KEPT_MAX_COUNT || count * slab->stride_bytes >= KEPT_MAX_BYTES ||
         slab->payer != heap->payer || heap_checks)
         return false;
-    /* A few go the long way, which adopts the slab if its thread has ended. */
-    if (++heap->keep_count % KEEPS_PER_SEND == 0)
+    /* The long way reports a second free, and adopts the slab if its thread has ended. */
+    if (++heap->keep_count % KEEPS_PER_SEND == 0 || heap->last_sent == object ||
+        load_relaxed(&slab->free_list) == object)
         return false;
-    if (unlikely(heap->kept[size_class] == object || load_relaxed(&slab->free_list) == object))
-        misuse_not_live(slab, object);
     free_list_set_next(object, heap->kept[size_class], false);
     heap->kept[size_class] = object;
     heap->kept_counts[size_class]++;

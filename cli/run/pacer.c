@@ -4,9 +4,12 @@
 #include "cli/run/history.h"
 #include "cli/run/pause.h"
 
+#include <limits.h>
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Shells, drivers and filters are smaller than this, and are left alone. */
 #define JOB_MIN_BYTES MIB
@@ -30,8 +33,6 @@
 /* Shares of the budget: see spare_for. */
 #define PLENTY_DIVISOR 3
 #define STRIDE_DIVISOR 8
-
-#define DEPTH_MAX 256 /* In case a scan caught reused pids in a cycle. */
 
 /* Time for a waiting malloc to notice that there is room. */
 #define RETRY_MS 200
@@ -70,7 +71,7 @@ uint64_t pacer_pause_count(void)
 
 void pacer_note_end(struct process *process)
 {
-    pause_end(process);
+    pause_forget(process);
     has_job_ended |= process->pace.largest_bytes >= JOB_MIN_BYTES;
     largest_ended_bytes = greater(largest_ended_bytes, process->pace.largest_bytes);
 }
@@ -299,14 +300,30 @@ static uint64_t spare_for(const struct queue *queue, const struct process *job,
                                        (has_idle_processor ? 0 : plenty_bytes));
 }
 
+static bool ends_in_sh(const char *name)
+{
+    size_t length = strlen(name);
+
+    return length >= 2 && strcmp(name + length - 2, "sh") == 0;
+}
+
+/* A script that is started by its first line bears its own name, and not the shell's. */
+static bool is_shell(const struct process *process)
+{
+    char path[32];
+    char program[PATH_MAX] = "";
+
+    snprintf(path, sizeof(path), "/proc/%d/exe", process->entry.pid);
+    return ends_in_sh(process->stat.name) ||
+           (readlink(path, program, sizeof(program) - 1) > 0 && ends_in_sh(program));
+}
+
 static bool is_under_job_control(const struct process *job)
 {
     const struct process *parent = parent_in_run(job);
-    size_t length = parent != NULL ? strlen(parent->stat.name) : 0;
 
-    return length >= 2 && strcmp(parent->stat.name + length - 2, "sh") == 0 &&
-           job->stat.process_group != parent->stat.process_group &&
-           job->stat.session == parent->stat.session;
+    return parent != NULL && job->stat.process_group != parent->stat.process_group &&
+           job->stat.session == parent->stat.session && is_shell(parent);
 }
 
 static void hold_or_release(const struct queue *queue, struct process *job, bool may_grow,

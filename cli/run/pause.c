@@ -44,16 +44,47 @@ static void say_cannot_pause(const struct process *process)
     }
 }
 
+static bool guard(struct process *process)
+{
+    struct pace *pace = &process->pace;
+
+    pace->has_pipe = pace->has_pipe || open_pipe(pace->pipe, process->entry.pid);
+    return pace->has_pipe;
+}
+
+/* su and script stop when their child does, and expect a shell to continue them. */
+static void visit_ancestors(const struct process *process, void (*visit)(struct process *))
+{
+    struct process *parent = tree_parent(process);
+
+    for (int depth = 0;
+         depth < DEPTH_MAX && parent != NULL && parent->kinship == KINSHIP_DESCENDANT; depth++) {
+        visit(parent);
+        parent = tree_parent(parent);
+    }
+}
+
+static void guard_if_running(struct process *process)
+{
+    if (process->stat.state != 'T')
+        guard(process);
+}
+
+static void continue_if_guarded(struct process *process)
+{
+    if (process->pace.has_pipe && !process->pace.is_paused)
+        tree_signal(process, SIGCONT);
+}
+
 void pause_begin(struct process *process)
 {
-    const struct process *parent = tree_parent(process);
     struct pace *pace = &process->pace;
 
     if (process->stat.state == 'T' || process->stat.state == 't')
         return;
     if (!pace->is_paused) {
-        pace->is_paused = open_pipe(pace->pipe, process->entry.pid);
-        pace->running_parent = parent != NULL && parent->stat.state != 'T' ? parent->entry.pid : 0;
+        pace->is_paused = guard(process);
+        visit_ancestors(process, guard_if_running);
     }
     if (!pace->is_paused || !tree_signal(process, SIGSTOP)) {
         say_cannot_pause(process);
@@ -63,18 +94,19 @@ void pause_begin(struct process *process)
 
 void pause_end(struct process *process)
 {
-    struct pace *pace = &process->pace;
-
-    if (!pace->is_paused)
+    if (!process->pace.is_paused)
         return;
-    pace->is_paused = false;
-    close(pace->pipe[0]);
-    close(pace->pipe[1]);
-    tree_signal(process, SIGCONT); /* In case the kernel is only an imitation of Linux. */
+    process->pace.is_paused = false;
+    continue_if_guarded(process);
+    visit_ancestors(process, continue_if_guarded);
+}
 
-    /* su and script stop when their child does, and expect a shell to continue them. */
-    const struct process *parent = tree_find(pace->running_parent);
-    if (parent != NULL && parent->kinship == KINSHIP_DESCENDANT && parent->stat.state == 'T' &&
-        !parent->pace.is_paused)
-        tree_signal(parent, SIGCONT);
+void pause_forget(struct process *process)
+{
+    pause_end(process);
+    if (process->pace.has_pipe) {
+        close(process->pace.pipe[0]);
+        close(process->pace.pipe[1]);
+    }
+    process->pace.has_pipe = false;
 }

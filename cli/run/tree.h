@@ -51,8 +51,8 @@ struct process {
     /* Written by pacer.c. */
     struct pace {
         bool is_paused;
+        bool has_pipe; /* It is paused, or has had a paused descendant. */
         int pipe[2];
-        pid_t running_parent; /* Its parent, if that was not stopped when it was paused. */
         uint64_t size_bytes;
         uint64_t touched_bytes;
         uint64_t awaited_bytes; /* What it is waiting for in malloc. */

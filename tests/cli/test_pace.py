@@ -1,7 +1,9 @@
 """run --pace: parallel jobs take turns."""
 
+import pathlib
 import shlex
 import signal
+import sys
 
 from harness import (PATIENCE_S, CommandTest, concurrently, run, shell, state_of, wait_until,
                      workload)
@@ -31,6 +33,15 @@ class Finishing(CommandTest):
         job = workload("climb 30 run climb 10")
         self.assert_finishes(all_succeed(*[job] * 8))
 
+    def test_jobs_under_two_wrappers_that_stop_with_their_child_as_su_does(self):
+        wrapper = [sys.executable, "-S", "-c", """import os, signal, sys
+child = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ)
+while os.WIFSTOPPED(os.waitpid(child, os.WUNTRACED)[1]):
+    os.kill(os.getpid(), signal.SIGSTOP)
+"""]
+        job = [*wrapper, *wrapper, *workload("climb 80 merge 3000")]
+        self.assert_finishes(all_succeed(job, job, job), "200M")
+
     def test_jobs_in_runs_of_their_own(self):
         job = run("", workload("reserve 100 map 1 merge 20000"))
         self.assert_finishes(all_succeed(job, job, job))
@@ -38,6 +49,13 @@ class Finishing(CommandTest):
     def test_shell_with_job_control_never_sees_its_own_jobs_stop(self):
         jobs = all_succeed(*[workload("climb 40 merge 3000")] * 3)[2]
         self.report("--pace --max 128M", ["bash", "-c", f"set -m; {jobs}"])
+
+    def test_so_does_a_script_that_is_not_named_like_a_shell(self):
+        jobs = all_succeed(*[workload("climb 40 merge 3000")] * 3)[2]
+        script = pathlib.Path(self.folder, "build")
+        script.write_text(f"#!/bin/bash\nset -m; {jobs}\n")
+        script.chmod(0o755)
+        self.report("--pace --max 128M", ["./build"])
 
     def test_older_job_that_waits_for_a_younger_one(self):
         self.report("--pace --fail-if-hit --max 128M",

@@ -381,14 +381,13 @@ static void *visit_and_sleep(void *group)
     return NULL;
 }
 
-static void a_sleeper_outside_the_tenant_keeps_none_of_its_slabs(void **state)
+static void assert_sleeper_keeps_nothing(void *(*work_and_sleep)(void *))
 {
-    (void)state;
     cgm_group group = limited_group(cgm_home());
 
     pthread_barrier_init(&turn, NULL, 2);
 
-    pthread_t sleeper = test_thread_start(visit_and_sleep, &group);
+    pthread_t sleeper = test_thread_start(work_and_sleep, &group);
 
     pthread_barrier_wait(&turn);
     malloc_trim(0);
@@ -398,6 +397,32 @@ static void a_sleeper_outside_the_tenant_keeps_none_of_its_slabs(void **state)
     pthread_barrier_wait(&turn);
     test_thread_join(sleeper);
     assert_int_equal(footprint, 0);
+}
+
+static void a_sleeper_outside_the_tenant_keeps_none_of_its_slabs(void **state)
+{
+    (void)state;
+    assert_sleeper_keeps_nothing(visit_and_sleep);
+}
+
+static void *serve_a_request_and_sleep(void *tenant)
+{
+    cgm_group request = test_group(*(cgm_group *)tenant, CGM_UNLIMITED);
+    cgm_scope scope = cgm_enter(request);
+
+    free(malloc(64));
+    free(cgm_malloc(test_group(*(cgm_group *)tenant, CGM_UNLIMITED), 64));
+    test_require(cgm_remove(request) == 0);
+    cgm_leave(scope);
+    pthread_barrier_wait(&turn);
+    pthread_barrier_wait(&turn);
+    return NULL;
+}
+
+static void a_request_that_is_removed_before_it_is_left_leaves_no_heap_held(void **state)
+{
+    (void)state;
+    assert_sleeper_keeps_nothing(serve_a_request_and_sleep);
 }
 
 static void widely_aligned_blocks_stay_near_the_limit(void **state)
@@ -430,6 +455,7 @@ int main(void)
         cmocka_unit_test(a_span_moves_between_siblings_under_a_full_limit),
         cmocka_unit_test(an_older_object_that_grows_moves_to_the_tenants_own_slabs),
         cmocka_unit_test(a_sleeper_outside_the_tenant_keeps_none_of_its_slabs),
+        cmocka_unit_test(a_request_that_is_removed_before_it_is_left_leaves_no_heap_held),
         cmocka_unit_test(widely_aligned_blocks_stay_near_the_limit),
         cmocka_unit_test(short_lived_limited_tenants_leave_nothing),
     };
