@@ -205,11 +205,7 @@ void *object_alloc_slow(size_t size)
     if (size <= KMALLOC_MAX_CACHE_SIZE) {
         if (heap_checks && try_alloc_small(stock, size, 0, &object, true))
             return object;
-        object = stock->heap->kept[size_class_of(size)];
-        if (object == NULL || !try_claim(stock, slab_at(object), object, 0))
-            return refill_and_alloc(stock, size);
-        heap_pop_kept(stock->heap, size_class_of(size));
-        return object;
+        return refill_and_alloc(stock, size);
     }
     if (size <= CACHED_SPAN_MAX_BYTES)
         object = try_alloc_cached_span(stock, size);
@@ -239,10 +235,6 @@ FAST_PATH void release_to_heap(struct thread *thread, struct slab *slab, void *o
     }
     if (heap == NULL)
         heap = thread->heap != NULL ? thread->heap : thread_heap_if_due(thread);
-    if (heap != NULL && heap_try_keep(heap, slab, object))
-        return;
-    if (heap != NULL)
-        heap->last_sent = object;
     if (heap == NULL || !heap_try_add_outgoing(heap, slab, object))
         heap_free_remote(heap, slab, object);
 }

@@ -86,21 +86,6 @@ NOINLINE void object_free_slow(void *pointer);
 NOINLINE void object_free_nonlocal(void *pointer, struct slab *slab);
 NOINLINE void object_free_and_trim(struct heap *heap, struct slab *slab, struct byte_stock *stock);
 
-/* Names the stock's owner as that of a free object, and charges it. False on a miss. */
-FAST_PATH bool try_claim(struct byte_stock *stock, struct slab *slab, const void *object,
-                         size_t paid_bytes)
-{
-    owner_id slab_owner = load_acquire(&slab->owner);
-
-    if (unlikely(slab_owner != stock->owner)) {
-        if (unlikely(slab_owner != OWNER_MIXED))
-            return false;
-        *slab_owner_entry(slab, object) = stock->owner;
-    }
-    return byte_stock_try_charge(stock, object_cost(load_stable(size_t, &slab->object_bytes)) -
-                                            paid_bytes);
-}
-
 /* Charges the object's cost less `paid_bytes`. On a miss, nothing has changed. */
 FAST_PATH bool try_alloc_small(struct byte_stock *stock, size_t size, size_t paid_bytes,
                                void **allocated, bool checked)
@@ -113,7 +98,16 @@ FAST_PATH bool try_alloc_small(struct byte_stock *stock, size_t size, size_t pai
         return false;
     if (checked)
         misuse_check_reuse(slab, object);
-    if (!try_claim(stock, slab, object, paid_bytes))
+
+    owner_id slab_owner = load_acquire(&slab->owner);
+
+    if (unlikely(slab_owner != stock->owner)) {
+        if (unlikely(slab_owner != OWNER_MIXED))
+            return false;
+        *slab_owner_entry(slab, object) = stock->owner;
+    }
+    if (!byte_stock_try_charge(stock,
+                               object_cost(load_stable(size_t, &slab->object_bytes)) - paid_bytes))
         return false;
     slab_pop(slab, object, checked);
     if (checked)

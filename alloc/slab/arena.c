@@ -162,14 +162,12 @@ void arenas_unlock_all(void)
     global_unlock(RANK_ARENAS);
 }
 
-/* A vanished thread's kept and outgoing frees may be half sent, so they are dropped. */
+/* A vanished thread's outgoing frees may be half sent, so they are dropped. */
 void arena_reset_after_fork(struct arena *arena, const void *survivor)
 {
     FOR_EACH_HEAP (heap, arena) {
         if (load_relaxed(&heap->holder) != NULL && load_relaxed(&heap->holder) != survivor) {
             memset(heap->outgoing, 0, sizeof(heap->outgoing));
-            memset(heap->kept, 0, sizeof(heap->kept));
-            memset(heap->kept_counts, 0, sizeof(heap->kept_counts));
             arena_return_heap(heap, true);
         }
     }

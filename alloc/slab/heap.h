@@ -38,12 +38,6 @@ struct heap {
     size_t huge_credit_bytes; /* Large objects may get this much in huge pages. */
     size_t fresh_bytes;       /* Clean pages taken since its sparse slabs were last purged. */
 
-    /* Other heaps' objects that this thread has freed, and will hand out again itself. */
-    void *kept[SIZE_CLASS_COUNT];
-    uint8_t kept_counts[SIZE_CLASS_COUNT];
-    uint8_t keep_count;    /* Wraps. */
-    const void *last_sent; /* The last such object that it did not keep. */
-
     struct stat_deltas stat_deltas;
     struct span_cache span_cache;
 

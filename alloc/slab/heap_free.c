@@ -140,11 +140,6 @@ void heap_free_remote(struct heap *heap, struct slab *slab, void *object)
 
 void heap_send_outgoing(struct heap *heap)
 {
-    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
-        for (void *object; (object = heap->kept[size_class]) != NULL;) {
-            heap_pop_kept(heap, size_class);
-            heap_free_remote(NULL, slab_at(object), object);
-        }
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++)
         send(heap, &heap->outgoing[size_class]);
-    }
 }

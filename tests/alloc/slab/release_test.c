@@ -45,41 +45,6 @@ static void freeing_on_one_foreign_thread_and_then_on_another_aborts(void **stat
     assert_aborts_at_each_size(free_on_two_other_threads);
 }
 
-static void *allocate_many(void *objects)
-{
-    for (size_t i = 0; i < 64; i++)
-        ((void **)objects)[i] = cgm_malloc(cgm_home(), 128);
-    return NULL;
-}
-
-static void *free_some_then_one_twice(void *objects)
-{
-    void **at = objects;
-
-    cgm_free(cgm_malloc(cgm_home(), 128));
-    for (; at[1] != NULL; at++)
-        cgm_free(*at);
-    cgm_free(*at);
-    cgm_free(*at);
-    return NULL;
-}
-
-static void free_twice_after_other_foreign_frees(void *count)
-{
-    void *objects[65];
-
-    allocate_many(objects);
-    objects[*(size_t *)count] = NULL;
-    test_thread_join(test_thread_start(free_some_then_one_twice, objects));
-}
-
-static void a_second_foreign_free_aborts_whether_the_first_was_kept_or_sent(void **state)
-{
-    (void)state;
-    for (size_t count = 29; count <= 36; count++)
-        assert_aborts(free_twice_after_other_foreign_frees, count, "double free", NULL);
-}
-
 static void free_twice_after_its_thread_ended(void *size_bytes)
 {
     void *object = test_thread_join(test_thread_start(new_object, size_bytes));
@@ -166,7 +131,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_second_free_by_another_thread_aborts),
         cmocka_unit_test(freeing_on_one_foreign_thread_and_then_on_another_aborts),
-        cmocka_unit_test(a_second_foreign_free_aborts_whether_the_first_was_kept_or_sent),
         cmocka_unit_test(freeing_an_ended_threads_object_twice_aborts),
         cmocka_unit_test(a_repeat_in_a_bulk_free_aborts_in_a_slab_that_was_full),
         cmocka_unit_test(freeing_a_removed_groups_last_object_twice_aborts),
