@@ -60,7 +60,7 @@ static void apply_private_log(const struct txn *txn)
 static void wait_after_loss(const struct txn *txn)
 {
     uint64_t random = (txn->version + ledger.self) * GOLDEN_RATIO_64 >> 32;
-    unsigned least = (BACK_OFF_FIRST_PAUSES / 2) << losses.doublings;
+    unsigned least = (BACK_OFF_FIRST_PAUSES / 2U) << losses.doublings;
     unsigned pause_count = least + (unsigned)(random % least);
 
     losses.doublings += losses.doublings < BACK_OFF_DOUBLINGS_MAX;

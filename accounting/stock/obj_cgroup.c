@@ -111,13 +111,15 @@ static void kill_locked(struct obj_cgroup *objcg)
         return;
     store_relaxed(&objcg->is_killed, true);
     add_relaxed(&table.kill_count, 1);
-    if (objcg->slabs == NULL)
+    if (objcg->slabs == NULL) {
         sub_relaxed(&table.tenant_count, 1);
-    else if (obj_cgroup_is_dying(obj_cgroup_base(objcg)))
+        put_locked(objcg);
+        return;
+    }
+    if (obj_cgroup_is_dying(obj_cgroup_base(objcg)))
         kill_locked(obj_cgroup_base(objcg));
     if (!obj_cgroup_has_own_slabs(objcg)) {
-        if (objcg->slabs != NULL)
-            bill_host_for_tombstone(objcg);
+        bill_host_for_tombstone(objcg);
         put_locked(objcg);
         return;
     }

@@ -267,7 +267,7 @@ void object_release(struct thread *thread, struct found_object found, void *obje
 {
     if (found.slab != NULL)
         object_release_to_slab(thread, found.slab, object);
-    else
+    else if (found.span != NULL)
         release_span(thread, found.span);
 }
 

@@ -157,7 +157,7 @@ FAST_PATH owner_id slab_owner_of(const struct slab *slab, const void *object)
 /* The pages that hold the bytes from `start` up to `end`, which are offsets in a slab. */
 static inline page_mask pages_between(size_t start, size_t end)
 {
-    return (page_mask)((2U << (end - 1) / PAGE_BYTES) - (1U << start / PAGE_BYTES));
+    return (page_mask)((1U << (end + PAGE_BYTES - 1) / PAGE_BYTES) - (1U << start / PAGE_BYTES));
 }
 
 static inline page_mask slab_pages_of(const struct slab *slab, size_t index)

@@ -113,6 +113,13 @@ static void read_current(const size_t *arguments)
     report("seconds", now_seconds() - start_seconds);
 }
 
+static void limit_footprints(const cgm_group *tenants, size_t count, uint64_t max_bytes)
+{
+    require(count != 0, "counting tenants");
+    for (size_t i = 0; i < count; i++)
+        require(cgm_set(tenants[i], CGM_FOOTPRINT_MAX, max_bytes) == 0, "cgm_set");
+}
+
 /*
  * A server's requests. Each enters a session's tenant, allocates scratch objects,
  * replaces some of the objects that the session keeps, and frees the scratch. The
@@ -131,8 +138,8 @@ static void serve_requests(const size_t *arguments, uint64_t footprint_max_bytes
     void *scratch[SCRATCH];
     uint64_t random = 1;
     uint64_t sum = 0;
-    for (size_t i = 0; footprint_max_bytes != CGM_UNLIMITED && i < arguments[1]; i++)
-        require(cgm_set(tenants[i], CGM_FOOTPRINT_MAX, footprint_max_bytes) == 0, "cgm_set");
+    if (footprint_max_bytes != CGM_UNLIMITED)
+        limit_footprints(tenants, arguments[1], footprint_max_bytes);
     double start_seconds = now_seconds();
     for (size_t step = 0; step < arguments[0]; step++) {
         size_t session = random_below(&random, SESSIONS);
@@ -264,7 +271,7 @@ static void growth(const size_t *arguments)
         updates_before = counter_updates();
         for (size_t held_bytes = 0; held_bytes < arguments[0] * MIB;) {
             size_t size_bytes = random_size(&random, arguments[1], arguments[2]);
-            checked(malloc(size_bytes));
+            checked(cgm_malloc(cgm_self(), size_bytes));
             held_bytes += size_bytes;
         }
     }

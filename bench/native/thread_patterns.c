@@ -102,18 +102,21 @@ static size_t exchange_steps;
 
 static void *work_and_trade(void *number)
 {
-    void *slots[2000] = {0};
+    enum {
+        SLOTS = 2000
+    };
+    void **slots = map_table(SLOTS, sizeof *slots);
     uint64_t random = (uintptr_t)number;
     uint64_t sum = 0;
     for (size_t step = 0; step < exchange_steps; step++) {
-        void **slot = &slots[random_below(&random, COUNT_OF(slots))];
+        void **slot = &slots[random_below(&random, SLOTS)];
         if (step % 2 == 0) {
             sum += trade(*slot, random_below(&random, COUNT_OF(counter)));
             *slot = NULL;
         }
         sum += replace_object(slot, random_size(&random, 16, 16 * KIB));
     }
-    dropped_bytes += sum + drop_objects(slots, COUNT_OF(slots));
+    dropped_bytes += sum + drop_objects(slots, SLOTS);
     return NULL;
 }
 
