@@ -18,6 +18,7 @@
 #define SITE extern "C" __attribute__((noinline)) // NOLINT(bugprone-macro-parentheses)
 
 // Each instance is a call site of its own, and none is a tail call.
+// NOLINTBEGIN(bugprone-macro-parentheses): it defines a function.
 #define DEFINE_SITE(name)                                                                          \
     SITE void *name(size_t bytes)                                                                  \
     {                                                                                              \
@@ -25,6 +26,7 @@
         last_site = #name;                                                                         \
         return object;                                                                             \
     }
+// NOLINTEND(bugprone-macro-parentheses)
 
 static thread_local const char *volatile last_site;
 static const size_t MIB = 1 << 20;

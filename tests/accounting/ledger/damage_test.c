@@ -115,7 +115,7 @@ static void a_newer_ledger_is_refused_whatever_its_size(void **state)
 {
     (void)state;
     make_ledger();
-    flip(AT(header.format), LEDGER_FORMAT ^ 7);
+    flip(AT(header.format), 0x7U ^ LEDGER_FORMAT);
     assert_refused("format 7 is newer than this release's 2");
     assert_ok(truncate(ledger_path, 100));
     assert_refused("format 7 is newer");
