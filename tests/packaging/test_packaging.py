@@ -227,7 +227,9 @@ class DebianPackage(OutsideTest):
     def test_it_names_its_dependencies_and_works_when_unpacked(self):
         package = self.package()
         depends = self.output("dpkg-deb", "--field", package, "Depends").strip()
-        self.assertRegex(depends, r"^libc6 \(>= [\d.]+\)$")
+        names = [dependency.split()[0] for dependency in depends.split(",")]
+        self.assertEqual(names, ["libc6", "libdw1", "libgcc-s1", "zlib1g"])
+        self.assertRegex(depends, r"^libc6 \(>= [\d.]+\),")
         self.output("dpkg-deb", "--control", package, "control")
         scripts = [path.read_text() for path in (self.folder / "control").iterdir()]
         self.assertIn("ldconfig", "".join(scripts))
