@@ -178,6 +178,10 @@ int main(void)
         cmocka_unit_test(a_child_has_samples_of_its_own),
     };
 
+    if (test_is_emulated() && sysconf(_SC_PAGESIZE) != 4096) {
+        puts("Skipped: qemu loads files on 4 KiB boundaries, and their headers get unmapped.");
+        return 0;
+    }
     test_require(mkdtemp(folder) != NULL);
 
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
