@@ -9,7 +9,7 @@ from ..measure import Session, spread
 from ..process import Allocator
 from ..report import Findings, Table
 
-TUNING_HEADER = SOURCE_DIR / "accounting" / "tuning.h"
+TUNING_HEADERS = ("accounting/stock/tuning.h", "base/stat.h")
 
 THREADS = 2  # A sender and a receiver.
 PROJECTED_CPUS = 72
@@ -75,8 +75,8 @@ EXPERIMENTS = {
 
 def _variant(session: Session, label: str, parameters: Mapping[str, int]) -> Allocator:
     for name in parameters:  # The compiler would accept a name that nothing reads.
-        if name not in TUNING_HEADER.read_text():
-            raise BenchError(f"{TUNING_HEADER} has no parameter {name}")
+        if not any(name in (SOURCE_DIR / header).read_text() for header in TUNING_HEADERS):
+            raise BenchError(f"{' and '.join(TUNING_HEADERS)} have no parameter {name}")
     flags = " ".join(f"-D{name}={value}" for name, value in parameters.items())
     return Allocator(label, session.builder.library(flags), is_cgmalloc=True)
 
