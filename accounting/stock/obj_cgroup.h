@@ -29,8 +29,11 @@ struct own_slabs {
     uint32_t pages_row; /* 0 in a guest. Replaced in the child of a fork. */
     uint32_t fork_pages_row;
     owner_id next_killed;
-    bool is_billed_to_host;      /* For its records, as a guest that has outlived its group. */
-    struct arena *_Atomic arena; /* The allocator's. */
+    bool is_billed_to_host; /* For its records, as a guest that has outlived its group. */
+
+    /* The allocator's. */
+    struct arena *_Atomic arena;
+    _Atomic size_t credit_bytes; /* Pages that were given back, but are still in the row. */
 };
 
 struct obj_cgroup {

@@ -48,14 +48,13 @@ FAST_PATH struct span *large_take_cached(struct heap *heap, size_t bytes)
 struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment, bool will_grow,
                         cgm_refusal *refusal);
 
-/* `heap` is one of `payer`'s that the thread holds, or NULL. */
+/* `heap` is one of `payer`'s that the thread holds. */
 FAST_PATH void large_release(struct heap *heap, owner_id payer, struct span *span)
 {
-    if (unlikely(span->is_zeroed) && heap != NULL && span->bytes <= CACHED_SPAN_MAX_BYTES)
+    if (unlikely(span->is_zeroed) && span->bytes <= CACHED_SPAN_MAX_BYTES)
         heap_judge_density(heap, span);
     large_set_usable(heap, span, 0);
-    if (unlikely(heap == NULL || span->state == SPAN_MAPPING ||
-                 span->bytes > CACHED_SPAN_MAX_BYTES)) {
+    if (unlikely(span->state == SPAN_MAPPING || span->bytes > CACHED_SPAN_MAX_BYTES)) {
         payer_give_back(payer, span, span->bytes);
         return;
     }

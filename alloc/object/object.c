@@ -259,8 +259,15 @@ FAST_PATH void release_span(struct thread *thread, struct span *span)
     }
 
     owner_id payer = owner_payer(span->tag);
+    struct heap *ours = thread->heap != NULL ? thread->heap : thread_heap_if_due(thread);
+    struct heap *heap = thread_held_heap(thread, payer);
 
-    large_release(thread_held_heap(thread, payer), payer, span);
+    if (heap != NULL) {
+        large_release(heap, payer, span);
+    } else {
+        large_set_usable(ours, span, 0);
+        payer_give_back(payer, span, span->bytes);
+    }
 }
 
 void object_release(struct thread *thread, struct found_object found, void *object)

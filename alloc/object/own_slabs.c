@@ -13,6 +13,9 @@
 
 #define SHARED_CACHE_SHARE 32
 
+/* Without a credit, each span that passes between two threads would cost two transactions. */
+#define CREDIT_MAX_BYTES MIB
+
 THREAD_LOCAL struct payment this_payment;
 
 /* ---- Paying for pages ---- */
@@ -44,11 +47,6 @@ static bool pay_in_place_of(owner_id payer, owner_id former, size_t bytes)
     return refuser == 0;
 }
 
-static bool pay(owner_id payer, size_t bytes)
-{
-    return pay_in_place_of(payer, OWNER_NONE, bytes);
-}
-
 /* A child that has not joined still names its parent's rows. It will never be billed for these. */
 static bool may_write_rows(void)
 {
@@ -66,14 +64,6 @@ static void let_go(owner_id payer)
         obj_cgroup_put(obj_cgroup_at(payer));
 }
 
-static void refund(owner_id payer, size_t bytes)
-{
-    keep(payer);
-    if (may_write_rows())
-        page_counter_uncharge(pages_row(payer), bytes);
-    let_go(payer);
-}
-
 static uint32_t limited_level(owner_id owner)
 {
     return group_nearest_footprint_max(obj_cgroup_slot(obj_cgroup_at(owner)));
@@ -87,6 +77,50 @@ static bool is_limited(owner_id owner)
 static bool is_dying(owner_id owner)
 {
     return obj_cgroup_is_dying(obj_cgroup_at(owner));
+}
+
+/* The bytes that it takes out keep the payer in use until they have left the row. */
+static void return_credit(owner_id payer)
+{
+    size_t bytes = atomic_exchange(&obj_cgroup_at(payer)->slabs->credit_bytes, 0);
+
+    if (bytes == 0)
+        return;
+    keep(payer);
+    if (may_write_rows())
+        page_counter_uncharge(pages_row(payer), bytes);
+    let_go(payer);
+}
+
+/* A sweep returns the credit after the payer began to die, so it or we see the other's write. */
+static void refund(owner_id payer, size_t bytes)
+{
+    keep(payer);
+
+    size_t credit_bytes =
+        atomic_fetch_add(&obj_cgroup_at(payer)->slabs->credit_bytes, bytes) + bytes;
+
+    if (credit_bytes > CREDIT_MAX_BYTES || is_dying(payer) || is_limited(payer))
+        return_credit(payer);
+    let_go(payer);
+}
+
+static bool pay(owner_id payer, size_t bytes)
+{
+    _Atomic size_t *credit = &obj_cgroup_at(payer)->slabs->credit_bytes;
+
+    for (size_t seen = load_relaxed(credit); seen >= bytes;) {
+        if (atomic_compare_exchange_weak(credit, &seen, seen - bytes))
+            return true;
+    }
+
+    size_t ahead_bytes = is_limited(payer) || bytes > CREDIT_MAX_BYTES ? 0 : CREDIT_MAX_BYTES / 2;
+
+    if (!pay_in_place_of(payer, OWNER_NONE, bytes + ahead_bytes))
+        return false;
+    if (ahead_bytes != 0)
+        refund(payer, ahead_bytes);
+    return true;
 }
 
 /* Another process cannot empty our caches before it is refused, so it must not need to. */
@@ -244,6 +278,8 @@ void arena_trim(struct arena *arena, bool purges)
     arena_release_empty(arena, holder);
     if (purges)
         arena_purge(arena, holder);
+    if (arena != &shared_arena)
+        return_credit(arena->orphanage.payer);
 }
 
 static void trim_tenant(const struct obj_cgroup *objcg, bool purges)

@@ -79,6 +79,25 @@ static void a_heap_that_changes_its_sizes_purges_what_a_few_survivors_keep(void 
     test_pile_free(&survivors);
 }
 
+static void *free_pile(void *pile)
+{
+    test_pile_free(pile);
+    return NULL;
+}
+
+static void a_large_tenants_spans_pass_between_threads_in_batches(void **state)
+{
+    (void)state;
+    cgm_group group = test_group(cgm_home(), CGM_UNLIMITED);
+    struct test_pile pile = {0};
+    uint64_t updates = test_process_get(CGM_COUNTER_UPDATES);
+
+    while (pile.count < 4000)
+        assert_true(test_pile_add(&pile, group, 12 * KIB));
+    test_thread_join(test_thread_start(free_pile, &pile));
+    assert_in_range(test_process_get(CGM_COUNTER_UPDATES) - updates, 1, 1000);
+}
+
 static cgm_cache cache;
 
 static void *use_the_cache_and_sleep(void *arg)
@@ -122,6 +141,7 @@ int main(void)
         cmocka_unit_test(an_impossible_request_leaves_free_memory_as_it_was),
         cmocka_unit_test(a_crowd_of_small_threads_shares_slabs),
         cmocka_unit_test(a_heap_that_changes_its_sizes_purges_what_a_few_survivors_keep),
+        cmocka_unit_test(a_large_tenants_spans_pass_between_threads_in_batches),
         cmocka_unit_test(objects_that_a_sleeper_keeps_at_hand_do_not_make_a_cache_busy),
     };
 
