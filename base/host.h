@@ -22,6 +22,7 @@ struct host_module {
     const char *build_id;
     size_t build_id_bytes;
     bool is_our_library;
+    bool stays_loaded; /* False if in doubt. */
 };
 
 /* These two have no default. The second takes the loader's lock, and knows only exported names. */

@@ -1,5 +1,7 @@
 #include "alloc/libc/code.h"
 
+#include "alloc/libc/module.h"
+
 #include <dlfcn.h>
 #include <link.h>
 #include <string.h>
@@ -35,6 +37,16 @@ static bool holds_us(const struct host_module *module)
 
 #if __GLIBC_PREREQ(2, 35)
 
+/* The C library comes with any program that has a loader, and dlopen adds to the list's end. */
+static bool came_with_program(const struct link_map *sought)
+{
+    const struct link_map *map = getauxval(AT_BASE) != 0 ? module_of_libc().map : NULL;
+
+    while (map != NULL && map != sought)
+        map = map->l_prev;
+    return map != NULL;
+}
+
 /* It takes no lock, so it is safe inside dlopen and after fork. */
 bool code_find_module(uintptr_t address, struct host_module *module)
 {
@@ -50,6 +62,8 @@ bool code_find_module(uintptr_t address, struct host_module *module)
                                    .bias = found.dlfo_link_map->l_addr,
                                    .name = found.dlfo_link_map->l_name};
     module->is_our_library = holds_us(module);
+    module->stays_loaded =
+        module->name[0] == '\0' || module->is_our_library || came_with_program(found.dlfo_link_map);
     if (module->name[0] == '\0')
         find_build_id(module, (const void *)getauxval(AT_PHDR), getauxval(AT_PHNUM));
     else if (memcmp(header->e_ident, ELFMAG, SELFMAG) == 0 && header->e_phoff == sizeof(*header))
@@ -75,6 +89,7 @@ static int match(struct dl_phdr_info *info, size_t size, void *argument)
                                            .bias = info->dlpi_addr,
                                            .name = info->dlpi_name};
             module->is_our_library = holds_us(module);
+            module->stays_loaded = module->name[0] == '\0' || module->is_our_library;
             find_build_id(module, info->dlpi_phdr, info->dlpi_phnum);
             return 1;
         }

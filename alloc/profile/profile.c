@@ -13,6 +13,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define FINE_FILTER_BITS 18
 #define LN_2 0.6931471805599453
@@ -29,6 +30,7 @@ static THREAD_LOCAL uint64_t random_state; /* 0 until the thread has drawn a dis
 /* Set before profile_is_on; then read-only. */
 static char folder_path[PATH_MAX];
 static uint64_t interval;
+static bool *is_own_memory; /* The kernel clears it in a child. NULL if it would not. */
 
 /* Under the lock. */
 static struct table samples = {.entry_words = sizeof(struct sample) / sizeof(uint64_t)};
@@ -79,9 +81,12 @@ static double chance_of(size_t size)
 
 /* ---- The live samples ---- */
 
+/* Each 16 MiB of addresses hash into one page, so that a small heap costs few page faults. */
 static _Atomic uint8_t *fine_count(uint64_t address)
 {
-    return &fine_filter[address * GOLDEN_RATIO_64 >> (64 - FINE_FILTER_BITS)];
+    uint64_t index = address >> 24 << PAGE_SHIFT | address * GOLDEN_RATIO_64 >> (64 - PAGE_SHIFT);
+
+    return &fine_filter[index % ARRAY_COUNT(fine_filter)];
 }
 
 /* A count that reaches its top stays there. */
@@ -120,7 +125,7 @@ static bool put(struct sample sample)
         sample_file->lost_samples++;
         return false;
     }
-    take(sample.address); /* There is one only if a child of vfork freed the object. */
+    take(sample.address); /* There is one only if a child of vfork freed the object, unseen. */
     memcpy(table_add(&samples, sample.address), &sample, sizeof(sample));
     count_in_filters(sample.address, 1);
     return true;
@@ -130,7 +135,7 @@ static bool put(struct sample sample)
 
 static void create_childs_file(void)
 {
-    int error = os_is_sandboxed() ? EPERM : sample_file_create(folder_path, interval);
+    int error = os_is_sandboxed() ? EPERM : sample_file_create(folder_path, own_pid, interval);
 
     wants_file = false;
     if (error != 0)
@@ -141,12 +146,12 @@ static void create_childs_file(void)
 /* Takes the lock if it returns true. A child of a bare clone must leave its parent's file alone. */
 static bool lock_file(bool may_create)
 {
-    uint32_t pid = (uint32_t)SYSCALL(getpid);
-
+    if (is_own_memory != NULL ? !*is_own_memory : SYSCALL(getpid) != own_pid)
+        return false;
     global_lock(RANK_PROFILE);
-    if (pid == own_pid && wants_file && may_create)
+    if (wants_file && may_create)
         create_childs_file();
-    if (pid == own_pid && sample_file != NULL)
+    if (sample_file != NULL)
         return true;
     global_unlock(RANK_PROFILE);
     return false;
@@ -185,6 +190,18 @@ static int remember_folder(const char *folder)
     return 0;
 }
 
+static void mark_own_memory(void)
+{
+    bool *page = os_map(sizeof(*page), 0, false);
+
+    if (page != NULL && SYSCALL(madvise, page, os_page_bytes(), MADV_WIPEONFORK) == 0) {
+        *page = true;
+        is_own_memory = page;
+    } else if (page != NULL) {
+        os_unmap(page, sizeof(*page));
+    }
+}
+
 int profile_open(const char *folder, uint64_t interval_bytes)
 {
     global_lock(RANK_PROFILE);
@@ -192,10 +209,11 @@ int profile_open(const char *folder, uint64_t interval_bytes)
     int error = interval != 0 ? EBUSY : os_is_sandboxed() ? EPERM : remember_folder(folder);
 
     if (error == 0)
-        error = sample_file_create(folder_path, interval_bytes);
+        error = sample_file_create(folder_path, (uint32_t)SYSCALL(getpid), interval_bytes);
     if (error == 0) {
         interval = interval_bytes;
         own_pid = sample_file->pid;
+        mark_own_memory();
         first_home = home_group();
         store_release(&charge_on_refusal, note_refusal);
     }
@@ -209,10 +227,13 @@ void profile_after_fork_in_child(void)
         return;
     global_lock(RANK_PROFILE);
     sample_file_forget();
+    stack_forget_all();
     table_clear(&samples);
     random_state = 0;
     profile_countdown = 0;
     own_pid = (uint32_t)SYSCALL(getpid);
+    if (is_own_memory != NULL)
+        *is_own_memory = true;
 
     /* Most children exec before their first sample. But root's may give up the right to write. */
     wants_file = true;
@@ -236,10 +257,9 @@ void profile_sample(const void *object, size_t size, size_t cost, owner_id owner
     struct sample sample = {(uintptr_t)object, (uint64_t)((double)cost * weight), 0, (float)weight};
     struct stack stack;
 
-    stack_capture(&stack, caller);
     if (!lock_file(true))
         return;
-    if (stack_encode(&stack))
+    if (stack_capture(&stack, caller))
         sample.site = site_record(obj_cgroup_slot(obj_cgroup_at(owner)), stack.frames, stack.count);
     if (put(sample)) {
         struct profile_site *site = record_at(sample.site);

@@ -64,7 +64,7 @@ static int map(long descriptor, struct profile_header header)
     return 0;
 }
 
-int sample_file_create(const char *folder, uint64_t interval_bytes)
+int sample_file_create(const char *folder, uint32_t pid, uint64_t interval_bytes)
 {
     struct timespec now = {0};
     char name[64];
@@ -74,7 +74,7 @@ int sample_file_create(const char *folder, uint64_t interval_bytes)
 
     struct profile_header header = {
         .format = PROFILE_FORMAT,
-        .pid = (uint32_t)SYSCALL(getpid),
+        .pid = pid,
         .used_bytes = sizeof(header),
         .interval_bytes = interval_bytes,
         .started_ns = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec,

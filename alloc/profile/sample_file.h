@@ -12,7 +12,7 @@
 INTERNAL struct profile_header *sample_file; /* NULL while there is none. */
 
 /* Makes the folder if need be, and a new file in it. Returns 0 or an error number. */
-int sample_file_create(const char *folder, uint64_t interval_bytes);
+int sample_file_create(const char *folder, uint32_t pid, uint64_t interval_bytes);
 void sample_file_forget(void);
 
 static inline void *record_at(uint32_t offset)

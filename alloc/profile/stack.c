@@ -1,6 +1,8 @@
 #include "alloc/profile/stack.h"
 
 #include "alloc/profile/sample_file.h"
+#include "alloc/profile/table.h"
+#include "alloc/profile/unwind.h"
 #include "base/host.h"
 #include "base/lock.h"
 #include "base/os.h"
@@ -11,42 +13,30 @@
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unwind.h>
 
-/* libgcc's, though its header does not declare it. `bases` gets three pointers. */
-const void *_Unwind_Find_FDE(void *address, void *bases); /* NOLINT */
+#define PLACES_MAX 24576 /* They fill a table of 1 MiB. */
+#define IS_FRAME ((uint64_t)1 << 63)
 
-struct walk {
-    struct stack *stack;
-    uintptr_t caller;
+/*
+ * An address of code that a stack has held. In a module that stays loaded, the key is that address.
+ * Elsewhere other code may come to have it, so the key is IS_FRAME and the frame, and every sample
+ * must ask which module is there.
+ */
+struct place {
+    uint64_t key;
+    uint64_t frame;
+    struct rule rule;
+    bool is_ours;
 };
 
-static _Unwind_Reason_Code add_frame(struct _Unwind_Context *context, void *argument)
-{
-    struct walk *walk = argument;
-    struct stack *stack = walk->stack;
-    int is_interrupted = 0;
-    uintptr_t address = _Unwind_GetIPInfo(context, &is_interrupted);
+static struct table places = {.entry_words = sizeof(struct place) / sizeof(uint64_t)};
 
-    if (address == 0 || (stack->count == 0 && address != walk->caller))
-        return _URC_NO_REASON;
-
-    /* A return address may lie in the next line, or the next function. */
-    stack->frames[stack->count++] = address - !is_interrupted;
-    return stack->count < PROFILE_FRAMES_MAX ? _URC_NO_REASON : _URC_END_OF_STACK;
-}
-
-NOINLINE void stack_capture(struct stack *stack, const void *caller)
-{
-    void *bases[3];
-
-    stack->count = 0;
-    /* The unwinder aborts if it cannot find our own tables, as in some static programs. */
-    if (_Unwind_Find_FDE(__builtin_return_address(0), bases) != NULL)
-        _Unwind_Backtrace(add_frame, &(struct walk){stack, (uintptr_t)caller});
-    if (stack->count == 0)
-        stack->frames[stack->count++] = (uintptr_t)caller - 1;
-}
+/* The module that a walk last asked for. It cannot be unloaded while it is on our stack. */
+struct last_module {
+    struct host_module loaded;
+    uint32_t record;
+    bool is_out_of_room;
+};
 
 static uint64_t mix_bytes(uint64_t key, const char *bytes, size_t count)
 {
@@ -117,38 +107,118 @@ static uint32_t module_record(const struct host_module *loaded)
 }
 
 /* glibc 2.34 takes the loader's lock for this, and its holder may be in malloc. */
-static bool find_module_unlocked(uintptr_t address, struct host_module *loaded)
+static bool find_module(struct last_module *last, uintptr_t address)
+{
+    if (address >= last->loaded.start && address < last->loaded.end)
+        return true;
+    global_unlock(RANK_PROFILE);
+
+    bool is_found = host_find_module(address, &last->loaded);
+
+    global_lock(RANK_PROFILE);
+    if (is_found && (last->record = module_record(&last->loaded)) != 0)
+        return true;
+    last->is_out_of_room |= is_found;
+    last->loaded = (struct host_module){0};
+    return false;
+}
+
+static void remember(struct place place)
+{
+    if (places.used_count == PLACES_MAX)
+        table_clear(&places);
+    if (table_find(&places, place.key) == NULL && table_make_room(&places))
+        memcpy(table_add(&places, place.key), &place, sizeof(place));
+}
+
+/* The result lasts while the lock is held, until the next call. */
+NOINLINE static const struct place *find_place_by_module(struct last_module *last,
+                                                         uintptr_t address)
+{
+    static const struct place generated_code = {.rule.kind = RULE_ODD};
+    static struct place newest;
+    const struct host_module *loaded = &last->loaded;
+
+    if (!find_module(last, address))
+        return &generated_code;
+
+    uint64_t frame = profile_frame(last->record, profile_frame_address(address - loaded->bias));
+    struct place place = {.key = loaded->stays_loaded ? address : IS_FRAME | frame,
+                          .frame = frame,
+                          .is_ours = loaded->is_our_library};
+    const struct place *known = (const void *)table_find(&places, place.key);
+
+    if (known != NULL)
+        return known;
+
+    /* Without a build id, a library that is rebuilt and loaded again gives the same frames. */
+    if (loaded->stays_loaded || loaded->build_id_bytes != 0) {
+        global_unlock(RANK_PROFILE);
+        place.rule = unwind_rule_at(address);
+        global_lock(RANK_PROFILE);
+    }
+    remember(place);
+    newest = place;
+    return &newest;
+}
+
+FAST_PATH const struct place *find_place(struct last_module *last, uintptr_t address)
+{
+    const struct place *known = (const void *)table_find(&places, address & ~IS_FRAME);
+
+    return known != NULL ? known : find_place_by_module(last, address);
+}
+
+static void add_frame(struct stack *stack, const struct place *place)
+{
+    if (stack->count != 0 || !place->is_ours)
+        stack->frames[stack->count++] = place->frame;
+}
+
+/* False if a frame is odd, or none is the caller's. */
+FAST_PATH bool walk_by_rules(struct stack *stack, struct last_module *last, const void *caller)
+{
+    struct registers frame = unwind_begin();
+    uint32_t depth = 0; /* Counted from the caller. */
+
+    stack->count = 0;
+    for (;;) {
+        const struct place *place = find_place(last, frame.address);
+
+        if (depth != 0 || frame.address + 1 == (uintptr_t)caller) {
+            add_frame(stack, place);
+            if (++depth == PROFILE_FRAMES_MAX)
+                return true;
+        }
+        if (place->rule.kind == RULE_ODD)
+            return false;
+        if (!unwind_step(&frame, place->rule))
+            return depth != 0;
+    }
+}
+
+static void walk_by_tables(struct stack *stack, struct last_module *last, const void *caller)
 {
     global_unlock(RANK_PROFILE);
 
-    bool is_found = host_find_module(address, loaded);
+    uint32_t depth = unwind_whole_stack(stack->frames, PROFILE_FRAMES_MAX, caller);
 
     global_lock(RANK_PROFILE);
-    return is_found;
+    stack->count = 0;
+    for (uint32_t i = 0; i < depth; i++)
+        add_frame(stack, find_place(last, stack->frames[i]));
 }
 
-bool stack_encode(struct stack *stack)
+bool stack_capture(struct stack *stack, const void *caller)
 {
-    struct host_module loaded = {0};
-    uint32_t module = 0;
-    uint32_t count = 0;
+    struct last_module last = {0};
 
-    for (uint32_t i = 0; i < stack->count; i++) {
-        uintptr_t address = stack->frames[i];
+    if (!walk_by_rules(stack, &last, caller))
+        walk_by_tables(stack, &last, caller);
+    return !last.is_out_of_room;
+}
 
-        if (address < loaded.start || address >= loaded.end) {
-            if (!find_module_unlocked(address, &loaded)) {
-                loaded = (struct host_module){0};
-                stack->frames[count++] = profile_frame(0, 0);
-                continue;
-            }
-            if ((module = module_record(&loaded)) == 0)
-                return false;
-        }
-        if (count != 0 || !loaded.is_our_library)
-            stack->frames[count++] =
-                profile_frame(module, profile_frame_address(address - loaded.bias));
-    }
-    stack->count = count;
-    return true;
+void stack_forget_all(void)
+{
+    table_clear(&places);
 }

@@ -1,9 +1,4 @@
-/*
- * stack.h: the calling thread's stack, as addresses in files.
- *
- * The libraries hold a private copy of libgcc's unwinder. No JIT registers frames with it, so it
- * never takes the lock under which the program's own copy calls malloc.
- */
+/* stack.h: the calling thread's stack, as addresses in files. It needs RANK_PROFILE and a file. */
 #ifndef ALLOC_PROFILE_STACK_H
 #define ALLOC_PROFILE_STACK_H
 
@@ -15,10 +10,11 @@ struct stack {
     uint64_t frames[PROFILE_FRAMES_MAX];
 };
 
-/* From the frame that `caller` returns to, outward. Hold no lock. */
-void stack_capture(struct stack *stack, const void *caller);
+/* From the frame that `caller` returns to, outward. Drops the lock at times. False if out of room.
+ */
+bool stack_capture(struct stack *stack, const void *caller);
 
-/* Turns addresses into frames. Needs RANK_PROFILE, and drops it at times. False if out of room. */
-bool stack_encode(struct stack *stack);
+/* What is remembered of earlier stacks names the file's records, so it goes with the file. */
+void stack_forget_all(void);
 
 #endif

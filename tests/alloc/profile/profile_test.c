@@ -3,6 +3,7 @@
 
 #include <ftw.h>
 #include <inttypes.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define SLOT_COUNT 200
@@ -164,6 +165,27 @@ static void a_child_has_samples_of_its_own(void **state)
     free(object);
 }
 
+static void a_child_that_skips_the_fork_handlers_leaves_the_file_alone(void **state)
+{
+    (void)state;
+    if (test_is_emulated())
+        skip(); /* qemu accepts MADV_WIPEONFORK, and ignores it. */
+
+    cgm_group group = test_group(cgm_root(), CGM_UNLIMITED);
+    void *object = cgm_malloc(group, 5000);
+    pid_t child = _Fork();
+    int status = -1;
+
+    if (child == 0) {
+        free(object);
+        _exit(cgm_malloc(group, 64) == NULL);
+    }
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    assert_int_equal(profiled_bytes(group), test_live(group));
+    free(object);
+}
+
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
 {
     (void)status, (void)kind, (void)place;
@@ -176,12 +198,9 @@ int main(void)
         cmocka_unit_test(it_starts_once_while_other_threads_allocate),
         cmocka_unit_test(the_total_is_exact_for_every_kind_of_call_even_at_a_limit),
         cmocka_unit_test(a_child_has_samples_of_its_own),
+        cmocka_unit_test(a_child_that_skips_the_fork_handlers_leaves_the_file_alone),
     };
 
-    if (test_is_emulated() && sysconf(_SC_PAGESIZE) != 4096) {
-        puts("Skipped: qemu loads files on 4 KiB boundaries, and their headers get unmapped.");
-        return 0;
-    }
     test_require(mkdtemp(folder) != NULL);
 
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

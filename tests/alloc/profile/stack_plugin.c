@@ -1,0 +1,9 @@
+/* Its builds have the same instructions at the same addresses, but frames of different sizes. */
+void call(void (*action)(void))
+{
+    volatile char buffer[FRAME_BYTES];
+
+    buffer[500] = 0;
+    action();
+    buffer[500]++;
+}
