@@ -5,6 +5,9 @@
 
 #include <string.h>
 
+/* An interpreter calls these for every object, and feels each cache line that they run through. */
+#define LINE_ALIGNED __attribute__((aligned(CACHE_LINE_BYTES)))
+
 static bool is_alignment(size_t alignment)
 {
     return api_status(alignment == 0 || is_power_of_two(alignment) ? 0 : EINVAL) == 0;
@@ -54,7 +57,7 @@ NOINLINE static void *alloc_or_general(cgm_alloc_fn *other, size_t size)
     return object != NULL ? object : other(size);
 }
 
-void *cgm_alloc_or(cgm_alloc_fn *other, size_t size)
+LINE_ALIGNED void *cgm_alloc_or(cgm_alloc_fn *other, size_t size)
 {
     void *object;
 
@@ -105,7 +108,7 @@ NOINLINE static void free_general(cgm_free_fn *other, void *object)
         other(object);
 }
 
-void cgm_free_or(cgm_free_fn *other, void *object)
+LINE_ALIGNED void cgm_free_or(cgm_free_fn *other, void *object)
 {
     size_t index = (uintptr_t)object >> LEAF_SHIFT;
     struct page_map_leaf *leaf;

@@ -46,7 +46,7 @@ setup(
             "cgmalloc._native",
             ["native/budget.c", "native/context.c", "native/hooks.c"],
             include_dirs=[str(HEADER.parent)],
-            extra_compile_args=["-O2", "-fno-plt", "-fvisibility=hidden"],
+            extra_compile_args=["-O2", "-fno-plt", "-falign-functions=64", "-fvisibility=hidden"],
             # A preloaded library has the same soname, so the loader uses that one instead.
             extra_link_args=["-Wl,-rpath,$ORIGIN"],
         )

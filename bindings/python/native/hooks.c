@@ -9,6 +9,7 @@
 #define LIKELY(condition) __builtin_expect(condition, 1)
 #define SLOW_PATH __attribute__((noinline))
 
+#define CLEARED_MAX_BYTES 4096   /* A larger object may get fresh pages, which need no clearing. */
 #define SCHEDULER_MAX_BYTES 1024 /* Above a handle, a future and a block of the ready queue. */
 
 static PyMemAllocatorEx old_raw, old_mem, old_object;
@@ -92,9 +93,9 @@ static inline bool is_following(void)
     return follower.state->context_ver == follower.context_version;
 }
 
-static void follow(void)
+static inline void follow(void)
 {
-    if (!is_following() && _PyThreadState_UncheckedGet() != NULL)
+    if (!LIKELY(is_following()) && _PyThreadState_UncheckedGet() != NULL)
         context_follow();
 }
 
@@ -113,11 +114,15 @@ static void *allocate_zeroed(size_t count, size_t size)
     if (__builtin_mul_overflow(count, size, &size))
         return NULL;
 
-    void *object = cgm_alloc(size, 0, CGM_ALLOC_ZERO);
+    void *object;
 
-    if (object == NULL && (object = retry(NULL, size)) != NULL)
-        memset(object, 0, size);
-    return object;
+    if (LIKELY(size <= CLEARED_MAX_BYTES))
+        object = allocate(size);
+    else if ((object = cgm_alloc(size, 0, CGM_ALLOC_ZERO)) != NULL)
+        return object;
+    else
+        object = retry_new(size);
+    return object != NULL ? memset(object, 0, size) : NULL;
 }
 
 static void *resize(void *object, size_t size)
@@ -182,16 +187,21 @@ static void *hooked_calloc(void *Py_UNUSED(ctx), size_t count, size_t size)
     return allocate_zeroed(count, size);
 }
 
-static void *mem_realloc(void *Py_UNUSED(ctx), void *object, size_t size)
+SLOW_PATH static void *follow_and_resize(const PyMemAllocatorEx *old, void *object, size_t size)
 {
     follow();
-    return resize_any(&old_mem, object, size);
+    return resize_any(old, object, size);
+}
+
+/* A list gets its first items by resizing NULL. */
+static void *mem_realloc(void *ctx, void *object, size_t size)
+{
+    return object == NULL ? hooked_malloc(ctx, size) : follow_and_resize(&old_mem, object, size);
 }
 
 static void *object_realloc(void *Py_UNUSED(ctx), void *object, size_t size)
 {
-    follow();
-    return resize_any(&old_object, object, size);
+    return follow_and_resize(&old_object, object, size);
 }
 
 static void old_mem_free(void *object)
