@@ -3,7 +3,10 @@
 # In older versions of pluggy, hookimpl has no type hints.
 # mypy: disable-error-code="misc"
 
-from collections.abc import Generator
+import functools
+import inspect
+import unittest
+from collections.abc import Callable, Generator
 from typing import Any
 
 import pytest
@@ -28,7 +31,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def _limit_of(item: pytest.Item) -> Any:
     marker = item.get_closest_marker("memory_limit")
     if marker is None:
-        return item.config.getini("memory_limit") or None
+        return item.config.getini("memory_limit")
     sizes = [*marker.args, *marker.kwargs.values()]
     if len(sizes) != 1:
         pytest.fail('memory_limit takes one size, as in memory_limit("50M")', pytrace=False)
@@ -42,24 +45,50 @@ def _verdict(spent: budget) -> str:
     )
 
 
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
-    """Wraps the test alone, so that neither pytest nor a plugin runs in a full budget."""
-    run = item.runtest
+def _limited(item: pytest.Item, function: Callable[..., Any]) -> Callable[..., Any]:
+    def begin() -> budget:
+        spent = item.stash[_BUDGET] = budget(_limit_of(item))
+        return spent
 
-    def run_limited() -> None:
-        __tracebackhide__ = True
-        limit = _limit_of(item)
-        if limit is None:
-            return run()
-        spent = item.stash[_BUDGET] = budget(limit)
-        with spent:
-            run()
+    def judge(spent: budget) -> None:
         if spent.refusals:
             pytest.fail("A refusal was caught and ignored.")
 
+    def call(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        with begin() as spent:
+            result = function(*args, **kwargs)
+        judge(spent)
+        return result
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        with begin() as spent:
+            result = await function(*args, **kwargs)
+        judge(spent)
+        return result
+
+    return functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
+
+
+def _put_limit_on(item: pytest.Item, patch: pytest.MonkeyPatch) -> None:
+    """An event loop may run the test in an older context, which no budget around it would reach."""
+    if isinstance(item, pytest.Function):
+        case, is_coroutine = item.instance, inspect.iscoroutinefunction(item.obj)
+        if is_coroutine or isinstance(case, unittest.IsolatedAsyncioTestCase):
+            patch.setattr(item, "obj", _limited(item, item.obj))
+            if is_coroutine and isinstance(case, unittest.TestCase):
+                patch.setitem(vars(case), item.name, item.obj)  # unittest looks here.
+            return
+    patch.setitem(vars(item), "runtest", _limited(item, item.runtest))
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
+    """Wraps the test alone, so that neither pytest nor a plugin runs in a full budget."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(vars(item), "runtest", run_limited)
+        if item.get_closest_marker("memory_limit") or item.config.getini("memory_limit"):
+            _put_limit_on(item, patch)
         yield
 
 

@@ -32,6 +32,27 @@ class Old(unittest.TestCase):
     def test_style(self):
         bytes(5 << 20)
 
+class InItsOwnContext(unittest.IsolatedAsyncioTestCase):
+    async def test_coroutine(self):
+        bytes(5 << 20)
+
+    def test_function(self):
+        bytes(5 << 20)
+
+    async def test_swallows(self):
+        with self.assertRaises(MemoryError):
+            bytes(5 << 20)
+
+    async def test_fits(self):
+        bytes(3 << 20)
+
+def doctest():
+    '>>> _ = bytes(5 << 20)'
+
+@pytest.mark.memory_limit("1M", "2M")
+def test_two_sizes():
+    pass
+
 @pytest.mark.memory_limit("lots")
 def test_typo():
     pass
@@ -48,7 +69,7 @@ def test_last(large):
 def run_pytest(folder, limit):
     (folder / "test_suite.py").write_text(SUITE)
     (folder / "pytest.ini").write_text(f"[pytest]\nmemory_limit = {limit}\n")
-    command = [sys.executable, "-m", "pytest", "--strict-markers"]
+    command = [sys.executable, "-m", "pytest", "--strict-markers", "--doctest-modules"]
     return subprocess.run(
         command, cwd=folder, env={"COLUMNS": "200"}, capture_output=True, text=True, timeout=60
     )
@@ -59,9 +80,13 @@ def test_tests_over_their_limit_fail_by_name_and_the_rest_run(tmp_path):
     over = " - over its memory limit of {:,} bytes, with a peak of "
     for name in "test_default_is_passed", "test_swallows", "Old::test_style":
         assert name + over.format(4 << 20) in output
+    for name in "test_coroutine", "test_function", "test_swallows":
+        assert f"InItsOwnContext::{name}" + over.format(4 << 20) in output
+    assert "test_suite.doctest: over its memory limit" in output
+    assert "\nmemory_limit takes one size" in output
     assert "test_keeps_its_memory" + over.format(1 << 20) + "9" in output
     assert "test_typo - ValueError: 'lots' is not a size" in output
-    assert "5 failed, 2 passed" in output
+    assert "10 failed, 3 passed" in output
 
 
 def test_a_malformed_default_is_a_usage_error(tmp_path):
