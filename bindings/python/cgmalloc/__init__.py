@@ -7,7 +7,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Literal, TypeVar, cast
 
 from . import _hooks, _native
@@ -52,7 +52,13 @@ class budget(_native.Budget):
 
         def call(*args: Any, **kwargs: Any) -> Any:
             with budget(self.limit):
-                return function(*args, **kwargs)
+                result = function(*args, **kwargs)
+            # Another decorator may have hidden a coroutine function, whose work is still to come.
+            return finish(result) if inspect.iscoroutine(result) else result
+
+        async def finish(coroutine: Awaitable[Any]) -> Any:
+            with budget(self.limit):
+                return await coroutine
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
             with budget(self.limit):

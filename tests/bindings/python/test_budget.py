@@ -284,6 +284,16 @@ def test_a_decorated_function_gets_a_new_budget_for_each_call():
         make(2 * MIB)
 
 
+def test_a_coroutine_is_limited_behind_a_plain_wrapper():
+    async def make(size):
+        return len(bytes(size))
+
+    wrapped = budget("1M")(lambda size: make(size))
+    assert asyncio.run(wrapped(1000)) == 1000
+    with pytest.raises(MemoryError):
+        asyncio.run(wrapped(2 * MIB))
+
+
 NUMPY = """
 import cgmalloc
 {before}
