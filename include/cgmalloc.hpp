@@ -458,7 +458,12 @@ private:
     {
         uint64_t bytes = 0;
 
-        detail::check(cgm_parse_size(size.c_str(), &bytes) == 0, "cgm_parse_size");
+        errno = EINVAL;
+        if (size.find('\0') != std::string::npos || cgm_parse_size(size.c_str(), &bytes) != 0) {
+            const std::error_code error(errno, std::generic_category());
+
+            detail::fail(std::system_error(error, '"' + size + "\" is not a size, such as 64M"));
+        }
         return bytes;
     }
 

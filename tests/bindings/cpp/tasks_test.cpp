@@ -48,6 +48,8 @@ void bad_input_throws_and_leaves_no_group(void ** /*state*/)
     auto late = cgm::in_group(cgm::group("1M"), [] {});
 
     assert_int_equal(error_of([&] { return cgm::group("12 parsecs", parent); }), EINVAL);
+    assert_int_equal(error_of([&] { return cgm::group(std::string("1\0M", 3), parent); }), EINVAL);
+    assert_int_equal(error_of([&] { return cgm::group("99999999999T", parent); }), ERANGE);
     assert_int_equal(error_of([&] { return cgm::group("1M", parent, "a/b"); }), EINVAL);
     assert_int_equal(error_of([] { return cgm::group("1M", cgm::group()); }), ENOENT);
     assert_int_equal(error_of([] { const cgm::coroutine_scope scope(0); }), ENOENT);
