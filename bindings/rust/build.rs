@@ -21,7 +21,7 @@ fn main() {
 
     println!("cargo:rustc-link-search=native={out}");
     println!("cargo:rustc-link-lib=static=cgmalloc_core");
-    for source in ["accounting", "alloc", "api", "base", "cmake", "include"] {
+    for source in "CMakeLists.txt accounting alloc api base cmake formats include".split(' ') {
         println!("cargo:rerun-if-changed={}", checkout.join(source).display());
     }
 }

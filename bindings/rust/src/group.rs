@@ -30,6 +30,12 @@ impl Size for &String {
     }
 }
 
+impl Size for String {
+    fn byte_count(self) -> Result<u64, Error> {
+        self.as_str().byte_count()
+    }
+}
+
 #[derive(Debug)]
 struct Owner {
     handle: u64,

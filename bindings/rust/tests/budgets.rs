@@ -209,7 +209,7 @@ fn malformed_sizes_and_stale_groups_are_errors() {
     for text in ["", "lots", "-1", "1M\0", "99999999999T"] {
         assert!(matches!(Group::new(text), Err(Error::BadSize(_))), "{text}");
     }
-    let group = Group::new("1.5 MiB").unwrap();
+    let group = Group::new(format!("{} MiB", 1.5)).unwrap();
     let mut task = Box::pin(group.budget(fill(5)));
     assert!(poll(&mut task).is_pending());
     group.remove().unwrap();
