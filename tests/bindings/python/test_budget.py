@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import ctypes
 import gc
+import itertools
 import os
 import subprocess
 import sys
@@ -24,6 +25,10 @@ preloaded = pytest.mark.skipif(not IS_PRELOADED, reason="needs the preload")
 libc = ctypes.CDLL(None)
 libc.malloc.restype = ctypes.c_void_p
 libc.free.argtypes = [ctypes.c_void_p]
+
+library = ctypes.CDLL("libcgmalloc.so.0")  # The copy that the package has loaded.
+for name in "cgm_create", "cgm_enter", "cgm_parent", "cgm_self":
+    getattr(library, name).restype = ctypes.c_uint64
 
 
 def python(code, *options):
@@ -158,6 +163,54 @@ def test_a_budget_opens_no_way_past_the_limit_of_the_process(monkeypatch):
     python(code)
 
 
+@pytest.mark.parametrize("make", [bytes, bytearray(1).__imul__])
+def test_a_handler_has_room_for_zeroed_and_growing_objects(make):
+    holder = [None]
+    with budget("1M") as b:
+        try:
+            fill(holder)
+        except MemoryError:
+            made = make(20_000)
+    assert made == bytes(20_000) and b.refusals
+
+
+@pytest.mark.parametrize("size", [100, 4000, 5000, 100_000])
+def test_reused_memory_is_cleared(size):
+    with budget("1M"):
+        for _ in range(5):
+            assert len(b"x" * size) == bytes(size).count(0)
+
+
+def interpreter_call(name):
+    function = ctypes.pythonapi[name]
+    function.restype = ctypes.c_void_p
+    return function
+
+
+@pytest.mark.parametrize("domain", ["PyMem_Raw", "PyMem_", "PyObject_"])
+@pytest.mark.parametrize("name", ["Malloc", "Calloc", "Realloc"])
+def test_each_allocator_follows_a_context_at_once(domain, name):
+    function = interpreter_call(domain + name)
+    old = ctypes.c_void_p(interpreter_call(domain + "Malloc")(16))
+    first = {"Malloc": [], "Calloc": [1], "Realloc": [old]}[name]
+    with budget("8M"):
+        roomy = contextvars.copy_context()
+        with budget("1M"):
+            tight = contextvars.copy_context()
+            assert roomy.run(lambda: [bytes(99), tight.run(function, *first, 2 * MIB)])[1] is None
+            block = roomy.run(function, *first, 2 * MIB)
+    assert block is not None
+    interpreter_call(domain + "Free")(ctypes.c_void_p(block))
+
+
+def test_a_queue_is_not_a_way_past_the_limit():
+    queue = asyncio.Queue()
+    with pytest.raises(MemoryError), budget("100K"):
+        for _ in itertools.repeat(None, 1_000_000):
+            queue.put_nowait(None)
+    assert queue.qsize() * 8 < 120_000
+
+
 def test_the_tighter_of_two_budgets_applies():
     with budget("4M") as outer:
         with pytest.raises(MemoryError), budget("1M"):
@@ -223,7 +276,9 @@ def test_malloc_follows_a_context_before_python_allocates():
     outside = contextvars.copy_context()
     with budget("16K") as b:
         outside.run(os.listdir)  # It begins with opendir, which takes 32 KiB.
-    assert b.refusals == 0
+        assert b.refusals == 0
+        outside.run(int)
+        assert libc.malloc(MIB) is None
 
 
 def test_a_task_that_outlives_the_block_passes_to_the_outer_budget():
@@ -242,6 +297,46 @@ def test_a_task_that_outlives_the_block_passes_to_the_outer_budget():
             await task
 
     asyncio.run(main())
+
+
+def test_a_group_goes_when_the_last_block_in_it_ends():
+    outer, inner = budget("1M"), budget("1M")
+    with outer:
+        outer_group = library.cgm_self()
+        contextvars.copy_context().run(inner.__enter__)
+    assert library.cgm_parent(ctypes.c_uint64(outer_group)) != 0
+    inner.__exit__(None, None, None)
+    assert library.cgm_parent(ctypes.c_uint64(outer_group)) == 0
+
+
+def test_a_block_that_is_never_left_goes_with_its_context():
+    group = contextvars.Context().run(lambda: budget("1M").__enter__() and library.cgm_self())
+    assert library.cgm_parent(ctypes.c_uint64(group)) == 0
+
+
+def test_a_new_budget_lies_in_its_own_contexts_and_no_other():
+    outside, roomy = contextvars.copy_context(), budget("8M")
+    enter = roomy.__enter__
+    with budget("1M"):
+        outside.run(enter)
+        assert len(outside.run(bytes, 2 * MIB)) == 2 * MIB
+    roomy.__exit__(None, None, None)
+
+
+def test_the_thread_returns_to_the_group_that_c_put_it_in():
+    group = ctypes.c_uint64(library.cgm_create(ctypes.c_uint64(library.cgm_self()), None, 0))
+    scope = ctypes.c_uint64(library.cgm_enter(group))
+    with budget("1M"):
+        pass
+    after = library.cgm_self()
+    library.cgm_leave(scope)
+    library.cgm_remove(group)
+    assert after == group.value
+
+
+def test_run_passes_arguments_and_the_result():
+    with budget("1M") as b:
+        assert b.run(int, "ff", base=16) == 255
 
 
 def test_a_pools_thread_takes_a_budget_only_for_one_call():
@@ -282,6 +377,12 @@ def test_a_decorated_function_gets_a_new_budget_for_each_call():
     assert len([make(700_000) for _ in range(3)]) == 3
     with pytest.raises(MemoryError):
         make(2 * MIB)
+
+
+def test_a_decorated_function_keeps_its_name_and_cannot_be_a_generator():
+    assert budget("1M")(fill).__name__ == "fill"
+    with pytest.raises(TypeError, match="generator"):
+        budget("1M")(lambda: (yield))
 
 
 def test_a_coroutine_is_limited_behind_a_plain_wrapper():

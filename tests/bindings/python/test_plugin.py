@@ -46,6 +46,9 @@ class InItsOwnContext(unittest.IsolatedAsyncioTestCase):
     async def test_fits(self):
         bytes(3 << 20)
 
+def test_fails_by_itself():
+    raise KeyError
+
 def doctest():
     '>>> _ = bytes(5 << 20)'
 
@@ -85,8 +88,9 @@ def test_tests_over_their_limit_fail_by_name_and_the_rest_run(tmp_path):
     assert "test_suite.doctest: over its memory limit" in output
     assert "\nmemory_limit takes one size" in output
     assert "test_keeps_its_memory" + over.format(1 << 20) + "9" in output
+    assert "test_fails_by_itself - KeyError" in output
     assert "test_typo - ValueError: 'lots' is not a size" in output
-    assert "10 failed, 3 passed" in output
+    assert "11 failed, 3 passed" in output
 
 
 def test_a_malformed_default_is_a_usage_error(tmp_path):
