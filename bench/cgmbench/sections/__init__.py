@@ -110,7 +110,7 @@ SECTIONS = {
         "a budgeted Rust poll and Python function",
         bindings.run,
         bindings.WORKLOADS,
-        11,
+        41,
         needs_cgmalloc=True,
     ),
     "kernel": Section(

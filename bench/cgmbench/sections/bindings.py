@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import statistics
 import subprocess
 from pathlib import Path
 
@@ -53,7 +54,10 @@ def _functions(session: Session, names: list[str], table: Table, findings: Findi
         runs = interleave(name, jobs, session.rounds)
         require_same_output(name, runs)
         bare, budgeted = (spread(runs[mode]).over(1e-3) for mode in jobs)
-        cost = (budgeted.median / bare.median - 1) * 100
+        # The machine's speed drifts, and the two runs of a round are next to each other.
+        pairs = zip(runs["bare"], runs["budget"])
+        ratio = statistics.median(b.figures["seconds"] / a.figures["seconds"] for a, b in pairs)
+        cost = (ratio - 1) * 100
         table.rows.append([f"Python {name}, ms", bare.text(0), budgeted.text(0), f"{cost:+.1f}%"])
         findings.verdicts.append(at_most(f"Python {name} under a budget, % slower", cost, 10))
 
@@ -62,7 +66,8 @@ def run(session: Session) -> Findings:
     table = Table(
         "The cost of a budget in Rust and Python",
         ["Workload", "Bare", "Budgeted", "Cost"],
-        note="Bare Python has its own allocator. Each call of a function gets a new budget.",
+        note="Bare Python has its own allocator. Each call of a function gets a new budget. "
+        "Its cost is the median of the rounds' ratios.",
     )
     findings = Findings([table])
     if "poll" in session.workloads:
