@@ -1,4 +1,5 @@
 use cgmalloc::{Error, Group};
+use std::alloc::{self, Layout};
 use std::collections::VecDeque;
 use std::future::Future;
 use std::os::unix::process::ExitStatusExt;
@@ -183,6 +184,28 @@ fn a_growing_and_shrinking_vec_stays_aligned() {
     struct Large(u8);
     grow(Small([0; 96]));
     grow(Large(0));
+}
+
+#[test]
+fn a_size_need_not_be_a_multiple_of_its_alignment() {
+    for align in [32, 64, 4096] {
+        let layout = |size| Layout::from_size_align(size, align).unwrap();
+        let blocks = [(); 16].map(|()| unsafe { alloc::alloc(layout(40)) });
+        assert!(blocks.iter().all(|&block| block as usize % align == 0));
+        let blocks = blocks.map(|block| unsafe { alloc::realloc(block, layout(40), 72) });
+        for block in blocks {
+            assert_eq!(block as usize % align, 0);
+            unsafe { alloc::dealloc(block, layout(72)) };
+        }
+    }
+}
+
+#[test]
+fn reused_memory_is_cleared() {
+    for bytes in [100, 100_000] {
+        drop(take(bytes));
+        assert!(vec![0u8; bytes].iter().all(|&byte| byte == 0));
+    }
 }
 
 #[test]

@@ -42,6 +42,15 @@ void a_group_goes_with_its_last_owner_and_takes_its_subtree(void ** /*state*/)
     assert_int_equal(error_of([&] { child.get(CGM_LIVE); }), ENOENT);
 }
 
+void a_group_is_made_below_the_threads(void ** /*state*/)
+{
+    const cgm::group outer("1M");
+    const cgm::scope scope(outer);
+
+    assert_int_equal(cgm_parent(cgm::group("1K")), outer);
+    assert_int_equal(cgm_parent(cgm::group(1024)), outer);
+}
+
 void bad_input_throws_and_leaves_no_group(void ** /*state*/)
 {
     const cgm::group parent("1M");
@@ -60,6 +69,7 @@ void bad_input_throws_and_leaves_no_group(void ** /*state*/)
 void a_callable_runs_where_it_was_wrapped(void ** /*state*/)
 {
     const cgm::group tenant("1M");
+    const auto constant = cgm::in_group(tenant, cgm_self);
     std::function<cgm_group()> copyable;
     std::future<cgm_group> deferred;
     {
@@ -76,6 +86,7 @@ void a_callable_runs_where_it_was_wrapped(void ** /*state*/)
 
     assert_int_equal(std::async(std::launch::async, copyable).get(), tenant);
     assert_int_equal(deferred.get(), tenant);
+    assert_int_equal(constant(), tenant);
     assert_int_equal(cgm_self(), cgm_home());
 }
 
@@ -251,6 +262,14 @@ struct with_operator {
     }
 };
 
+struct with_free_operator {
+};
+
+pinned operator co_await(with_free_operator /*awaitable*/)
+{
+    return {};
+}
+
 struct throwing : std::suspend_always {
     void await_suspend(std::coroutine_handle<> /*coroutine*/)
     {
@@ -266,6 +285,8 @@ lazy<plain_promise> count_steps_in(cgm_group tenant, int *count)
     co_await scope.keep(named);
     *count += cgm_self() == tenant;
     co_await scope.keep(with_operator());
+    *count += cgm_self() == tenant;
+    co_await scope.keep(with_free_operator());
     *count += cgm_self() == tenant;
     try {
         co_await scope.keep(throwing());
@@ -284,7 +305,7 @@ void a_coroutine_scope_serves_any_promise_and_any_awaitable(void ** /*state*/)
         resume_elsewhere(started.handle);
     started.handle.destroy();
 
-    assert_int_equal(count, 3);
+    assert_int_equal(count, 4);
 }
 
 } // namespace
@@ -293,6 +314,7 @@ int main()
 {
     const CMUnitTest tests[] = {
         cmocka_unit_test(a_group_goes_with_its_last_owner_and_takes_its_subtree),
+        cmocka_unit_test(a_group_is_made_below_the_threads),
         cmocka_unit_test(bad_input_throws_and_leaves_no_group),
         cmocka_unit_test(a_callable_runs_where_it_was_wrapped),
         cmocka_unit_test(a_coroutine_keeps_its_group_and_scopes_across_threads),

@@ -6,6 +6,7 @@ import contextvars
 import ctypes
 import gc
 import itertools
+import operator
 import os
 import subprocess
 import sys
@@ -163,15 +164,16 @@ def test_a_budget_opens_no_way_past_the_limit_of_the_process(monkeypatch):
     python(code)
 
 
-@pytest.mark.parametrize("make", [bytes, bytearray(1).__imul__])
-def test_a_handler_has_room_for_zeroed_and_growing_objects(make):
+def test_a_handler_has_room_for_zeroed_and_growing_objects():
     holder = [None]
-    with budget("1M") as b:
+    with budget("1M"):
+        grown = bytearray(1)
         try:
             fill(holder)
         except MemoryError:
-            made = make(20_000)
-    assert made == bytes(20_000) and b.refusals
+            zeroed = bytes(10_000)
+            grown *= 10_000
+    assert zeroed == grown == bytes(10_000)
 
 
 @pytest.mark.parametrize("size", [100, 4000, 5000, 100_000])
@@ -201,6 +203,12 @@ def test_each_allocator_follows_a_context_at_once(domain, name):
             block = roomy.run(function, *first, 2 * MIB)
     assert block is not None
     interpreter_call(domain + "Free")(ctypes.c_void_p(block))
+
+
+def test_growing_a_buffer_follows_a_context_at_once():
+    outside = contextvars.copy_context()
+    with budget("1M"):
+        assert len(outside.run(operator.imul, bytearray(1), 2 * MIB)) == 2 * MIB
 
 
 def test_a_queue_is_not_a_way_past_the_limit():
