@@ -1,7 +1,10 @@
 #include "cli/common/output.h"
 
+#include "cli/common/message.h"
+
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -46,4 +49,28 @@ void output_abandon(struct output *output)
 {
     fclose(output->stream);
     remove_temporary(output);
+}
+
+bool output_is_stdout(const char *path)
+{
+    return path == NULL || strcmp(path, "-") == 0;
+}
+
+FILE *output_open_or_fail(struct output *output, const char *path)
+{
+    struct stat existing;
+
+    if (output_is_stdout(path))
+        return output->stream = stdout;
+    if (lstat(path, &existing) == 0 && !S_ISREG(existing.st_mode))
+        fail("--output: '%s' is not a regular file; redirect the output instead", path);
+    if (!output_begin(output, path))
+        fail("cannot write '%s': %s", path, strerror(errno));
+    return output->stream;
+}
+
+void output_close_or_fail(struct output *output)
+{
+    if (output->stream != stdout && !output_finish(output))
+        fail("cannot write '%s': %s", output->path, strerror(errno));
 }

@@ -18,4 +18,9 @@ bool output_finish(struct output *output);
 
 void output_abandon(struct output *output);
 
+/* The same for the value of --output, where NULL and "-" mean stdout. */
+bool output_is_stdout(const char *path);
+FILE *output_open_or_fail(struct output *output, const char *path);
+void output_close_or_fail(struct output *output);
+
 #endif

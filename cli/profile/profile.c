@@ -7,8 +7,6 @@
 #include "cli/profile/memory.h"
 #include "cli/profile/print.h"
 
-#include <errno.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 typedef void print_fn(FILE *out, const struct profile *profile);
@@ -39,34 +37,18 @@ static char *tidy_group(const char *typed)
     return group;
 }
 
-static void replace_file(const char *path, print_fn *print, const struct profile *profile)
-{
-    struct output output;
-    struct stat existing;
-
-    if (lstat(path, &existing) == 0 && !S_ISREG(existing.st_mode))
-        fail("--output: '%s' is not a regular file; redirect the output instead", path);
-    if (output_begin(&output, path)) {
-        print(output.stream, profile);
-        if (output_finish(&output))
-            return;
-    }
-    fail("cannot write '%s': %s", path, strerror(errno));
-}
-
 int command_profile(const struct arguments *arguments)
 {
     static const char *const moments[] = {"now", "peak", "refusal"};
     static const char *const formats[] = {"text", "folded", "svg", "pprof"};
     static print_fn *const printers[] = {print_table, print_folded, print_flame_graph, print_pprof};
-    const char *output = arguments->options[OPTION_OUTPUT];
-    bool is_printed = output == NULL || strcmp(output, "-") == 0;
+    const char *path = arguments->options[OPTION_OUTPUT];
     size_t moment =
         choose(arguments, OPTION_AT, moments, ARRAY_COUNT(moments), "now, peak or refusal");
     print_fn *print = printers[choose(arguments, OPTION_FORMAT, formats, ARRAY_COUNT(formats),
                                       "text, folded, svg or pprof")];
 
-    if (print == print_pprof && is_printed && isatty(STDOUT_FILENO))
+    if (print == print_pprof && output_is_stdout(path) && isatty(STDOUT_FILENO))
         fail_usage("pprof is not text: give --output FILE, or redirect it");
     text_use_utf8();
 
@@ -82,10 +64,11 @@ int command_profile(const struct arguments *arguments)
              group);
     if (!profile.has_moment)
         fail("no refusal was recorded in '%s'; try --at peak", group);
-    if (is_printed)
-        print(stdout, &profile);
-    else
-        replace_file(output, print, &profile);
+
+    struct output output;
+
+    print(output_open_or_fail(&output, path), &profile);
+    output_close_or_fail(&output);
     profile_release(&profile);
     free(group);
     return status;
