@@ -192,6 +192,15 @@ static void hazards(const char *plugin)
         thread.join();
 }
 
+SITE void descend(int depth) // NOLINT(misc-no-recursion)
+{
+    if (depth == 0)
+        first(MIB);
+    else
+        descend(depth - 1);
+    last_site = "descend";
+}
+
 // Each tenant needs records of its own.
 static void many_tenants()
 {
@@ -216,6 +225,8 @@ int main(int, char **arguments)
         hazards(arguments[2]);
     else if (mode == "many_tenants")
         many_tenants();
+    else if (mode == "deep")
+        descend(atoi(arguments[2])); // NOLINT(cert-err34-c)
     else if (mode == "third")
         third(3 * MIB);
     else

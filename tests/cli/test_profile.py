@@ -61,6 +61,13 @@ class Contents(ProfileTest):
         self.call([PROFILED, "hazards", PLUGINS[0]], env=EXACT)
         self.assertRegex(self.profile("--format", "folded")[0], r"(?m)^\[generated code\];third ")
 
+    def test_a_stack_that_is_cut_short_says_so(self):
+        for depth in "10", "100":
+            self.call([PROFILED, "deep", depth], env=EXACT)
+        folded = self.profile("--format", "folded")[0]
+        self.assertRegex(folded, r"(?m)^_start;.*;main;(descend;){11}first ")
+        self.assertRegex(folded, r"(?m)^\[outer frames left out\];(descend;){63}first ")
+
     def test_names_stay_text_in_the_flame_graph_and_in_pprof(self):
         self.start_tenants()
         svg = ElementTree.fromstring(self.profile("--format", "svg", "-g", ODD_GROUP)[0])
