@@ -135,29 +135,27 @@ static void remember(struct place place)
 NOINLINE static const struct place *find_place_by_module(struct last_module *last,
                                                          uintptr_t address)
 {
-    static const struct place generated_code = {.rule.kind = RULE_ODD};
     static struct place newest;
     const struct host_module *loaded = &last->loaded;
+    struct place place = {.frame = profile_frame(0, 0)};
 
-    if (!find_module(last, address))
-        return &generated_code;
+    if (find_module(last, address)) {
+        place.frame = profile_frame(last->record, profile_frame_address(address - loaded->bias));
+        place.key = loaded->stays_loaded ? address : IS_FRAME | place.frame;
+        place.is_ours = loaded->is_our_library;
 
-    uint64_t frame = profile_frame(last->record, profile_frame_address(address - loaded->bias));
-    struct place place = {.key = loaded->stays_loaded ? address : IS_FRAME | frame,
-                          .frame = frame,
-                          .is_ours = loaded->is_our_library};
-    const struct place *known = (const void *)table_find(&places, place.key);
+        const struct place *known = (const void *)table_find(&places, place.key);
 
-    if (known != NULL)
-        return known;
+        if (known != NULL)
+            return known;
+    }
+    global_unlock(RANK_PROFILE);
+    place.rule = unwind_rule_at(address);
+    global_lock(RANK_PROFILE);
 
     /* Without a build id, a library that is rebuilt and loaded again gives the same frames. */
-    if (loaded->stays_loaded || loaded->build_id_bytes != 0) {
-        global_unlock(RANK_PROFILE);
-        place.rule = unwind_rule_at(address);
-        global_lock(RANK_PROFILE);
-    }
-    remember(place);
+    if (loaded->stays_loaded || loaded->build_id_bytes != 0)
+        remember(place);
     newest = place;
     return &newest;
 }
@@ -179,34 +177,36 @@ static void add_frame(struct stack *stack, const struct place *place)
 FAST_PATH bool walk_by_rules(struct stack *stack, struct last_module *last, const void *caller)
 {
     struct registers frame = unwind_begin();
-    uint32_t depth = 0; /* Counted from the caller. */
+    bool has_met_caller = false;
 
     stack->count = 0;
     for (;;) {
         const struct place *place = find_place(last, frame.address);
 
-        if (depth != 0 || frame.address + 1 == (uintptr_t)caller) {
+        has_met_caller |= frame.address + 1 == (uintptr_t)caller;
+        if (has_met_caller)
             add_frame(stack, place);
-            if (++depth == PROFILE_FRAMES_MAX)
-                return true;
-        }
+        if (stack->count == PROFILE_FRAMES_MAX)
+            return true;
         if (place->rule.kind == RULE_ODD)
             return false;
         if (!unwind_step(&frame, place->rule))
-            return depth != 0;
+            return has_met_caller;
     }
 }
 
 static void walk_by_tables(struct stack *stack, struct last_module *last, const void *caller)
 {
+    uint64_t addresses[PROFILE_FRAMES_MAX + 8]; /* The first few may be ours. */
+
     global_unlock(RANK_PROFILE);
 
-    uint32_t depth = unwind_whole_stack(stack->frames, PROFILE_FRAMES_MAX, caller);
+    uint32_t depth = unwind_whole_stack(addresses, ARRAY_COUNT(addresses), caller);
 
     global_lock(RANK_PROFILE);
     stack->count = 0;
-    for (uint32_t i = 0; i < depth; i++)
-        add_frame(stack, find_place(last, stack->frames[i]));
+    for (uint32_t i = 0; i < depth && stack->count < PROFILE_FRAMES_MAX; i++)
+        add_frame(stack, find_place(last, addresses[i]));
 }
 
 bool stack_capture(struct stack *stack, const void *caller)

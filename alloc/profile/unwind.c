@@ -8,11 +8,13 @@
 #define COLUMN_SP 7
 #define COLUMN_RETURN 16
 #define COLUMN_COUNT 18
+#define SIGRETURN_START "\x48\xC7\xC0\x0F" /* mov $15, %rax */
 #else
 #define COLUMN_FP 29
 #define COLUMN_RETURN 30
 #define COLUMN_SP 31
 #define COLUMN_COUNT 98
+#define SIGRETURN_START "\x68\x11\x80\xD2" /* mov x8, 139 */
 #endif
 
 enum whereabouts {
@@ -46,6 +48,16 @@ static bool has_table(uintptr_t address)
     return _Unwind_Find_FDE((void *)address, bases) != NULL;
 }
 
+/* Without a table, libgcc goes on only if it finds this code. It too reads the code to see. */
+static bool may_return_from_signal(const char *code)
+{
+    for (const char *expected = SIGRETURN_START; *expected != '\0'; expected++) {
+        if (*code++ != *expected)
+            return false;
+    }
+    return true;
+}
+
 /* 0 unless the register is saved within reach of a rule. */
 static int16_t slot_of(const struct table_row *row, unsigned column)
 {
@@ -63,9 +75,11 @@ struct rule unwind_rule_at(uintptr_t address)
     struct table_row rows[2] = {0};
     const struct table_row *row = rows;
 
-    /* Without a table, libgcc would look for a signal's frame on a stack that it has not got. */
-    if (__frame_state_for == NULL || !has_table(address) ||
-        __frame_state_for((void *)address, rows) == NULL || row->return_column != COLUMN_RETURN)
+    if (!has_table(address))
+        return (struct rule){
+            .kind = may_return_from_signal((const char *)address + 1) ? RULE_ODD : RULE_OUTERMOST};
+    if (__frame_state_for == NULL || __frame_state_for((void *)address, rows) == NULL ||
+        row->return_column != COLUMN_RETURN)
         return (struct rule){.kind = RULE_ODD};
     if (row->whereabouts[COLUMN_RETURN] >= UNDEFINED_FROM)
         return (struct rule){.kind = RULE_OUTERMOST};

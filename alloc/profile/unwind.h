@@ -19,8 +19,9 @@ struct registers {
 };
 
 enum rule_kind {
-    RULE_ODD, /* Only unwind_whole_stack can follow it: a signal's frame, or code with no table. */
-    RULE_OUTERMOST,
+    RULE_ODD, /* Only unwind_whole_stack can follow it, as for a signal's frame or a realigned one.
+               */
+    RULE_OUTERMOST, /* Also for code that has no table. */
     RULE_FROM_SP,
     RULE_FROM_FP
 };

@@ -61,7 +61,6 @@ NOINLINE static void allocate_and_compare(void)
     uint32_t inner = 1; /* This function's frame, and in some builds the library's. */
 
     assert_non_null(site);
-    assert_true(count >= 2);
     while (inner < 4 && profile_frame_address(site->frames[inner]) != in_file(expected[0]))
         inner++;
     assert_int_equal(site->frame_count, min_u64(inner + count, PROFILE_FRAMES_MAX));
@@ -147,32 +146,37 @@ static void a_stack_goes_on_beyond_a_realigned_frame(void **state)
         with_realigned_frame(bytes);
 }
 
-/* Loads one build after another by one name, and counts the slow walks. */
-static unsigned call_through(const char *const builds[2])
+/* Loads two builds in turn, by one name. */
+static void call_through(const char *first, const char *second)
 {
     char path[sizeof(folder) + 16];
-    unsigned walks = 0;
 
     snprintf(path, sizeof(path), "%s/plugin.so", folder);
     for (size_t i = 0; i < 4; i++) {
-        assert_ok(symlink(builds[i % 2], path));
+        assert_ok(symlink(i % 2 == 0 ? first : second, path));
 
         void *plugin = dlopen(path, RTLD_NOW);
 
         assert_non_null(plugin);
         ((void (*)(action_fn *))dlsym(plugin, "call"))(allocate_and_compare);
-        walks += slow_walks;
+        assert_int_equal(slow_walks, 0);
         assert_ok(dlclose(plugin));
         assert_ok(unlink(path));
     }
-    return walks;
 }
 
 static void a_rebuilt_plugin_does_not_inherit_the_rules_of_the_last(void **state)
 {
     (void)state;
-    assert_int_equal(call_through((const char *[]){PLUGIN_sha1_1000, PLUGIN_sha1_2000}), 0);
-    call_through((const char *[]){PLUGIN_none_1000, PLUGIN_none_2000});
+    call_through(PLUGIN_OLD, PLUGIN_NEW);
+    call_through(PLUGIN_OLD_WITHOUT_ID, PLUGIN_NEW_WITHOUT_ID);
+}
+
+/* As a JIT's code does, or a coroutine's first frame. */
+static void code_without_tables_ends_a_stack_with_no_slow_walk(void **state)
+{
+    (void)state;
+    call_through(PLUGIN_WITHOUT_TABLES, PLUGIN_OLD);
 }
 
 int main(void)
@@ -182,6 +186,7 @@ int main(void)
         cmocka_unit_test(a_stack_goes_on_beyond_a_signals_frame),
         cmocka_unit_test(a_stack_goes_on_beyond_a_realigned_frame),
         cmocka_unit_test(a_rebuilt_plugin_does_not_inherit_the_rules_of_the_last),
+        cmocka_unit_test(code_without_tables_ends_a_stack_with_no_slow_walk),
     };
     char pattern[sizeof(folder) + 2];
     glob_t files;
