@@ -7,21 +7,22 @@
 #include <string.h>
 
 #define CHUNK_BYTES (256 * KIB)
-#define MAPPED_SHIFT 16 /* From 64 KiB, a block is its own mapping. */
+#define CARVED_MAX_BYTES (32 * KIB) /* A larger block is its own mapping. */
+#define BIN_COUNT 32
 
 struct free_block {
     struct free_block *next;
 };
 
 static struct { /* Written under RANK_META. */
-    struct free_block *free_blocks[MAPPED_SHIFT];
+    struct free_block *free_blocks[BIN_COUNT];
     char *unused;
     size_t unused_bytes;
 } meta;
 
-static unsigned size_shift(size_t bytes)
+static size_t line_count(size_t bytes)
 {
-    return log2_floor(max_u64(bytes, CACHE_LINE_BYTES) - 1) + 1;
+    return (max_u64(bytes, 1) + CACHE_LINE_BYTES - 1) / CACHE_LINE_BYTES;
 }
 
 static void *carve(size_t bytes)
@@ -42,9 +43,9 @@ static void *carve(size_t bytes)
 
 void *meta_alloc(size_t bytes)
 {
-    unsigned shift = size_shift(bytes);
+    unsigned bin = step_of(line_count(bytes));
 
-    if (shift >= MAPPED_SHIFT) {
+    if (bytes > CARVED_MAX_BYTES) {
         void *mapping = os_map(bytes, 0, false);
 
         if (mapping != NULL)
@@ -53,13 +54,13 @@ void *meta_alloc(size_t bytes)
     }
 
     global_lock(RANK_META);
-    struct free_block *block = meta.free_blocks[shift];
+    struct free_block *block = meta.free_blocks[bin];
 
     if (block != NULL) {
-        meta.free_blocks[shift] = block->next;
+        meta.free_blocks[bin] = block->next;
         memset(block, 0, bytes);
     } else {
-        block = carve((size_t)1 << shift);
+        block = carve(round_up_to_step(line_count(bytes)) * CACHE_LINE_BYTES);
     }
     global_unlock(RANK_META);
     return block;
@@ -67,9 +68,9 @@ void *meta_alloc(size_t bytes)
 
 void meta_free(void *block, size_t bytes)
 {
-    unsigned shift = size_shift(bytes);
+    unsigned bin = step_of(line_count(bytes));
 
-    if (shift >= MAPPED_SHIFT) {
+    if (bytes > CARVED_MAX_BYTES) {
         os_unmap(block, bytes);
         resident_sub(bytes);
         return;
@@ -78,7 +79,7 @@ void meta_free(void *block, size_t bytes)
     struct free_block *freed = block;
 
     global_lock(RANK_META);
-    freed->next = meta.free_blocks[shift];
-    meta.free_blocks[shift] = freed;
+    freed->next = meta.free_blocks[bin];
+    meta.free_blocks[bin] = freed;
     global_unlock(RANK_META);
 }

@@ -8,7 +8,7 @@
 
 #include "base/compiler.h"
 
-/* Zeroed and aligned to a cache line, or NULL. Sizes round up to a power of two. */
+/* Zeroed and aligned to a cache line, or NULL. Sizes round up by at most a quarter, or a line. */
 void *meta_alloc(size_t bytes);
 void meta_free(void *block, size_t bytes);
 
