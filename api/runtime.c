@@ -30,15 +30,6 @@ NOINLINE static void *alloc_general(size_t size, size_t alignment, unsigned flag
     return object_noted(object_alloc_for(size, alignment, zeroed, OWNER_NONE), size);
 }
 
-NOINLINE static void *alloc_plain(size_t size)
-{
-    void *object;
-
-    if (object_try_alloc_profiled(this_stock, size, &object))
-        return object_counted(object, size);
-    return alloc_general(size, 0, 0);
-}
-
 void *cgm_alloc(size_t size, size_t alignment, unsigned flags)
 {
     void *object;
@@ -47,12 +38,12 @@ void *cgm_alloc(size_t size, size_t alignment, unsigned flags)
         return alloc_general(size, alignment, flags);
     if (object_try_alloc(this_stock, size, 0, &object))
         return object;
-    return alloc_plain(size);
+    return alloc_general(size, 0, 0);
 }
 
 NOINLINE static void *alloc_or_general(cgm_alloc_fn *other, size_t size)
 {
-    void *object = alloc_plain(size);
+    void *object = alloc_general(size, 0, 0);
 
     return object != NULL ? object : other(size);
 }
@@ -110,23 +101,9 @@ NOINLINE static void free_general(cgm_free_fn *other, void *object)
 
 LINE_ALIGNED void cgm_free_or(cgm_free_fn *other, void *object)
 {
-    size_t index = (uintptr_t)object >> LEAF_SHIFT;
-    struct page_map_leaf *leaf;
+    struct page_map_leaf *leaf = fast_leaf_of(object);
 
-    if (unlikely(!is_below(index, &fast_leaf_end) ||
-                 (leaf = load_relaxed(&page_map_root[index])) == NULL)) {
-        free_general(other, object);
-        return;
-    }
-
-    struct slab *slab = leaf_record(leaf, object);
-    struct byte_stock *stock = this_stock;
-    struct heap *heap = stock->heap;
-
-    keep_in_register(slab);
-    if (likely(points_to(&slab->local_heap, heap)))
-        free_local(stock, heap, slab, object, CGM_DEBUG);
-    else
+    if (unlikely(leaf == NULL || !try_free_small(leaf_record(leaf, object), object, CGM_DEBUG)))
         free_general(other, object);
 }
 

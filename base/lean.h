@@ -10,7 +10,7 @@
 
 #include "base/compiler.h"
 
-/* Hides where a pointer came from, so that it is not worked out again for each access. */
+/* Hides where a pointer or index came from, so that it is not worked out again for each access. */
 #define keep_in_register(pointer) __asm__("" : "+r"(pointer))
 
 /* Reads an atomic field that no other thread can be writing at the moment. */
@@ -52,6 +52,11 @@ FAST_PATH bool is_nonzero(const _Atomic uint8_t *byte)
     return holds;
 }
 
+FAST_PATH void store_pointer(void *_Atomic *field, void *pointer)
+{
+    __asm__ volatile("movq %1, %0" : "=m"(*field) : "r"(pointer) : "memory");
+}
+
 FAST_PATH void count_up(_Atomic uint32_t *count)
 {
     __asm__ volatile("incl %0" : "+m"(*count));
@@ -73,6 +78,7 @@ FAST_PATH bool count_down_to_zero(_Atomic uint32_t *count)
 
 #define is_at_most(value, bound) ((value) <= load_relaxed(bound))
 #define is_at_least(value, bound) ((value) >= load_relaxed(bound))
+#define store_pointer(field, pointer) store_release(field, pointer)
 #define is_nonzero(byte) (load_relaxed(byte) != 0)
 #define is_below(size, bound) ((size) < load_relaxed(bound))
 #define points_to(field, pointer) (load_relaxed(field) == (pointer))

@@ -53,6 +53,11 @@ set(objects $<TARGET_OBJECTS:cgmalloc_entries> $<TARGET_OBJECTS:cgmalloc_common>
 cgm_add_objects(cgmalloc_shared_only ${shared_sources})
 target_compile_options(cgmalloc_shared_only PRIVATE -fexceptions)
 
+# A fast path that starts on a cache line is fetched in fewer pieces.
+foreach(target cgmalloc_entries cgmalloc_shared_only)
+    target_compile_options(${target} PRIVATE -falign-functions=64)
+endforeach()
+
 # Profiles use a private copy of libgcc's unwinder: see alloc/profile/unwind.h.
 execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libgcc_eh.a
     OUTPUT_VARIABLE unwinder OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)

@@ -19,18 +19,14 @@ NOINLINE static void *alloc_general(size_t size, size_t alignment, bool zeroed)
 
 NOINLINE static void *alloc_noted(size_t size)
 {
-    return this_thread != &no_thread ? object_noted(object_alloc_slow(size), size)
-                                     : alloc_general(size, 0, false);
+    return object_noted(object_alloc_slow(size), size);
 }
 
 NOINLINE static void *alloc_slow(size_t size)
 {
-    void *object;
-
-    if (is_nonzero((const _Atomic uint8_t *)&profile_is_on))
-        return object_try_alloc_profiled(this_stock, size, &object) ? object_counted(object, size)
-                                                                    : alloc_noted(size);
-    return this_thread != &no_thread ? object_alloc_slow(size) : alloc_general(size, 0, false);
+    if (unlikely(this_thread == &no_thread))
+        return alloc_general(size, 0, false);
+    return load_relaxed(&profile_is_on) ? alloc_noted(size) : object_alloc_slow(size);
 }
 
 /* Only the general path knows whether a span is zero already. */

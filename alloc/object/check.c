@@ -21,15 +21,6 @@ static size_t chain_length(const struct slab *slab, const void *object, size_t l
     return length;
 }
 
-static size_t carved_count(const struct slab *slab)
-{
-    size_t count = 0;
-
-    for (size_t i = 0; i < slab->capacity; i++)
-        count += (slab_pages_of(slab, i) & load_relaxed(&slab->uncarved)) == 0;
-    return count;
-}
-
 static const char *check_slab(const struct slab *slab)
 {
     const struct heap *heap = load_relaxed(&slab->heap);
@@ -44,7 +35,7 @@ static const char *check_slab(const struct slab *slab)
     if (free_count > slab->capacity || out > slab->capacity)
         return "a slab's free list is damaged";
     /* A fork may have lost an object, or a whole batch that was being carved or collected. */
-    if (free_count + out > carved_count(slab) + 1)
+    if (free_count + out > slab_carved_count(slab) + 1)
         return "a slab has more objects than it was cut into";
     if (remote.count > out ||
         chain_length(slab, slab_object_at(slab, remote.first), remote.count) != remote.count)
@@ -97,14 +88,34 @@ static const char *check_class(const struct heap *heap, unsigned size_class)
     return NULL;
 }
 
+static const char *check_ready(const struct ready_lists *ready, unsigned size_class)
+{
+    const void *object = load_relaxed(&ready->first[size_class]);
+
+    for (size_t count = 1; object != NULL; object = free_list_next(object, false), count++) {
+        const struct slab *slab = slab_at(object);
+
+        if (slab == NULL || load_relaxed(&slab->heap) == NULL || slab->size_class != size_class ||
+            !slab_starts_object(slab, object) ||
+            count > slab->capacity + (size_t)READY_ROOM_OBJECTS)
+            return "a ready list is damaged";
+        if (slab_owner_of(slab, object) != ready->owner)
+            return "a ready object names another owner";
+    }
+    return NULL;
+}
+
 static const char *check_heap(const struct heap *heap)
 {
     const struct span_cache *cache = &heap->span_cache;
     const char *fault = NULL;
     size_t cached_bytes = 0;
 
-    for (unsigned size_class = 0; fault == NULL && size_class < SIZE_CLASS_COUNT; size_class++)
+    for (unsigned size_class = 0; fault == NULL && size_class < SIZE_CLASS_COUNT; size_class++) {
         fault = check_class(heap, size_class);
+        if (fault == NULL)
+            fault = check_ready(&heap->ready, size_class);
+    }
     for (unsigned bin = 0; bin <= SLAB_BIN; bin++) {
         for (const struct link *link = cache->bins[bin]; link != NULL; link = link->next) {
             const struct span *span = CONTAINER_OF(link, struct span, link);

@@ -224,19 +224,20 @@ FAST_PATH void release_to_heap(struct thread *thread, struct slab *slab, void *o
 {
     struct heap *heap = thread_held_heap(thread, slab->payer);
 
-    if (heap != NULL && load_relaxed(&slab->local_heap) == heap) {
-        void *first = load_relaxed(&slab->free_list);
-
-        if (first == object)
-            misuse_not_live(slab, object);
-        slab_push(slab, object, first, heap_checks);
-        heap_count_free(heap, slab);
-        return;
-    }
     if (heap == NULL)
         heap = thread->heap != NULL ? thread->heap : thread_heap_if_due(thread);
-    if (heap == NULL || !heap_try_add_outgoing(heap, slab, object))
-        heap_free_remote(heap, slab, object);
+    if (heap == NULL) {
+        heap_free_remote(NULL, slab, object);
+        return;
+    }
+
+    void *first = load_relaxed(&heap->ready.first[slab->size_class]);
+
+    if (first == object)
+        misuse_not_live(slab, object);
+    if (load_relaxed(&slab->owner) != heap->ready.owner ||
+        !ready_try_push(&heap->ready, slab->size_class, object, first))
+        heap_free(heap, slab, object);
 }
 
 void object_release_to_slab(struct thread *thread, struct slab *slab, void *object)
@@ -301,40 +302,18 @@ void object_free_slow(void *pointer)
         uncharge_slow(NULL, found.owner, object_cost(found.usable_bytes));
 }
 
-NOINLINE static void free_checked(void *pointer)
-{
-    struct page_map_leaf *leaf = page_map_leaf(pointer);
-
-    if (leaf != NULL && heap_checks)
-        free_in_leaf(leaf, pointer, true);
-    else if (pointer != NULL)
-        object_free_slow(pointer);
-}
-
-FAST_PATH void free_unsampled(void *pointer, size_t index)
-{
-    struct page_map_leaf *leaf;
-
-    if (likely(is_below(index, &profiled_leaf_end) &&
-               (leaf = load_relaxed(&page_map_root[index])) != NULL))
-        free_in_leaf(leaf, pointer, CGM_DEBUG);
-    else
-        free_checked(pointer);
-}
-
-NOINLINE static void free_sampled(void *pointer, size_t leaf_index)
-{
-    profile_forget(pointer);
-    free_unsampled(pointer, leaf_index);
-}
-
 /* Without checks or profiling, this gets only NULL and foreign pointers. */
-void object_free_diverted(void *pointer, size_t leaf_index)
+void object_free_diverted(void *pointer)
 {
+    struct slab *slab = slab_at(pointer);
+
     if (profile_may_hold(pointer))
-        free_sampled(pointer, leaf_index);
-    else
-        free_unsampled(pointer, leaf_index);
+        profile_forget(pointer);
+    if (slab == NULL)
+        object_free_slow(pointer);
+    else if (heap_checks ? !try_free_small(slab, pointer, true)
+                         : !try_free_small(slab, pointer, false))
+        object_free_nonlocal(pointer, slab);
 }
 
 NOINLINE static void free_large(struct thread *thread, struct span *span)
@@ -359,7 +338,7 @@ NOINLINE static void free_elsewhere(struct thread *thread, struct slab *slab, vo
 
 NOINLINE static void free_past_magazine(void *pointer, struct slab *slab)
 {
-    struct magazine *magazine = thread_magazine(this_thread, slab->size_class);
+    struct magazine *magazine = thread_magazine(this_thread, slab->cache_key);
 
     if (slab_starts_object(slab, pointer) && is_in_a_magazine(slab, pointer))
         misuse_not_live(slab, pointer);
@@ -370,7 +349,7 @@ NOINLINE static void free_past_magazine(void *pointer, struct slab *slab)
 
 FAST_PATH void free_to_cache(void *pointer, struct slab *slab)
 {
-    struct magazine *magazine = thread_magazine(this_thread, slab->size_class);
+    struct magazine *magazine = thread_magazine(this_thread, slab->cache_key);
     struct byte_stock *stock = this_stock;
 
     if (unlikely(!slab_starts_object(slab, pointer) ||
@@ -405,8 +384,15 @@ void object_free_nonlocal(void *pointer, struct slab *slab)
         free_other(pointer, slab);
 }
 
-void object_free_and_trim(struct heap *heap, struct slab *slab, struct byte_stock *stock)
+/* A stock overflows when the thread frees in bulk, which is also when lists go stale. */
+void object_trim_stock(struct heap *heap, const struct slab *slab, struct byte_stock *stock)
 {
     uncharge_trim(&this_thread->stocks, stock, load_relaxed(&slab->object_bytes));
+    heap_return_stale(heap);
+}
+
+void object_free_and_trim(struct heap *heap, struct slab *slab, struct byte_stock *stock)
+{
+    object_trim_stock(heap, slab, stock);
     heap_count_free(heap, slab);
 }

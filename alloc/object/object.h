@@ -21,7 +21,7 @@ INTERNAL _Atomic size_t fast_size_end;
 INTERNAL _Atomic size_t fast_leaf_end;
 INTERNAL _Atomic size_t fast_resize_end; /* For realloc, which only profiling turns away. */
 
-/* The same for the profiled copies, which are used while checks are off. */
+/* The same for the second chance that calls get while profiling is on and checks are off. */
 INTERNAL _Atomic size_t profiled_size_end;
 INTERNAL _Atomic size_t profiled_leaf_end;
 
@@ -81,16 +81,17 @@ void object_release_to_slab(struct thread *thread, struct slab *slab, void *obje
 NOINLINE void *object_alloc_for(size_t size, size_t alignment, bool zeroed, owner_id owner);
 
 NOINLINE void *object_alloc_slow(size_t size); /* For a thread that has its record. */
-NOINLINE void object_free_diverted(void *pointer, size_t leaf_index);
+NOINLINE void object_free_diverted(void *pointer);
 NOINLINE void object_free_slow(void *pointer);
 NOINLINE void object_free_nonlocal(void *pointer, struct slab *slab);
+NOINLINE void object_trim_stock(struct heap *heap, const struct slab *slab,
+                                struct byte_stock *stock);
 NOINLINE void object_free_and_trim(struct heap *heap, struct slab *slab, struct byte_stock *stock);
 
-/* Charges the object's cost less `paid_bytes`. On a miss, nothing has changed. */
-FAST_PATH bool try_alloc_small(struct byte_stock *stock, size_t size, size_t paid_bytes,
-                               void **allocated, bool checked)
+/* For where the ready lists do not serve: shared slabs, a limit on pages, or the checks. */
+FAST_PATH bool try_alloc_from_slab(struct byte_stock *stock, struct slab *slab, size_t paid_bytes,
+                                   void **allocated, bool checked)
 {
-    struct slab *slab = stock->heap->current[size_class_of(size)];
     void *object = load_relaxed(&slab->free_list);
 
     keep_for_return(object);
@@ -101,11 +102,10 @@ FAST_PATH bool try_alloc_small(struct byte_stock *stock, size_t size, size_t pai
 
     owner_id slab_owner = load_acquire(&slab->owner);
 
-    if (unlikely(slab_owner != stock->owner)) {
-        if (unlikely(slab_owner != OWNER_MIXED))
-            return false;
+    if (likely(slab_owner == OWNER_MIXED))
         *slab_owner_entry(slab, object) = stock->owner;
-    }
+    else if (slab_owner != stock->owner || stock->heap->ready.owner == stock->owner)
+        return false;
     if (!byte_stock_try_charge(stock,
                                object_cost(load_stable(size_t, &slab->object_bytes)) - paid_bytes))
         return false;
@@ -116,12 +116,38 @@ FAST_PATH bool try_alloc_small(struct byte_stock *stock, size_t size, size_t pai
     return true;
 }
 
+/* Charges the object's cost less `paid_bytes`. On a miss, nothing has changed. */
+FAST_PATH bool try_alloc_small(struct byte_stock *stock, size_t size, size_t paid_bytes,
+                               void **allocated, bool checked)
+{
+    struct heap *heap = stock->heap;
+    size_t size_class = size_class_of(size);
+    void *object = load_stable(void *, &heap->ready.first[size_class]);
+
+    keep_for_return(object);
+    if (checked || unlikely(object == NULL || heap->ready.owner != stock->owner))
+        return try_alloc_from_slab(stock, heap->current[size_class], paid_bytes, allocated,
+                                   checked);
+    if (!byte_stock_try_charge(stock,
+                               object_cost(heap->ready.object_bytes[size_class]) - paid_bytes))
+        return false;
+    ready_pop(&heap->ready, size_class, object);
+    *allocated = object;
+    return true;
+}
+
+/* While profiling, an object that is due to be sampled misses. The slow path counts a miss. */
 FAST_PATH bool object_try_alloc(struct byte_stock *stock, size_t size, size_t paid_bytes,
                                 void **allocated)
 {
-    if (unlikely(!is_below(size, &fast_size_end)))
+    if (unlikely(!is_below(size, &fast_size_end)) &&
+        (!is_below(size, &profiled_size_end) || !profile_try_skip(size)))
         return false;
-    return try_alloc_small(stock, size, paid_bytes, allocated, CGM_DEBUG);
+    if (try_alloc_small(stock, size, paid_bytes, allocated, CGM_DEBUG))
+        return true;
+    if (is_below(size, &profiled_size_end))
+        profile_take_back(size);
+    return false;
 }
 
 NOINLINE void *object_sample(void *object, size_t size, const void *caller);
@@ -138,41 +164,24 @@ FAST_PATH void *object_noted(void *object, size_t size)
     return object != NULL && load_relaxed(&profile_is_on) ? object_counted(object, size) : object;
 }
 
-/* The caller must count the object. */
-FAST_PATH bool object_try_alloc_profiled(struct byte_stock *stock, size_t size, void **allocated)
-{
-    if (unlikely(!is_below(size, &profiled_size_end)))
-        return false;
-    return try_alloc_small(stock, size, 0, allocated, CGM_DEBUG);
-}
-
 /* The stock that an object's owner has in this thread, or NULL. `stock` is this_stock. */
 FAST_PATH struct byte_stock *stock_of_object(struct byte_stock *stock, const struct slab *slab,
-                                             const void *object)
+                                             owner_id slab_owner, const void *object)
 {
-    owner_id owner = load_acquire(&slab->owner);
+    owner_id owner =
+        likely(slab_owner == OWNER_MIXED) ? *slab_owner_entry(slab, object) : slab_owner;
 
+    /* The table would say the same, but the CPU can guess a branch and not an address. */
     if (likely(owner == stock->owner))
         return stock;
-    if (likely(owner == OWNER_MIXED)) {
-        owner = *slab_owner_entry(slab, object);
-        /* The table would say the same, but the CPU can guess a branch and not an address. */
-        if (likely(owner == stock->owner))
-            return stock;
-    }
     stock = thread_stock_place(&this_thread->stocks, owner);
     return likely(stock->owner == owner) ? stock : NULL;
 }
 
-/* `stock` is this_stock, and the slab is local to its heap. */
+/* The slab is local to `heap`. `stock` is the object's owner's, or NULL. */
 FAST_PATH void free_local(struct byte_stock *stock, struct heap *heap, struct slab *slab,
                           void *pointer, bool checked)
 {
-    if (checked)
-        misuse_check_heap_live(slab, pointer);
-
-    stock = stock_of_object(stock, slab, pointer);
-
     void *first = load_relaxed(&slab->free_list);
 
     if (unlikely(stock == NULL || first == pointer)) {
@@ -188,29 +197,75 @@ FAST_PATH void free_local(struct byte_stock *stock, struct heap *heap, struct sl
         object_free_and_trim(heap, slab, stock);
 }
 
-FAST_PATH void free_in_leaf(struct page_map_leaf *leaf, void *pointer, bool checked)
+/* The slab is wholly the stock's owner's. False if its list is full, or is another owner's. */
+FAST_PATH bool try_free_to_list(struct byte_stock *stock, struct heap *heap,
+                                const struct slab *slab, void *pointer)
 {
-    struct slab *slab = leaf_record(leaf, pointer);
+    if (unlikely(heap->ready.owner != stock->owner))
+        return false;
+
+    size_t size_class = slab->size_class;
+    void *first = load_stable(void *, &heap->ready.first[size_class]);
+
+    if (unlikely(first == pointer)) {
+        object_free_slow(pointer);
+        return true;
+    }
+    if (!ready_try_push(&heap->ready, size_class, pointer, first))
+        return false;
+    if (!byte_stock_credit(stock, object_cost(load_stable(size_t, &slab->object_bytes))))
+        object_trim_stock(heap, slab, stock);
+    return true;
+}
+
+/* `slab` is the pointer's record. False if the pointer is foreign, or needs a slower path. */
+FAST_PATH bool try_free_small(struct slab *slab, void *pointer, bool checked)
+{
     struct byte_stock *stock = this_stock;
     struct heap *heap = stock->heap;
+    owner_id slab_owner = load_acquire(&slab->owner);
 
-    keep_in_register(slab);
-    if (unlikely(!points_to(&slab->local_heap, heap)))
-        object_free_nonlocal(pointer, slab);
-    else
+    if (!checked && likely(slab_owner == stock->owner)) {
+        if (likely(try_free_to_list(stock, heap, slab, pointer)))
+            return true;
+        if (unlikely(!points_to(&slab->local_heap, heap)))
+            return false;
         free_local(stock, heap, slab, pointer, checked);
+        return true;
+    }
+    if (unlikely(!points_to(&slab->local_heap, heap)))
+        return false;
+    if (checked)
+        misuse_check_heap_live(slab, pointer);
+    free_local(stock_of_object(stock, slab, slab_owner, pointer), heap, slab, pointer, checked);
+    return true;
+}
+
+/* NULL if the pointer has no leaf, may be a sample, or must be checked. */
+FAST_PATH struct page_map_leaf *fast_leaf_of(const void *pointer)
+{
+    size_t index = (uintptr_t)pointer >> LEAF_SHIFT;
+
+    if (unlikely(!is_below(index, &fast_leaf_end)) &&
+        (!is_below(index, &profiled_leaf_end) || profile_may_hold(pointer)))
+        return NULL;
+    return load_relaxed(&page_map_root[index]);
 }
 
 FAST_PATH void object_free(void *pointer)
 {
-    size_t index = (uintptr_t)pointer >> LEAF_SHIFT;
-    struct page_map_leaf *leaf;
+    struct page_map_leaf *leaf = fast_leaf_of(pointer);
 
-    if (likely(is_below(index, &fast_leaf_end) &&
-               (leaf = load_relaxed(&page_map_root[index])) != NULL))
-        free_in_leaf(leaf, pointer, CGM_DEBUG);
-    else
-        object_free_diverted(pointer, index);
+    if (unlikely(leaf == NULL)) {
+        object_free_diverted(pointer);
+        return;
+    }
+
+    struct slab *slab = leaf_record(leaf, pointer);
+
+    keep_in_register(slab);
+    if (unlikely(!try_free_small(slab, pointer, CGM_DEBUG)))
+        object_free_nonlocal(pointer, slab);
 }
 
 #endif

@@ -296,7 +296,7 @@ void return_free_objects(struct thread *thread)
 {
     thread_unload_magazines(thread);
     if (thread->heap != NULL)
-        heap_send_outgoing(thread->heap);
+        heap_return_objects(thread->heap);
 }
 
 void own_slabs_trim(uint32_t slot, owner_id owner)

@@ -189,7 +189,8 @@ FAST_PATH void *resize_small(void *object, size_t size)
         return size_class_bytes[size_class_of(size)] >= old_bytes ? object
                                                                   : resize_general(object, size);
 
-    struct byte_stock *stock = stock_of_object(this_stock, slab, object);
+    struct byte_stock *stock =
+        stock_of_object(this_stock, slab, load_acquire(&slab->owner), object);
     void *moved;
 
     if (stock == NULL || !try_alloc_small(stock, size, object_cost(old_bytes), &moved, heap_checks))

@@ -128,7 +128,7 @@ void thread_load_magazine(struct thread *thread, const void *object)
             return;
         thread->magazines = magazines;
     }
-    kmem_cache_load(thread_magazine(thread, slab->size_class), object);
+    kmem_cache_load(thread_magazine(thread, slab->cache_key), object);
 }
 
 void thread_unload_magazines(struct thread *thread)

@@ -94,7 +94,7 @@ struct thread *thread_prepare(void);
 void thread_adopt(struct thread *thread);
 void thread_return(struct thread *thread);
 
-/* `key` is a cache's handle, or the size class of one of its slabs. */
+/* `key` is a cache's handle, or the cache_key of one of its slabs. */
 FAST_PATH struct magazine *thread_magazine(const struct thread *thread, uint64_t key)
 {
     return &thread->magazines[key % MAGAZINE_COUNT];

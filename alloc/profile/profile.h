@@ -34,6 +34,21 @@ FAST_PATH bool profile_is_due(size_t size)
     return unlikely((profile_countdown += (int64_t)~size) < 0);
 }
 
+/* Undoes profile_is_due, for an object that will be counted again. */
+FAST_PATH void profile_take_back(size_t size)
+{
+    profile_countdown -= (int64_t)~size;
+}
+
+/* Counts an object before it is allocated, unless it would be due. */
+FAST_PATH bool profile_try_skip(size_t size)
+{
+    if (!profile_is_due(size))
+        return true;
+    profile_take_back(size);
+    return false;
+}
+
 /* Follows profile_is_due. `caller` is the return address at which the stack begins. */
 void profile_sample(const void *object, size_t size, size_t cost, owner_id owner,
                     const void *caller);

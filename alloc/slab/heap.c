@@ -12,6 +12,7 @@ struct slab empty_slab;
 #define FOUR(value) value, value, value, value
 
 struct heap no_heap = {
+    .ready.owner = OWNER_MIXED, /* Which no stock has, not even that of a thread without one. */
     .current = {FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab),
                 FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab)},
 };
@@ -80,10 +81,21 @@ struct slab *heap_unlist_first(struct heap *heap, unsigned size_class, bool may_
     return NULL;
 }
 
+/* Like a lock, it costs no atomic operation until the process has a second thread. */
+static uint64_t exchange_remote(struct slab *slab, uint64_t word)
+{
+    if (!host_is_single_threaded())
+        return atomic_exchange_explicit(&slab->remote, word, memory_order_acq_rel);
+
+    uint64_t former = load_relaxed(&slab->remote);
+
+    store_relaxed(&slab->remote, word);
+    return former;
+}
+
 uint32_t slab_collect(struct slab *slab, enum remote_mode mode)
 {
-    struct chain chain = chain_unpack(
-        atomic_exchange_explicit(&slab->remote, remote_empty(mode), memory_order_acq_rel));
+    struct chain chain = chain_unpack(exchange_remote(slab, remote_empty(mode)));
 
     if (chain.count != 0) {
         free_list_set_next(slab_object_at(slab, chain.last), load_relaxed(&slab->free_list),

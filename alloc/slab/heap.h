@@ -19,7 +19,7 @@
 #define ALLOC_SLAB_HEAP_H
 
 #include "alloc/slab/misuse.h"
-#include "alloc/slab/size_class.h"
+#include "alloc/slab/ready.h"
 #include "alloc/slab/span_cache.h"
 #include "base/stat.h"
 
@@ -31,6 +31,7 @@ struct outgoing {
 
 struct heap {
     /* Used by the heap's thread alone. An unused class points at empty_slab. */
+    struct ready_lists ready;
     struct slab *current[SIZE_CLASS_COUNT];
     struct outgoing outgoing[SIZE_CLASS_COUNT];
     uint8_t adoption_counts[SIZE_CLASS_COUNT]; /* Since the class last ran out of slabs. */

@@ -1,6 +1,8 @@
 #include "alloc/slab/heap_alloc.h"
 
+#include "alloc/slab/heap_free.h"
 #include "alloc/slab/heap_trim.h"
+#include "base/resident.h"
 
 /* Slabs get huge pages only in a heap that has taken this much in slabs, in a process with this
  * much. */
@@ -201,7 +203,7 @@ SLOW_PATH static bool reuse_at_limit(struct heap *heap, unsigned size_class)
     return replenish(heap->current[size_class]);
 }
 
-bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal)
+static bool refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal)
 {
     while (!replenish(heap->current[size_class])) {
         if (slab_can_carve(heap->current[size_class]))
@@ -215,13 +217,58 @@ bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_ref
     return true;
 }
 
+/* The checks must see every free, and a limit must be able to get every empty page back. */
+static bool take_over_lists(struct heap *heap, owner_id owner)
+{
+    if (heap_checks || resident_is_capped() || payer_is_limited(heap->payer))
+        return false;
+    heap_return_objects(heap);
+    heap->ready.owner = owner;
+    return true;
+}
+
+/* The list is empty, and the slab is current. A fork between two of these stores only leaks. */
+static void fill_list(struct ready_lists *ready, struct slab *slab)
+{
+    void *first = load_relaxed(&slab->free_list);
+
+    store_relaxed(&slab->free_list, NULL);
+    store_relaxed(&slab->countdown, slab_carved_count(slab) + 1);
+    ready->room[slab->size_class] =
+        (int64_t)min_u64(READY_ROOM_OBJECTS, (uint32_t)READY_ROOM_BYTES / slab->stride_bytes);
+    ready->object_bytes[slab->size_class] = slab->stride_bytes;
+    store_release(&ready->first[slab->size_class], first);
+}
+
+bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal)
+{
+    if (ready_first(&heap->ready, size_class, owner) != NULL)
+        return true;
+    if (!refill(heap, size_class, owner, refusal))
+        return false;
+
+    struct slab *slab = heap->current[size_class];
+
+    if (load_relaxed(&slab->owner) == owner &&
+        (heap->ready.owner == owner || take_over_lists(heap, owner)))
+        fill_list(&heap->ready, slab);
+    return true;
+}
+
 void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal)
 {
-    if (!heap_refill(heap, size_class, owner, refusal))
+    void *object = ready_first(&heap->ready, size_class, owner);
+
+    if (object != NULL) {
+        ready_pop(&heap->ready, size_class, object);
+        return object;
+    }
+    if (!refill(heap, size_class, owner, refusal))
         return NULL;
 
     struct slab *slab = heap->current[size_class];
-    void *object = load_relaxed(&slab->free_list);
+
+    object = load_relaxed(&slab->free_list);
 
     if (!slab_admit(slab, owner, refusal))
         return NULL;

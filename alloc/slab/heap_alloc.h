@@ -5,7 +5,7 @@
 
 #include "alloc/slab/heap.h"
 
-/* Gives the class a current slab with a free object. A new slab is `owner`'s. */
+/* Puts a free object in the ready list or the current slab. A new slab is `owner`'s. */
 bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal);
 
 /* Takes an object and records its owner. */

@@ -3,6 +3,8 @@
 /* A thread that mostly frees adopts only a few slabs, to leave some for those that allocate. */
 #define ADOPTIONS_MAX 8
 
+#define STALE_AFTER_FREES 256
+
 void heap_review_slab(struct heap *heap, struct slab *slab)
 {
     heap_lock(heap);
@@ -115,8 +117,37 @@ static bool must_send_at_once(const struct heap *heap, const struct slab *slab)
            (payer_is_dying(slab->payer) || payer_is_limited(slab->payer));
 }
 
+/* The list takes no more until it is filled again. */
+static void return_ready(struct heap *heap, unsigned size_class)
+{
+    void *next = load_relaxed(&heap->ready.first[size_class]);
+    size_t count = 0;
+
+    store_relaxed(&heap->ready.first[size_class], NULL);
+    heap->ready.room[size_class] = 0;
+    compiler_barrier();
+    for (void *object; (object = next) != NULL;) {
+        struct slab *slab = slab_at(object);
+
+        next = free_list_next(object, false);
+        /* A double free can make a list endless. */
+        if (++count > slab->capacity + (size_t)READY_ROOM_OBJECTS)
+            misuse_not_live(slab, object);
+        heap_free(heap, slab, object);
+    }
+}
+
+static void return_if_stale(struct heap *heap, unsigned size_class)
+{
+    if (unlikely(heap->ready.room[size_class] < -STALE_AFTER_FREES))
+        return_ready(heap, size_class);
+}
+
 void heap_free_remote(struct heap *heap, struct slab *slab, void *object)
 {
+    if (heap != NULL)
+        return_if_stale(heap, slab->size_class);
+
     struct outgoing alone = {0};
     struct outgoing *outgoing = heap == NULL ? &alone : &heap->outgoing[slab->size_class];
     uint16_t offset = slab_offset_of(object);
@@ -125,7 +156,8 @@ void heap_free_remote(struct heap *heap, struct slab *slab, void *object)
         return;
     if ((heap != NULL && outgoing->slab == slab && was_just_freed(slab, outgoing->chain, object)) ||
         was_just_freed(slab, chain_unpack(load_relaxed(&slab->remote)), object) ||
-        load_relaxed(&slab->free_list) == object)
+        load_relaxed(&slab->free_list) == object ||
+        load_relaxed(&load_acquire(&slab->heap)->ready.first[slab->size_class]) == object)
         misuse_not_live(slab, object);
     if (heap != NULL && try_adopt(heap, slab)) {
         slab_push(slab, object, load_relaxed(&slab->free_list), heap_checks);
@@ -138,8 +170,17 @@ void heap_free_remote(struct heap *heap, struct slab *slab, void *object)
         send(heap, outgoing);
 }
 
-void heap_send_outgoing(struct heap *heap)
+void heap_return_stale(struct heap *heap)
 {
     for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++)
+        return_if_stale(heap, size_class);
+}
+
+void heap_return_objects(struct heap *heap)
+{
+    heap->ready.owner = OWNER_NONE;
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
+        return_ready(heap, size_class);
         send(heap, &heap->outgoing[size_class]);
+    }
 }

@@ -33,6 +33,25 @@ FAST_PATH bool heap_try_add_outgoing(struct heap *heap, const struct slab *slab,
 /* Frees into a slab that is not local to `heap`. If that is NULL, the free is not batched. */
 void heap_free_remote(struct heap *heap, struct slab *slab, void *object);
 
-void heap_send_outgoing(struct heap *heap);
+/* Frees into a slab of any heap. The thread holds `heap`. */
+FAST_PATH void heap_free(struct heap *heap, struct slab *slab, void *object)
+{
+    if (load_relaxed(&slab->local_heap) == heap) {
+        void *first = load_relaxed(&slab->free_list);
+
+        if (first == object)
+            misuse_not_live(slab, object);
+        slab_push(slab, object, first, heap_checks);
+        heap_count_free(heap, slab);
+    } else if (!heap_try_add_outgoing(heap, slab, object)) {
+        heap_free_remote(heap, slab, object);
+    }
+}
+
+/* Sends home the objects in the ready lists and the outgoing batches. */
+void heap_return_objects(struct heap *heap);
+
+/* The same for the lists that a long run of frees has passed by. They would keep many slabs. */
+void heap_return_stale(struct heap *heap);
 
 #endif

@@ -35,7 +35,7 @@ void heap_rest(struct heap *heap)
 {
     struct list emptied = {0};
 
-    heap_send_outgoing(heap);
+    heap_return_objects(heap);
     heap_lock(heap);
     for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
         struct slab *slab = heap->current[size_class];

@@ -260,7 +260,8 @@ static struct slab *slab_with_room(struct cache_shelf *shelf, struct slab_plan p
             return NULL;
         release_spare(shelf);
         shelf->spare = slab;
-        slab->size_class = (uint8_t)cache->handle;
+        slab->size_class = CLASS_OF_CACHES;
+        slab->cache_key = (uint8_t)cache->handle;
         cache->counts.slabs++;
     }
     return shelf->spare;

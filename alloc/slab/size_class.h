@@ -12,6 +12,7 @@
 #define MIN_ALIGNMENT 16
 #define KMALLOC_MAX_CACHE_SIZE 8192
 #define SIZE_CLASS_COUNT 32
+#define CLASS_OF_CACHES SIZE_CLASS_COUNT /* For the slabs of object caches, of whatever size. */
 
 INTERNAL const uint8_t size_class_by_step[KMALLOC_MAX_CACHE_SIZE / MIN_ALIGNMENT + 1];
 INTERNAL const uint16_t size_class_bytes[SIZE_CLASS_COUNT];

@@ -9,7 +9,7 @@
 /* A reused slab of smaller objects drops its old free list, to hand them out in address order. */
 #define KEEP_LIST_MIN_BYTES KIB
 
-#define BATCH_OBJECTS 32
+#define BATCH_OBJECTS 128
 
 page_mask kernel_pages_touching(page_mask pages)
 {
@@ -52,6 +52,9 @@ struct slab *slab_create(struct span *span, struct slab_plan plan, cgm_refusal *
         store_relaxed(&slab->free_list, NULL);
         store_relaxed(&slab->uncarved, slab_used_pages(slab));
     }
+    /* Following the list would wait for one cache miss after another. */
+    for (size_t i = 0; keeps_list && i < slab->capacity; i++)
+        __builtin_prefetch(slab->start + i * plan.stride_bytes, 1, 2);
     store_relaxed(&slab->owner, plan.owner);
     store_relaxed(&slab->object_bytes, plan.object_bytes);
 
@@ -92,6 +95,7 @@ struct span *slab_destroy(struct slab *slab, bool wanted)
         store_relaxed(&slab->free_list, NULL);
         store_relaxed(&slab->uncarved, slab_used_pages(slab));
     }
+    store_relaxed(&slab->owner, OWNER_NONE);
     store_relaxed(&slab->owners, NULL);
     store_relaxed(&slab->object_bytes, 0);
     store_relaxed(&slab->local_heap, NULL);
@@ -124,6 +128,25 @@ static bool make_resident(struct slab *slab, page_mask pages, cgm_refusal *refus
     }
     slab->absent &= (page_mask)~pages;
     return true;
+}
+
+uint32_t slab_carved_count(const struct slab *slab)
+{
+    uint32_t count = 0;
+
+    if (!slab_can_carve(slab))
+        return slab->capacity;
+    for (unsigned left = (page_mask)~load_relaxed(&slab->uncarved); left != 0;) {
+        unsigned after = left + (left & -left); /* Its lowest bit ends the first run of pages. */
+        uint64_t start = (uint64_t)__builtin_ctz(left) * PAGE_BYTES;
+        uint64_t end = (uint64_t)__builtin_ctz(after) * PAGE_BYTES;
+        uint64_t first = start == 0 ? 0 : slab_index(slab, slab->start + start - 1) + 1;
+
+        count += (uint32_t)sub_or_zero(
+            end == SLAB_BYTES ? slab->capacity : slab_index(slab, slab->start + end), first);
+        left &= after;
+    }
+    return count;
 }
 
 /* The lowest uncarved pages: enough for one object, or for a batch if they are resident anyway. */

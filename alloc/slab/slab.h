@@ -44,7 +44,8 @@ struct slab {
     owner_id payer;
     uint16_t stride_bytes;
     uint16_t capacity;
-    uint8_t size_class; /* In an object cache, the low bits of its handle. */
+    uint8_t size_class;
+    uint8_t cache_key; /* The low bits of its cache's handle. */
 
     /* Written by the heap's thread while the slab is current, and otherwise under its lock. */
     _Atomic page_mask uncarved;
@@ -216,6 +217,9 @@ static inline bool slab_can_carve(const struct slab *slab)
 {
     return load_relaxed(&slab->uncarved) != 0;
 }
+
+/* How many objects lie wholly on carved pages, and so are in use or on a list. */
+uint32_t slab_carved_count(const struct slab *slab);
 
 /* Puts more objects on the empty free list. On failure, `*refusal` says why. */
 bool slab_carve(struct slab *slab, cgm_refusal *refusal);

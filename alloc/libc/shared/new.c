@@ -250,22 +250,13 @@ NOINLINE static void delete_slow(void *object, size_t second, size_t third, enum
         free(object);
 }
 
-NOINLINE static void *new_diverted(size_t size, enum form form, bool throws)
-{
-    void *object;
-
-    if (is_direct && object_try_alloc_profiled(this_stock, size, &object))
-        return object_counted(object, size);
-    return new_slow(size, 0, form, throws);
-}
-
 FAST_PATH void *new_fast(size_t size, enum form form, bool throws)
 {
     void *object;
 
     if (likely(is_direct) && object_try_alloc(this_stock, size, 0, &object))
         return object;
-    return new_diverted(size, form, throws);
+    return new_slow(size, 0, form, throws);
 }
 
 FAST_PATH void delete_fast(void *object, size_t second, size_t third, enum form form)

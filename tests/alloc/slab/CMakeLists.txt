@@ -1,5 +1,6 @@
 cgm_add_test(slab_purge SOURCES purge_test.c CORE)
 cgm_add_checked_run(slab_purge)
+cgm_add_test(slab_ready SOURCES ready_test.c CORE)
 cgm_add_test(misuse_release SOURCES release_test.c)
 cgm_add_test(misuse_checks SOURCES checks_test.c ENVIRONMENT CGMALLOC_CHECKS=1)
 cgm_add_test(misuse_debug SOURCES checks_test.c CORE)

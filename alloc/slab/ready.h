@@ -1,0 +1,60 @@
+/*
+ * ready.h: the free objects that a heap's thread has at hand, in one list for each size class.
+ *
+ * malloc takes the object that was freed last, which is still in the CPU's cache, whichever slab
+ * or thread it came from. An empty list takes over all that the current slab has free. A full one
+ * turns frees away to their slabs, so that what is freed in bulk is used again in address order.
+ *
+ * The lists serve one owner at a time, whom their objects name already. They are charged to
+ * nobody, and their slabs count them as in use. Only the heap's thread may change the lists.
+ */
+#ifndef ALLOC_SLAB_READY_H
+#define ALLOC_SLAB_READY_H
+
+#include "alloc/slab/size_class.h"
+#include "alloc/slab/slab.h"
+
+/* The last list never has room. */
+#define READY_COUNT (CLASS_OF_CACHES + 1)
+
+/* The room in a list, beyond what it was filled with. */
+#define READY_ROOM_OBJECTS 128
+#define READY_ROOM_BYTES (256 * KIB)
+
+struct ready_lists {
+    int64_t room[READY_COUNT]; /* Below 0, it goes on counting the frees that are turned away. */
+    void *_Atomic first[READY_COUNT]; /* Other threads look, to catch a double free. */
+    owner_id owner;                   /* OWNER_NONE while they are not in use. */
+    uint16_t object_bytes[READY_COUNT];
+};
+
+/* The next object for `owner`, or NULL. */
+FAST_PATH void *ready_first(const struct ready_lists *ready, size_t size_class, owner_id owner)
+{
+    return ready->owner == owner ? load_relaxed(&ready->first[size_class]) : NULL;
+}
+
+/* `object` is the first on the list. */
+FAST_PATH void ready_pop(struct ready_lists *ready, size_t size_class, void *object)
+{
+    void *next = free_list_next(object, false);
+
+    store_pointer(&ready->first[size_class], next);
+    ready->room[size_class]++;
+    /* It may have been freed long ago, and the next malloc has to read it. */
+    __builtin_prefetch(next, 1);
+}
+
+/* The object must name the lists' owner. False if it has to go to its slab. */
+FAST_PATH bool ready_try_push(struct ready_lists *ready, size_t size_class, void *object,
+                              void *first)
+{
+    keep_in_register(size_class);
+    if (unlikely(--ready->room[size_class] < 0))
+        return false;
+    free_list_set_next(object, first, false);
+    store_pointer(&ready->first[size_class], object); /* In this order, in case of a fork. */
+    return true;
+}
+
+#endif
