@@ -14,20 +14,17 @@ static size_t span_bytes_for(owner_id payer, size_t usable_bytes, bool will_grow
     return usable_bytes <= CACHED_SPAN_MAX_BYTES ? large_stepped(usable_bytes) : usable_bytes;
 }
 
-static struct span *take_and_pay(struct heap *heap, size_t bytes, size_t alignment, bool is_mapping,
-                                 cgm_refusal *refusal)
+static struct span *pay_and_map(owner_id payer, size_t bytes, size_t alignment,
+                                cgm_refusal *refusal)
 {
-    if (is_mapping)
-        bytes = align_up(bytes, os_page_bytes());
-    if (!payer_pay(heap->payer, bytes, refusal))
+    bytes = align_up(bytes, os_page_bytes());
+    if (!payer_pay(payer, bytes, refusal))
         return NULL;
 
-    struct span *span = is_mapping
-                            ? mapping_take(bytes, alignment, refusal)
-                            : heap_take_span(heap, bytes, max_u64(alignment, PAGE_BYTES), refusal);
+    struct span *span = mapping_take(bytes, alignment, refusal);
 
     if (span == NULL)
-        payer_refund(heap->payer, bytes);
+        payer_refund(payer, bytes);
     return span;
 }
 
@@ -43,9 +40,9 @@ struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment
     if (alignment <= PAGE_BYTES && bytes <= CACHED_SPAN_MAX_BYTES)
         span = large_take_cached(heap, bytes);
     if (span == NULL)
-        span =
-            take_and_pay(heap, bytes, alignment,
-                         usable_bytes >= MAPPING_MIN_BYTES || alignment > HUGE_PAGE_BYTES, refusal);
+        span = usable_bytes >= MAPPING_MIN_BYTES || alignment > HUGE_PAGE_BYTES
+                   ? pay_and_map(heap->payer, bytes, alignment, refusal)
+                   : heap_take_span(heap, bytes, max_u64(alignment, PAGE_BYTES), refusal);
     if (span != NULL)
         large_set_usable(heap, span, usable_bytes);
     return span;

@@ -167,7 +167,7 @@ size_t spans_take_blocks(struct span **blocks, size_t most, cgm_refusal *refusal
             pool_merge_and_enlist(run, SPAN_CLEAN);
             break;
         }
-        pool_mark_ends(run);
+        span_mark_ends(run);
         run->is_zeroed = true;
         blocks[count++] = run;
         run = rest;
@@ -209,7 +209,7 @@ static bool extend(struct span *span, size_t bytes)
         span->bytes += piece->bytes;
         pool_retire_record(piece);
     }
-    pool_mark_ends(span);
+    span_mark_ends(span);
     return true;
 }
 
@@ -228,8 +228,8 @@ struct span *span_cut_tail(struct span *span, size_t bytes)
     struct span *tail = pool_stock_records() ? pool_split(span, bytes) : NULL;
 
     if (tail != NULL) {
-        pool_mark_ends(span);
-        pool_mark_ends(tail);
+        span_mark_ends(span);
+        span_mark_ends(tail);
     }
     global_unlock(RANK_SPANS);
     return tail;

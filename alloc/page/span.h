@@ -23,7 +23,7 @@ enum span_state {
 };
 
 struct span {
-    /* Written under the span lock; for a SPAN_MAPPING, by whoever took it. */
+    /* Written under the span lock; for a SPAN_MAPPING or a reserve, by whoever took it. */
     char *start;
     size_t bytes;
     uint8_t state;

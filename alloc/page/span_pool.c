@@ -65,7 +65,7 @@ static struct span_bins *bins_of(const struct span *span)
     return span->state == SPAN_DIRTY ? &spans.dirty : &spans.clean[span->has_huge_pages];
 }
 
-void pool_mark_ends(struct span *span)
+void span_mark_ends(struct span *span)
 {
     page_map_set(span->start, span);
     page_map_set(span->start + span->bytes - PAGE_BYTES, span);
@@ -73,7 +73,7 @@ void pool_mark_ends(struct span *span)
 
 void pool_enlist(struct span *span, bool is_oldest)
 {
-    pool_mark_ends(span);
+    span_mark_ends(span);
     span_bins_add(bins_of(span), span);
     if (span->state != SPAN_DIRTY)
         return;
@@ -150,7 +150,7 @@ struct span *pool_cut_at(struct span *span, size_t offset, size_t bytes)
         pool_enlist(pool_split(span, bytes), false);
     span->is_zeroed = span->state == SPAN_CLEAN;
     span->state = SPAN_TAKEN;
-    pool_mark_ends(span);
+    span_mark_ends(span);
     spans.taken_bytes += bytes;
     spans.peak_taken_bytes = max_u64(spans.peak_taken_bytes, spans.taken_bytes);
     return span;

@@ -38,7 +38,7 @@ bool pool_stock_records(void);
 struct span *pool_take_record(enum span_state state);
 void pool_retire_record(struct span *span);
 
-void pool_mark_ends(struct span *span);
+void span_mark_ends(struct span *span); /* In the page map. */
 void pool_enlist(struct span *span, bool is_oldest);
 void pool_delist(struct span *span);
 void pool_merge_and_enlist(struct span *span, enum span_state state);

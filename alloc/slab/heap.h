@@ -21,6 +21,7 @@
 #include "alloc/slab/misuse.h"
 #include "alloc/slab/ready.h"
 #include "alloc/slab/span_cache.h"
+#include "base/resident.h"
 #include "base/stat.h"
 
 /* Frees bound for another heap's slab, sent together to save atomic operations. */
@@ -35,7 +36,8 @@ struct heap {
     struct slab *current[SIZE_CLASS_COUNT];
     struct outgoing outgoing[SIZE_CLASS_COUNT];
     uint8_t adoption_counts[SIZE_CLASS_COUNT]; /* Since the class last ran out of slabs. */
-    size_t grown_bytes;
+    size_t grown_bytes;                        /* In slabs. */
+    size_t clean_run_bytes;   /* For large objects, since one last found dirty pages. */
     size_t huge_credit_bytes; /* Large objects may get this much in huge pages. */
     size_t fresh_bytes;       /* Clean pages taken since its sparse slabs were last purged. */
 
@@ -61,6 +63,12 @@ struct heap {
 
 INTERNAL struct slab empty_slab;
 INTERNAL struct heap no_heap; /* Has no slabs, so every fast path misses on it. */
+
+/* Under a limit on pages, a heap takes and keeps no more than it needs. */
+static inline bool heap_is_thrifty(const struct heap *heap)
+{
+    return resident_is_capped() || payer_is_limited(heap->payer);
+}
 
 void heap_lock(struct heap *heap);
 void heap_unlock(struct heap *heap);

@@ -2,7 +2,6 @@
 
 #include "alloc/slab/heap_free.h"
 #include "alloc/slab/heap_trim.h"
-#include "base/resident.h"
 
 /* Slabs get huge pages only in a heap that has taken this much in slabs, in a process with this
  * much. */
@@ -10,6 +9,8 @@
 #define LARGE_PROCESS_BYTES (4 * MIB)
 
 #define SLABS_AT_ONCE 16
+#define RESERVE_BYTES (2 * MIB)
+#define RESERVE_AFTER_BYTES (8 * MIB)
 
 /* A wrong guess about large objects wastes at most this much, and this many times what was used. */
 #define CREDIT_MAX_BYTES (8 * MIB)
@@ -111,15 +112,46 @@ static struct span *take_slab_span(struct heap *heap, bool *is_cached, cgm_refus
     return span != NULL ? span : take_span(heap, SLAB_BYTES, SLAB_BYTES, kind, refusal);
 }
 
-struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment, cgm_refusal *refusal)
+static struct span *pay_and_take(struct heap *heap, size_t bytes, size_t alignment, bool is_dense,
+                                 cgm_refusal *refusal)
 {
-    bool is_dense = bytes <= CACHED_SPAN_MAX_BYTES && heap->huge_credit_bytes >= HUGE_PAGE_BYTES;
+    if (!payer_pay(heap->payer, bytes, refusal))
+        return NULL;
+
     struct span *span =
         take_span(heap, bytes, alignment, payer_page_kind(heap->payer, is_dense), refusal);
 
-    if (span != NULL && span->is_zeroed && span->has_huge_pages)
+    if (span == NULL) {
+        payer_refund(heap->payer, bytes);
+        return NULL;
+    }
+    if (span->is_zeroed && span->has_huge_pages)
         heap->huge_credit_bytes = sub_or_zero(heap->huge_credit_bytes, bytes);
+    heap->clean_run_bytes = span->is_zeroed ? heap->clean_run_bytes + bytes : 0;
     return span;
+}
+
+/* A heap that keeps growing takes pages for many objects at once, to spare the span lock. */
+static struct span *cut_from_reserve(struct heap *heap, size_t bytes, bool is_dense)
+{
+    struct span *span = span_cache_cut(&heap->span_cache, bytes);
+    cgm_refusal refusal;
+
+    if (span != NULL || heap->clean_run_bytes < RESERVE_AFTER_BYTES || heap_is_thrifty(heap))
+        return span;
+    span_cache_set_reserve(&heap->span_cache,
+                           pay_and_take(heap, RESERVE_BYTES, PAGE_BYTES, is_dense, &refusal));
+    return span_cache_cut(&heap->span_cache, bytes);
+}
+
+struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment, cgm_refusal *refusal)
+{
+    bool is_dense = bytes <= CACHED_SPAN_MAX_BYTES && heap->huge_credit_bytes >= HUGE_PAGE_BYTES;
+    struct span *span = bytes <= RESERVE_BYTES / 4 && alignment == PAGE_BYTES
+                            ? cut_from_reserve(heap, bytes, is_dense)
+                            : NULL;
+
+    return span != NULL ? span : pay_and_take(heap, bytes, alignment, is_dense, refusal);
 }
 
 static bool was_written(const char *page)
@@ -220,7 +252,7 @@ static bool refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_r
 /* The checks must see every free, and a limit must be able to get every empty page back. */
 static bool take_over_lists(struct heap *heap, owner_id owner)
 {
-    if (heap_checks || resident_is_capped() || payer_is_limited(heap->payer))
+    if (heap_checks || heap_is_thrifty(heap))
         return false;
     heap_return_objects(heap);
     heap->ready.owner = owner;

@@ -17,7 +17,7 @@ void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refu
  */
 SLOW_PATH void heap_judge_density(struct heap *heap, const struct span *span);
 
-/* Pages for a large object, when the heap's cache has none. The caller pays. */
+/* Pages for a large object, when the heap's cache has none. They are paid for. */
 struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment,
                             cgm_refusal *refusal);
 

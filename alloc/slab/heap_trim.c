@@ -91,5 +91,6 @@ void heap_abandon(struct heap *heap)
     heap_unlock(heap);
     span_cache_flush(&heap->span_cache);
     heap->grown_bytes = 0;
+    heap->clean_run_bytes = 0;
     memset(heap->adoption_counts, 0, sizeof(heap->adoption_counts));
 }

@@ -75,11 +75,35 @@ void span_cache_overflow(struct span_cache *cache, unsigned bin, struct span *sp
         steal_allowance(cache);
 }
 
+struct span *span_cache_cut(struct span_cache *cache, size_t bytes)
+{
+    lock_take_polled(&cache->lock, RANK_SPAN_CACHE);
+    if (cache->reserve.rest != NULL && cache->reserve.records == NULL)
+        span_reserve_stock_records(&cache->reserve);
+
+    struct span *span = span_reserve_cut(&cache->reserve, bytes);
+
+    lock_release_polled(&cache->lock, RANK_SPAN_CACHE);
+    return span;
+}
+
+void span_cache_set_reserve(struct span_cache *cache, struct span *span)
+{
+    lock_take_polled(&cache->lock, RANK_SPAN_CACHE);
+    struct span *former = cache->reserve.rest;
+
+    cache->reserve.rest = span;
+    lock_release_polled(&cache->lock, RANK_SPAN_CACHE);
+    if (former != NULL)
+        payer_give_back(cache->payer, former, former->bytes);
+}
+
 /* The spans are given back after the lock is dropped, since that may purge them. */
 void span_cache_flush(struct span_cache *cache)
 {
     struct link *bins[SLAB_BIN + 1];
 
+    span_cache_set_reserve(cache, NULL);
     if (load_relaxed(&cache->allowance_bytes) == 0)
         return;
     lock_take_polled(&cache->lock, RANK_SPAN_CACHE);

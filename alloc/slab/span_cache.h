@@ -8,6 +8,7 @@
 #ifndef ALLOC_SLAB_SPAN_CACHE_H
 #define ALLOC_SLAB_SPAN_CACHE_H
 
+#include "alloc/page/span_reserve.h"
 #include "alloc/slab/payer.h"
 #include "base/lock.h"
 #include "base/os.h"
@@ -24,6 +25,7 @@ struct span_cache {
     _Atomic size_t bytes;
     _Atomic size_t allowance_bytes;
     struct link *bins[SLAB_BIN + 1];
+    struct span_reserve reserve; /* Paid for too, but outside `bytes` and the allowance. */
 
     /* Set before the cache is published. */
     struct span_cache *next;
@@ -83,6 +85,10 @@ FAST_PATH void span_cache_put(struct span_cache *cache, unsigned bin, struct spa
 
 /* Raises the allowance until this much more fits. False if there is none left. */
 bool span_cache_make_room(struct span_cache *cache, size_t bytes);
+
+/* The reserve, for the heap's thread. The new one is paid for, and the old one is given back. */
+struct span *span_cache_cut(struct span_cache *cache, size_t bytes);
+void span_cache_set_reserve(struct span_cache *cache, struct span *span);
 
 void span_cache_flush(struct span_cache *cache);
 
