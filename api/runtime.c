@@ -21,10 +21,9 @@ NOINLINE static void *alloc_general(size_t size, size_t alignment, unsigned flag
     if (!is_alignment(alignment) || api_status(zeroed || flags == 0 ? 0 : EINVAL) != 0)
         return NULL;
     if (alignment <= MIN_ALIGNMENT && this_thread != &no_thread) {
-        if (!zeroed)
-            return object_noted(object_alloc_slow(size), size);
-        if (object_try_alloc(this_stock, size, 0, &object))
+        if (zeroed && object_try_alloc(this_stock, size, 0, &object))
             return memset(object, 0, size);
+        return object_noted(object_alloc_slow(size, zeroed), size);
     }
     ensure_started();
     return object_noted(object_alloc_for(size, alignment, zeroed, OWNER_NONE), size);

@@ -17,27 +17,17 @@ NOINLINE static void *alloc_general(size_t size, size_t alignment, bool zeroed)
     return object_noted(object_alloc_for(size, alignment, zeroed, OWNER_NONE), size);
 }
 
-NOINLINE static void *alloc_noted(size_t size)
+NOINLINE static void *alloc_noted(size_t size, bool zeroed)
 {
-    return object_noted(object_alloc_slow(size), size);
+    return object_noted(object_alloc_slow(size, zeroed), size);
 }
 
-NOINLINE static void *alloc_slow(size_t size)
+NOINLINE static void *alloc_slow(size_t size, bool zeroed)
 {
     if (unlikely(this_thread == &no_thread))
-        return alloc_general(size, 0, false);
-    return load_relaxed(&profile_is_on) ? alloc_noted(size) : object_alloc_slow(size);
-}
-
-/* Only the general path knows whether a span is zero already. */
-NOINLINE static void *calloc_slow(size_t size)
-{
-    if (size > KMALLOC_MAX_CACHE_SIZE)
-        return alloc_general(size, 0, true);
-
-    void *object = alloc_slow(size);
-
-    return object == NULL ? NULL : memset(object, 0, size_class_bytes[size_class_of(size)]);
+        return alloc_general(size, 0, zeroed);
+    return load_relaxed(&profile_is_on) ? alloc_noted(size, zeroed)
+                                        : object_alloc_slow(size, zeroed);
 }
 
 FAST_PATH void *alloc(size_t size)
@@ -46,7 +36,7 @@ FAST_PATH void *alloc(size_t size)
 
     if (object_try_alloc(this_stock, size, 0, &object))
         return object;
-    return alloc_slow(size);
+    return alloc_slow(size, false);
 }
 
 void *ENTRY(malloc)(size_t size)
@@ -65,7 +55,7 @@ void *ENTRY(calloc)(size_t count, size_t size)
     void *object;
 
     if (!object_try_alloc(this_stock, bytes, 0, &object))
-        return calloc_slow(bytes);
+        return alloc_slow(bytes, true);
     return memset(object, 0, size_class_bytes[size_class_of(bytes)]);
 }
 
@@ -80,7 +70,7 @@ static void *alloc_aligned(size_t alignment, size_t size)
     if (size - 1 < KMALLOC_MAX_CACHE_SIZE && alignment <= KMALLOC_MAX_CACHE_SIZE)
         return alloc(align_up(size, alignment));
     /* A span starts on a page. */
-    return size != 0 && alignment <= PAGE_BYTES ? alloc_slow(size)
+    return size != 0 && alignment <= PAGE_BYTES ? alloc_slow(size, false)
                                                 : alloc_general(size, alignment, false);
 }
 

@@ -3,6 +3,9 @@
 #include "base/resident.h"
 #include "base/syscall.h"
 
+/* From this size, a copy costs more than a turn at the span lock to find room to grow in. */
+#define ROOMY_MIN_BYTES (64 * KIB)
+
 /* Growth is geometric, so that copying stays linear. Under a limit on pages, slack is kept small.
  */
 static size_t span_bytes_for(owner_id payer, size_t usable_bytes, bool will_grow)
@@ -28,6 +31,17 @@ static struct span *pay_and_map(owner_id payer, size_t bytes, size_t alignment,
     return span;
 }
 
+static struct span *take_roomy(owner_id payer, size_t bytes)
+{
+    struct span *span = span_reuse_roomy(bytes);
+    cgm_refusal refusal;
+
+    if (span == NULL || payer_pay(payer, bytes, &refusal))
+        return span;
+    span_give_back(span);
+    return NULL;
+}
+
 struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment, bool will_grow,
                         cgm_refusal *refusal)
 {
@@ -37,7 +51,10 @@ struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment
     /* The gap that alignment leaves takes room in the page map, which a limit must cover. */
     if (unlikely(alignment > PAGE_BYTES) && payer_is_limited(heap->payer))
         bytes += align_down(min_u64(alignment, HUGE_PAGE_BYTES) / PAGE_MAP_SHARE, PAGE_BYTES);
-    if (alignment <= PAGE_BYTES && bytes <= CACHED_SPAN_MAX_BYTES)
+    if (will_grow && !heap_is_thrifty(heap) && usable_bytes >= ROOMY_MIN_BYTES &&
+        usable_bytes < MAPPING_MIN_BYTES)
+        span = take_roomy(heap->payer, bytes);
+    if (span == NULL && alignment <= PAGE_BYTES && bytes <= CACHED_SPAN_MAX_BYTES)
         span = large_take_cached(heap, bytes);
     if (span == NULL)
         span = usable_bytes >= MAPPING_MIN_BYTES || alignment > HUGE_PAGE_BYTES

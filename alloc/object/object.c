@@ -181,35 +181,41 @@ FAST_PATH void *try_alloc_cached_span(struct byte_stock *stock, size_t size)
 }
 
 /* Refills only while the stock is open: a tenant that is being refused should not take slabs. */
-NOINLINE static void *refill_and_alloc(struct byte_stock *stock, size_t size)
+FAST_PATH bool refill(struct byte_stock *stock, size_t size)
 {
     cgm_refusal refusal;
     struct heap *heap;
+
+    return byte_stock_seems_open(stock) &&
+           (stock->heap->payer == stock->owner || !own_slabs_are_due(stock->owner)) &&
+           (heap = heap_for(this_thread, stock->owner)) != NULL &&
+           heap_refill(heap, size_class_of(size), stock->owner, &refusal);
+}
+
+void *object_refill_and_alloc(struct byte_stock *stock, size_t size, size_t paid_bytes)
+{
     void *object;
 
-    if (byte_stock_seems_open(stock) &&
-        (stock->heap->payer == stock->owner || !own_slabs_are_due(stock->owner)) &&
-        (heap = heap_for(this_thread, stock->owner)) != NULL &&
-        heap_refill(heap, size_class_of(size), stock->owner, &refusal) &&
-        try_alloc_small(stock, size, 0, &object, heap_checks))
-        return object;
-    return object_alloc_for(size, 0, false, OWNER_NONE);
+    return refill(stock, size) && try_alloc_small(stock, size, paid_bytes, &object, heap_checks)
+               ? object
+               : NULL;
 }
 
 /* The two common misses have short cuts. Whatever they cannot do, the general path can. */
-void *object_alloc_slow(size_t size)
+void *object_alloc_slow(size_t size, bool zeroed)
 {
     struct byte_stock *stock = this_stock;
     void *object = NULL;
 
-    if (size <= KMALLOC_MAX_CACHE_SIZE) {
-        if (heap_checks && try_alloc_small(stock, size, 0, &object, true))
-            return object;
-        return refill_and_alloc(stock, size);
+    if (size > KMALLOC_MAX_CACHE_SIZE) {
+        if (size <= CACHED_SPAN_MAX_BYTES)
+            object = try_alloc_cached_span(stock, size);
+    } else if (!heap_checks || !try_alloc_small(stock, size, 0, &object, true)) {
+        object = object_refill_and_alloc(stock, size, 0);
     }
-    if (size <= CACHED_SPAN_MAX_BYTES)
-        object = try_alloc_cached_span(stock, size);
-    return likely(object != NULL) ? object : object_alloc_for(size, 0, false, OWNER_NONE);
+    if (unlikely(object == NULL))
+        return object_alloc_for(size, 0, zeroed, OWNER_NONE);
+    return zeroed ? memset(object, 0, object_usable_bytes(size, 0)) : object;
 }
 
 static void check_and_poison(const struct slab *slab, void *object)

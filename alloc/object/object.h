@@ -80,7 +80,10 @@ void object_release_to_slab(struct thread *thread, struct slab *slab, void *obje
 /* `alignment` is 0 or a power of two. `owner` is as in a struct charge. */
 NOINLINE void *object_alloc_for(size_t size, size_t alignment, bool zeroed, owner_id owner);
 
-NOINLINE void *object_alloc_slow(size_t size); /* For a thread that has its record. */
+/* These two are for a thread that has its record. The second is only a short cut, and may miss. */
+NOINLINE void *object_alloc_slow(size_t size, bool zeroed);
+NOINLINE void *object_refill_and_alloc(struct byte_stock *stock, size_t size, size_t paid_bytes);
+
 NOINLINE void object_free_diverted(void *pointer);
 NOINLINE void object_free_slow(void *pointer);
 NOINLINE void object_free_nonlocal(void *pointer, struct slab *slab);

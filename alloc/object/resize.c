@@ -193,7 +193,9 @@ FAST_PATH void *resize_small(void *object, size_t size)
         stock_of_object(this_stock, slab, load_acquire(&slab->owner), object);
     void *moved;
 
-    if (stock == NULL || !try_alloc_small(stock, size, object_cost(old_bytes), &moved, heap_checks))
+    if (stock == NULL ||
+        (!try_alloc_small(stock, size, object_cost(old_bytes), &moved, heap_checks) &&
+         (moved = object_refill_and_alloc(stock, size, object_cost(old_bytes))) == NULL))
         return resize_general(object, size);
     memcpy(moved, object, old_bytes);
     object_release_to_slab(this_thread, slab, object);

@@ -182,10 +182,15 @@ void thread_return(struct thread *thread)
 {
     home_ensure_joined();
     thread_unload_magazines(thread);
-    for (size_t i = 0; i < LEASE_COUNT; i++)
-        thread_end_lease(thread, thread->leases[i]->payer, true);
+    for (size_t i = 0; i < LEASE_COUNT; i++) {
+        owner_id payer = thread->leases[i]->payer;
+        struct heap *heap = payer == OWNER_NONE ? NULL : thread_held_heap(thread, payer);
+
+        if (heap != NULL)
+            thread_end_lease(thread, payer, !heap_is_worth_passing_on(heap));
+    }
     if (thread->heap != NULL)
-        arena_return_heap(thread->heap, true);
+        arena_return_heap(thread->heap, !heap_is_worth_passing_on(thread->heap));
     thread->heap = NULL;
     thread_stock_empty(&thread->stocks);
     add_to_idle(thread);

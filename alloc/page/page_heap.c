@@ -105,6 +105,17 @@ struct span *span_reuse(size_t bytes, size_t alignment)
     return span;
 }
 
+struct span *span_reuse_roomy(size_t bytes)
+{
+    global_lock(RANK_SPANS);
+    struct span *span = span_bins_largest(&spans.dirty);
+    bool fits = span != NULL && span->bytes >= bytes && pool_stock_records();
+
+    span = fits ? pool_cut_at(span, 0, bytes) : NULL;
+    global_unlock(RANK_SPANS);
+    return span;
+}
+
 /* A caller that does not want huge pages gets them only if the kernel has no other memory. */
 static struct span *find_clean(size_t bytes, size_t alignment, bool huge_pages)
 {

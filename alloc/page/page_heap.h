@@ -13,6 +13,9 @@
 /* Takes only from dirty spans, so it costs no memory. NULL if none fits. */
 struct span *span_reuse(size_t bytes, size_t alignment);
 
+/* The same, from the largest one, so that the span is likely to be able to extend. */
+struct span *span_reuse_roomy(size_t bytes);
+
 enum page_kind {
     PAGES_ANY,
     PAGES_HUGE,     /* For memory that will be used densely. */

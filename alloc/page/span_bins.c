@@ -52,3 +52,10 @@ struct span *span_bins_find(const struct span_bins *bins, size_t bytes, size_t a
     }
     return NULL;
 }
+
+struct span *span_bins_largest(const struct span_bins *bins)
+{
+    return bins->occupied == 0
+               ? NULL
+               : CONTAINER_OF(bins->bins[log2_floor(bins->occupied)].first, struct span, link);
+}

@@ -17,6 +17,9 @@ void span_bins_remove(struct span_bins *bins, struct span *span);
 /* Looks at a bounded number of spans, so it may miss one that fits only just. */
 struct span *span_bins_find(const struct span_bins *bins, size_t bytes, size_t alignment);
 
+/* One of the largest, or NULL. */
+struct span *span_bins_largest(const struct span_bins *bins);
+
 static inline size_t span_padding(const struct span *span, size_t alignment)
 {
     return -(uintptr_t)span->start & (alignment - 1);

@@ -6,6 +6,10 @@
 
 #include <string.h>
 
+/* No other thread can use the room in such a heap's slabs, so they are few and small. */
+#define PASSED_ON_MAX_HEAPS 8
+#define PASSED_ON_MAX_SLABS 64
+
 struct arena shared_arena = {
     .orphanage = {.orphanage = &shared_arena.orphanage, .is_abandoned = true}};
 
@@ -55,7 +59,7 @@ static struct heap *create_heap(struct arena *arena, const void *holder)
     return heap;
 }
 
-/* Takes `heap` if it is idle; failing that, if `any`, the one that was returned last. */
+/* Takes `heap` if it is idle; failing that, if `any`, the first in line. */
 static struct heap *take_idle(struct arena *arena, const void *holder, struct heap *heap, bool any)
 {
     heap_lock(&arena->orphanage);
@@ -99,7 +103,10 @@ static bool try_make_idle(struct heap *heap)
 
     if (may) {
         store_relaxed(&heap->holder, NULL);
-        list_prepend(&arena->idle, &heap->idle_link);
+        if (load_relaxed(&heap->is_abandoned))
+            list_append(&arena->idle, &heap->idle_link);
+        else
+            list_prepend(&arena->idle, &heap->idle_link);
     }
     heap_unlock(&arena->orphanage);
     return may;
@@ -113,6 +120,26 @@ void arena_return_heap(struct heap *heap, bool abandons)
     try_make_idle(heap);
     if (heap->payer != OWNER_NONE)
         payer_calls.let_go(heap->payer);
+}
+
+static bool has_few_warm_heaps(struct arena *arena)
+{
+    size_t count = 0;
+
+    heap_lock(&arena->orphanage);
+    for (const struct link *link = arena->idle.first;
+         link != NULL && count < PASSED_ON_MAX_HEAPS &&
+         !load_relaxed(&CONTAINER_OF(link, struct heap, idle_link)->is_abandoned);
+         link = link->next)
+        count++;
+    heap_unlock(&arena->orphanage);
+    return count < PASSED_ON_MAX_HEAPS;
+}
+
+bool heap_is_worth_passing_on(struct heap *heap)
+{
+    return heap->slabs_gained <= PASSED_ON_MAX_SLABS && !heap_is_thrifty(heap) &&
+           has_few_warm_heaps(arena_of(heap));
 }
 
 void arena_release_empty(struct arena *arena, const void *holder)

@@ -16,7 +16,8 @@
 
 struct arena {
     struct heap orphanage; /* Keeps the abandoned heaps' slabs with room. Nobody holds it. */
-    struct list idle;      /* Heaps that nobody holds, under the orphanage's lock. */
+    struct list
+        idle; /* Heaps that nobody holds, abandoned ones last. Under the orphanage's lock. */
 
     /* These lists only grow. Release publishes a new first element. */
     struct heap *_Atomic first_heap;
@@ -42,6 +43,9 @@ struct heap *arena_take_heap(struct arena *arena, const void *holder, struct hea
 
 /* The heap keeps its current slabs for the next holder, unless `abandons` or the payer is dying. */
 void arena_return_heap(struct heap *heap, bool abandons);
+
+/* Whether an ending thread should leave it whole, which spares the next thread its start. */
+bool heap_is_worth_passing_on(struct heap *heap);
 
 /*
  * The first releases empty slabs and cached spans, and the second the empty pages of the other

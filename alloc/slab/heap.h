@@ -36,8 +36,9 @@ struct heap {
     struct slab *current[SIZE_CLASS_COUNT];
     struct outgoing outgoing[SIZE_CLASS_COUNT];
     uint8_t adoption_counts[SIZE_CLASS_COUNT]; /* Since the class last ran out of slabs. */
+    size_t slabs_gained;                       /* Made or adopted since it was last abandoned. */
     size_t grown_bytes;                        /* In slabs. */
-    size_t clean_run_bytes;   /* For large objects, since one last found dirty pages. */
+    size_t large_grown_bytes;
     size_t huge_credit_bytes; /* Large objects may get this much in huge pages. */
     size_t fresh_bytes;       /* Clean pages taken since its sparse slabs were last purged. */
 

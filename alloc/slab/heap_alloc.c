@@ -43,7 +43,10 @@ static void count_fresh(struct heap *heap, size_t bytes)
 /* The cached spans may merge into one that fits, which would spare new memory. */
 static struct span *reuse_merged(struct heap *heap, size_t bytes, size_t alignment)
 {
-    if (load_relaxed(&heap->span_cache.bytes) < CACHE_WORTH_MERGING_BYTES)
+    /* Slabs that a growing heap has stocked up on are no sign that it wants other sizes now. */
+    size_t stocked_bytes = alignment == SLAB_BYTES ? 0 : SLABS_AT_ONCE * SLAB_BYTES;
+
+    if (load_relaxed(&heap->span_cache.bytes) < CACHE_WORTH_MERGING_BYTES + stocked_bytes)
         return NULL;
 
     struct span *span = span_reuse(bytes, alignment);
@@ -127,31 +130,26 @@ static struct span *pay_and_take(struct heap *heap, size_t bytes, size_t alignme
     }
     if (span->is_zeroed && span->has_huge_pages)
         heap->huge_credit_bytes = sub_or_zero(heap->huge_credit_bytes, bytes);
-    heap->clean_run_bytes = span->is_zeroed ? heap->clean_run_bytes + bytes : 0;
     return span;
 }
 
-/* A heap that keeps growing takes pages for many objects at once, to spare the span lock. */
-static struct span *cut_from_reserve(struct heap *heap, size_t bytes, bool is_dense)
-{
-    struct span *span = span_cache_cut(&heap->span_cache, bytes);
-    cgm_refusal refusal;
-
-    if (span != NULL || heap->clean_run_bytes < RESERVE_AFTER_BYTES || heap_is_thrifty(heap))
-        return span;
-    span_cache_set_reserve(&heap->span_cache,
-                           pay_and_take(heap, RESERVE_BYTES, PAGE_BYTES, is_dense, &refusal));
-    return span_cache_cut(&heap->span_cache, bytes);
-}
-
+/* A heap that keeps needing clean pages takes them for many objects at once, to spare the lock. */
 struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment, cgm_refusal *refusal)
 {
     bool is_dense = bytes <= CACHED_SPAN_MAX_BYTES && heap->huge_credit_bytes >= HUGE_PAGE_BYTES;
-    struct span *span = bytes <= RESERVE_BYTES / 4 && alignment == PAGE_BYTES
-                            ? cut_from_reserve(heap, bytes, is_dense)
-                            : NULL;
+    bool suits_reserve = bytes <= RESERVE_BYTES / 4 && alignment == PAGE_BYTES;
+    struct span *span = suits_reserve ? span_cache_cut(&heap->span_cache, bytes) : NULL;
 
-    return span != NULL ? span : pay_and_take(heap, bytes, alignment, is_dense, refusal);
+    if (span != NULL)
+        return span;
+    span = pay_and_take(heap, bytes, alignment, is_dense, refusal);
+    if (span == NULL || !span->is_zeroed || !suits_reserve)
+        return span;
+    heap->large_grown_bytes += bytes;
+    if (heap->large_grown_bytes >= RESERVE_AFTER_BYTES && !heap_is_thrifty(heap))
+        span_cache_set_reserve(&heap->span_cache,
+                               pay_and_take(heap, RESERVE_BYTES, PAGE_BYTES, is_dense, refusal));
+    return span;
 }
 
 static bool was_written(const char *page)
@@ -183,6 +181,7 @@ static struct slab *new_slab(struct heap *heap, unsigned size_class, owner_id ow
     if (slab == NULL)
         return NULL;
     stat_add(heap_stats(heap), STAT_SLAB_BYTES, SLAB_BYTES);
+    heap->slabs_gained++;
     slab->size_class = (uint8_t)size_class;
     store_relaxed(&slab->countdown, 1);
     store_relaxed(&slab->remote, remote_empty(REMOTE_CURRENT));
@@ -224,6 +223,7 @@ static void switch_slab(struct heap *heap, unsigned size_class, bool may_carve)
         slab = heap_unlist_first(orphanage, size_class, may_carve);
         if (slab != NULL)
             heap_make_current(heap, slab);
+        heap->slabs_gained += slab != NULL;
         heap_unlock(orphanage);
     }
     heap_unlock(heap);

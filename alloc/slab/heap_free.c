@@ -101,6 +101,7 @@ static bool try_adopt(struct heap *heap, struct slab *slab)
         heap_set_aside(heap, slab);
         heap_unlock(heap);
         heap->adoption_counts[slab->size_class]++;
+        heap->slabs_gained++;
     }
     return is_abandoned;
 }

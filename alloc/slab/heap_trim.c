@@ -90,7 +90,8 @@ void heap_abandon(struct heap *heap)
     store_relaxed(&heap->is_abandoned, true);
     heap_unlock(heap);
     span_cache_flush(&heap->span_cache);
+    heap->slabs_gained = 0;
     heap->grown_bytes = 0;
-    heap->clean_run_bytes = 0;
+    heap->large_grown_bytes = 0;
     memset(heap->adoption_counts, 0, sizeof(heap->adoption_counts));
 }
