@@ -2,6 +2,8 @@
  * meta.h: memory for our own records. No group pays for it.
  *
  * Small blocks are reused but never unmapped, so a stale pointer to one is safe to read.
+ * Records are made under locks that every thread needs, where no system call should be. So their
+ * pages are mapped ahead of need, once those locks are dropped.
  */
 #ifndef BASE_META_H
 #define BASE_META_H
@@ -11,5 +13,8 @@
 /* Zeroed and aligned to a cache line, or NULL. Sizes round up by at most a quarter, or a line. */
 void *meta_alloc(size_t bytes);
 void meta_free(void *block, size_t bytes);
+
+/* Pages for a table, up to 1 MiB, which os_unmap can take. They do not count as resident yet. */
+void *meta_map(size_t bytes);
 
 #endif

@@ -1,5 +1,6 @@
 #include "accounting/ledger/ledger.h"
 
+#include "base/meta.h"
 #include "base/os.h"
 #include "base/resident.h"
 #include "base/syscall.h"
@@ -148,7 +149,7 @@ struct group_annex *ledger_annex_to_write(uint32_t slot)
 static int back_in_chunk(void **chunk, size_t chunk_bytes, size_t record_bytes)
 {
     if (*chunk == NULL)
-        *chunk = os_map(chunk_bytes, 0, false);
+        *chunk = meta_map(chunk_bytes);
     if (*chunk == NULL)
         return ENOMEM;
     resident_add(record_bytes);

@@ -188,7 +188,7 @@ static bool map_mem_cgroups(uint32_t slot)
     FOR_EACH_LEVEL (level, slot) {
         if (mem_cgroup_at(level) == NULL)
             store_release(&mem_cgroup_chunks[level >> LOCAL_CHUNK_SHIFT],
-                          os_map(LOCAL_CHUNK_COUNT * sizeof(struct mem_cgroup), 0, false));
+                          meta_map(LOCAL_CHUNK_COUNT * sizeof(struct mem_cgroup)));
         if (mem_cgroup_at(level) == NULL || !owner_tree_map(level))
             return false;
     }
@@ -210,7 +210,7 @@ static owner_id take_id(bool has_slabs)
     struct obj_cgroup *_Atomic *chunk = &obj_cgroup_chunks[id >> LOCAL_CHUNK_SHIFT];
 
     if (load_relaxed(chunk) == NULL)
-        store_release(chunk, os_map(LOCAL_CHUNK_COUNT * sizeof(struct obj_cgroup), 0, false));
+        store_release(chunk, meta_map(LOCAL_CHUNK_COUNT * sizeof(struct obj_cgroup)));
     if (load_relaxed(chunk) == NULL || !owner_tree_map(FIRST_OWNER_NODE + id))
         return OWNER_NONE;
     if (has_slabs && (obj_cgroup_at(id)->slabs = meta_alloc(sizeof(struct own_slabs))) == NULL)

@@ -1,6 +1,6 @@
 #include "accounting/stock/owner_tree.h"
 
-#include "base/os.h"
+#include "base/meta.h"
 
 #define CHUNK_COUNT 8192
 
@@ -22,7 +22,7 @@ bool owner_tree_map(uint32_t node)
     struct links **chunk = &chunks[node / CHUNK_COUNT];
 
     if (*chunk == NULL)
-        *chunk = os_map(CHUNK_COUNT * sizeof(struct links), 0, false);
+        *chunk = meta_map(CHUNK_COUNT * sizeof(struct links));
     return *chunk != NULL;
 }
 

@@ -117,7 +117,7 @@ bool object_reserve(void *argument, owner_id owner, cgm_refusal *refusal)
 
     bool is_taken = take_from(heap, request, owner, refusal);
 
-    arena_return_heap(heap, false);
+    arena_return_heap(heap, PARTING_FOR_NOW);
     return is_taken;
 }
 

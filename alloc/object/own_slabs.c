@@ -230,7 +230,7 @@ static struct heap *lease_heap(struct thread *thread, owner_id payer)
     struct heap **lease = &thread->leases[payer % LEASE_COUNT];
     struct arena *arena = arena_for(payer);
 
-    thread_end_lease(thread, (*lease)->payer, false);
+    thread_end_lease(thread, (*lease)->payer, PARTING_FOR_NOW);
 
     struct heap *heap = arena == NULL ? NULL : arena_take_heap(arena, thread, *lease);
 
@@ -330,7 +330,7 @@ void own_slabs_sweep(struct thread *thread)
             owner_id payer = thread->leases[i]->payer;
 
             if (thread_held_heap(thread, payer) != NULL && payer_is_dying(payer))
-                thread_end_lease(thread, payer, true);
+                thread_end_lease(thread, payer, PARTING_FOR_GOOD);
         }
     }
     for (struct obj_cgroup *objcg; (objcg = obj_cgroup_take_killed()) != NULL;) {

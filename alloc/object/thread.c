@@ -147,14 +147,14 @@ void thread_set_lease_user(struct thread *thread, const struct heap *heap, owner
     *present = user;
 }
 
-void thread_end_lease(struct thread *thread, owner_id payer, bool abandons)
+void thread_end_lease(struct thread *thread, owner_id payer, enum parting parting)
 {
     struct heap *heap = payer == OWNER_NONE ? NULL : thread_held_heap(thread, payer);
 
     if (heap == NULL)
         return;
     thread_set_lease_user(thread, heap, OWNER_NONE);
-    arena_return_heap(heap, abandons);
+    arena_return_heap(heap, parting);
 }
 
 void thread_leave_tenant(struct thread *thread, owner_id owner)
@@ -167,7 +167,7 @@ void thread_leave_tenant(struct thread *thread, owner_id owner)
             continue;
         if (payer != owner_payer(owner) && (payer == owner_payer(this_stock->owner) ||
                                             payer_is_limited(payer) || payer_is_dying(payer)))
-            thread_end_lease(thread, payer, false);
+            thread_end_lease(thread, payer, PARTING_FOR_NOW);
         else
             thread_note_lease(thread, payer);
     }
@@ -182,15 +182,10 @@ void thread_return(struct thread *thread)
 {
     home_ensure_joined();
     thread_unload_magazines(thread);
-    for (size_t i = 0; i < LEASE_COUNT; i++) {
-        owner_id payer = thread->leases[i]->payer;
-        struct heap *heap = payer == OWNER_NONE ? NULL : thread_held_heap(thread, payer);
-
-        if (heap != NULL)
-            thread_end_lease(thread, payer, !heap_is_worth_passing_on(heap));
-    }
+    for (size_t i = 0; i < LEASE_COUNT; i++)
+        thread_end_lease(thread, thread->leases[i]->payer, PARTING_AT_EXIT);
     if (thread->heap != NULL)
-        arena_return_heap(thread->heap, !heap_is_worth_passing_on(thread->heap));
+        arena_return_heap(thread->heap, PARTING_AT_EXIT);
     thread->heap = NULL;
     thread_stock_empty(&thread->stocks);
     add_to_idle(thread);

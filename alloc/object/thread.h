@@ -122,7 +122,7 @@ void thread_note_lease(struct thread *thread, owner_id payer);
 void thread_set_lease_user(struct thread *thread, const struct heap *heap, owner_id user);
 
 /* Returns the payer's heap to its arena, if the thread holds one. */
-void thread_end_lease(struct thread *thread, owner_id payer, bool abandons);
+void thread_end_lease(struct thread *thread, owner_id payer, enum parting parting);
 
 /*
  * Before the thread moves on to `owner`: returns the heaps of the tenant that it is leaving, and

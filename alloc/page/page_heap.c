@@ -24,8 +24,10 @@ static struct span *map_region(size_t bytes, size_t alignment, bool huge_pages)
 
     global_lock(RANK_SPANS);
     if (!is_covered || !pool_stock_records()) {
+        global_unlock(RANK_SPANS);
         if (start != NULL)
             os_unmap(start, bytes);
+        global_lock(RANK_SPANS);
         return NULL;
     }
 
@@ -50,31 +52,40 @@ static struct span *grow(size_t bytes, size_t alignment, bool huge_pages)
     return span != NULL ? span : map_region(align_up(bytes, BLOCK_BYTES), alignment, false);
 }
 
-static void unmap_if_whole(struct span *span)
+static void take_if_whole(struct span *span, struct list *taken)
 {
     struct range inner = inner_pages(span);
 
     if (span->bytes < REGION_MIN_BYTES / 2 || inner.end - inner.start != (ptrdiff_t)span->bytes)
         return;
     pool_delist(span);
-    os_unmap(span->start, span->bytes);
+    span->state = SPAN_TAKEN;
     spans.region_bytes -= span->bytes;
-    resident_sub(span->bytes / PAGE_MAP_SHARE);
-    pool_retire_record(span);
+    list_append(taken, &span->link);
 }
 
 void spans_unmap_free(void)
 {
+    struct list taken = {0};
+
     global_lock(RANK_SPANS);
     for (struct span_bins *bins = spans.clean; bins < spans.clean + 2; bins++) {
         for (unsigned bin = 0; bin < SPAN_BIN_COUNT; bin++) {
             for (struct link *next, *link = bins->bins[bin].first; link != NULL; link = next) {
                 next = link->next;
-                unmap_if_whole(CONTAINER_OF(link, struct span, link));
+                take_if_whole(CONTAINER_OF(link, struct span, link), &taken);
             }
         }
     }
     global_unlock(RANK_SPANS);
+    for (struct link *next, *link = taken.first; link != NULL; link = next) {
+        struct span *span = CONTAINER_OF(link, struct span, link);
+
+        next = link->next;
+        os_unmap(span->start, span->bytes);
+        resident_sub(span->bytes / PAGE_MAP_SHARE);
+        span_record_destroy(span);
+    }
 }
 
 bool spans_may_use_huge_pages(void)

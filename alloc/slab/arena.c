@@ -1,12 +1,13 @@
 #include "alloc/slab/arena.h"
 
 #include "alloc/page/span_purge.h"
+#include "alloc/slab/heap_free.h"
 #include "alloc/slab/heap_trim.h"
 #include "base/meta.h"
 
 #include <string.h>
 
-/* No other thread can use the room in such a heap's slabs, so they are few and small. */
+/* No running thread can use the room in a heap that is passed on, so they are few and small. */
 #define PASSED_ON_MAX_HEAPS 8
 #define PASSED_ON_MAX_SLABS 64
 
@@ -75,12 +76,17 @@ static struct heap *take_idle(struct arena *arena, const void *holder, struct he
     return heap;
 }
 
-struct heap *arena_take_heap(struct arena *arena, const void *holder, struct heap *preferred)
+static struct heap *take_or_create(struct arena *arena, const void *holder, struct heap *preferred)
 {
     struct heap *heap = take_idle(arena, holder, preferred, true);
 
-    if (heap == NULL)
-        heap = create_heap(arena, holder);
+    return heap != NULL ? heap : create_heap(arena, holder);
+}
+
+struct heap *arena_take_heap(struct arena *arena, const void *holder, struct heap *preferred)
+{
+    struct heap *heap = take_or_create(arena, holder, preferred);
+
     if (heap == NULL || !load_relaxed(&heap->is_abandoned))
         return heap;
 
@@ -112,17 +118,7 @@ static bool try_make_idle(struct heap *heap)
     return may;
 }
 
-void arena_return_heap(struct heap *heap, bool abandons)
-{
-    if ((!abandons || load_relaxed(&heap->is_abandoned)) && try_make_idle(heap))
-        return;
-    heap_abandon(heap);
-    try_make_idle(heap);
-    if (heap->payer != OWNER_NONE)
-        payer_calls.let_go(heap->payer);
-}
-
-static bool has_few_warm_heaps(struct arena *arena)
+static bool has_few_whole_heaps(struct arena *arena)
 {
     size_t count = 0;
 
@@ -136,10 +132,27 @@ static bool has_few_warm_heaps(struct arena *arena)
     return count < PASSED_ON_MAX_HEAPS;
 }
 
-bool heap_is_worth_passing_on(struct heap *heap)
+/* A heap that stays whole spares the next thread most of its start. */
+static bool try_pass_on(struct heap *heap)
 {
-    return heap->slabs_gained <= PASSED_ON_MAX_SLABS && !heap_is_thrifty(heap) &&
-           has_few_warm_heaps(arena_of(heap));
+    if (heap->slabs_gained > PASSED_ON_MAX_SLABS || heap_is_thrifty(heap) ||
+        !has_few_whole_heaps(arena_of(heap)))
+        return false;
+    heap_send_outgoing(heap);
+    span_cache_flush(&heap->span_cache);
+    return try_make_idle(heap);
+}
+
+void arena_return_heap(struct heap *heap, enum parting parting)
+{
+    if ((parting == PARTING_FOR_NOW || load_relaxed(&heap->is_abandoned)) && try_make_idle(heap))
+        return;
+    if (parting == PARTING_AT_EXIT && try_pass_on(heap))
+        return;
+    heap_abandon(heap);
+    try_make_idle(heap);
+    if (heap->payer != OWNER_NONE)
+        payer_calls.let_go(heap->payer);
 }
 
 void arena_release_empty(struct arena *arena, const void *holder)
@@ -149,7 +162,7 @@ void arena_release_empty(struct arena *arena, const void *holder)
             heap_rest(heap);
         else if (!load_relaxed(&heap->is_abandoned) &&
                  take_idle(arena, holder, heap, false) != NULL)
-            arena_return_heap(heap, true);
+            arena_return_heap(heap, PARTING_FOR_GOOD);
         heap_release_empty(heap);
     }
     heap_release_empty(&arena->orphanage);
@@ -159,7 +172,16 @@ void arena_purge(struct arena *arena, const void *holder)
 {
     FOR_EACH_HEAP (heap, arena)
         heap_purge(heap, load_relaxed(&heap->holder) == holder, 1);
-    heap_purge(&arena->orphanage, false, 1);
+    if (load_relaxed(&arena->orphanage.listed_count) == 0)
+        return;
+
+    /* Every thread needs the orphanage's lock, so the system calls are made under another. */
+    struct heap *heap = take_or_create(arena, holder, &no_heap);
+
+    if (heap != NULL) {
+        heap_purge_orphans(heap);
+        arena_return_heap(heap, PARTING_FOR_GOOD);
+    }
 }
 
 static void visit_heaps(void (*visit)(struct heap *))
@@ -195,7 +217,7 @@ void arena_reset_after_fork(struct arena *arena, const void *survivor)
     FOR_EACH_HEAP (heap, arena) {
         if (load_relaxed(&heap->holder) != NULL && load_relaxed(&heap->holder) != survivor) {
             memset(heap->outgoing, 0, sizeof(heap->outgoing));
-            arena_return_heap(heap, true);
+            arena_return_heap(heap, PARTING_FOR_GOOD);
         }
     }
 }

@@ -41,11 +41,13 @@ struct arena *arena_open(struct arena *_Atomic *place, owner_id payer);
 /* Takes `preferred` if that is an idle heap of this arena. NULL if there is no memory. */
 struct heap *arena_take_heap(struct arena *arena, const void *holder, struct heap *preferred);
 
-/* The heap keeps its current slabs for the next holder, unless `abandons` or the payer is dying. */
-void arena_return_heap(struct heap *heap, bool abandons);
+enum parting {
+    PARTING_FOR_NOW, /* The heap stays whole for the next holder, unless the payer is dying. */
+    PARTING_AT_EXIT, /* Likewise if it is small, and few others wait. */
+    PARTING_FOR_GOOD /* It is abandoned. */
+};
 
-/* Whether an ending thread should leave it whole, which spares the next thread its start. */
-bool heap_is_worth_passing_on(struct heap *heap);
+void arena_return_heap(struct heap *heap, enum parting parting);
 
 /*
  * The first releases empty slabs and cached spans, and the second the empty pages of the other

@@ -177,11 +177,16 @@ void heap_return_stale(struct heap *heap)
         return_if_stale(heap, size_class);
 }
 
+void heap_send_outgoing(struct heap *heap)
+{
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++)
+        send(heap, &heap->outgoing[size_class]);
+}
+
 void heap_return_objects(struct heap *heap)
 {
     heap->ready.owner = OWNER_NONE;
-    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++)
         return_ready(heap, size_class);
-        send(heap, &heap->outgoing[size_class]);
-    }
+    heap_send_outgoing(heap);
 }

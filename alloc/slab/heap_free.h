@@ -48,6 +48,8 @@ FAST_PATH void heap_free(struct heap *heap, struct slab *slab, void *object)
     }
 }
 
+void heap_send_outgoing(struct heap *heap);
+
 /* Sends home the objects in the ready lists and the outgoing batches. */
 void heap_return_objects(struct heap *heap);
 

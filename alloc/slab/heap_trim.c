@@ -74,18 +74,40 @@ void heap_purge(struct heap *heap, bool is_held, unsigned share)
     heap_unlock(heap);
 }
 
+/* Under both locks. */
+static void move_listed(struct heap *from, struct heap *to)
+{
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
+        for (struct slab *slab; (slab = heap_unlist_first(from, size_class, true)) != NULL;) {
+            store_relaxed(&slab->local_heap, NULL);
+            store_release(&slab->heap, to);
+            heap_list_slab(to, slab);
+        }
+    }
+}
+
+static void lock_and_move_listed(struct heap *heap, struct heap *from, struct heap *to)
+{
+    heap_lock(heap);
+    heap_lock(heap->orphanage);
+    move_listed(from, to);
+    heap_unlock(heap->orphanage);
+    heap_unlock(heap);
+}
+
+void heap_purge_orphans(struct heap *heap)
+{
+    lock_and_move_listed(heap, heap->orphanage, heap);
+    heap_purge(heap, true, 1);
+    lock_and_move_listed(heap, heap, heap->orphanage);
+}
+
 void heap_abandon(struct heap *heap)
 {
     heap_rest(heap);
     heap_lock(heap);
     heap_lock(heap->orphanage);
-    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
-        for (struct slab *slab; (slab = heap_unlist_first(heap, size_class, true)) != NULL;) {
-            store_relaxed(&slab->local_heap, NULL);
-            store_release(&slab->heap, heap->orphanage);
-            heap_list_slab(heap->orphanage, slab);
-        }
-    }
+    move_listed(heap, heap->orphanage);
     heap_unlock(heap->orphanage);
     store_relaxed(&heap->is_abandoned, true);
     heap_unlock(heap);

@@ -1,5 +1,6 @@
 /* What the allocator does to keep memory and system calls few. */
-#include "base/syscall.h"
+#include "alloc/object/thread.h"
+#include "alloc/page/span_pool.h"
 #include "tests/support/invariants.h"
 
 #define CROWD_COUNT 300
@@ -79,6 +80,76 @@ static void a_heap_that_changes_its_sizes_purges_what_a_few_survivors_keep(void 
     test_pile_free(&survivors);
 }
 
+static void *allocate_and_free(void *unused)
+{
+    void *object = malloc(3000);
+
+    (void)unused;
+    free(object);
+    return object;
+}
+
+static void a_small_heap_passes_whole_to_the_next_thread(void **state)
+{
+    (void)state;
+    malloc_trim(0);
+
+    uint64_t slab_bytes = test_process_get(CGM_SLAB_BYTES);
+    void *first = test_thread_join(test_thread_start(allocate_and_free, NULL));
+
+    assert_in_range(test_process_get(CGM_SLAB_BYTES), slab_bytes + 1, UINT64_MAX);
+    assert_ptr_equal(test_thread_join(test_thread_start(allocate_and_free, NULL)), first);
+    malloc_trim(0);
+    assert_int_equal(test_process_get(CGM_SLAB_BYTES), slab_bytes);
+}
+
+static void a_growing_heap_takes_pages_for_many_large_objects_at_once(void **state)
+{
+    (void)state;
+    struct test_pile pile = {0};
+    size_t step_count = 0;
+
+    malloc_trim(0);
+    for (uint64_t resident_bytes = 0; pile.count < 2000;) {
+        assert_true(test_pile_add(&pile, cgm_home(), 32 * KIB));
+        step_count += test_process_get(CGM_RESIDENT) != resident_bytes;
+        resident_bytes = test_process_get(CGM_RESIDENT);
+    }
+    assert_in_range(step_count, 1, 500);
+    test_require_invariants();
+    test_pile_free(&pile);
+    malloc_trim(0);
+    assert_int_equal(spans.dirty_bytes, 0);
+    assert_null(this_stock->heap->span_cache.reserve.rest);
+}
+
+static void a_growing_buffer_moves_to_where_it_can_go_on_growing(void **state)
+{
+    (void)state;
+    void *holes[40];
+    size_t move_count = 0;
+
+    malloc_trim(0);
+    for (size_t i = 0; i < ARRAY_COUNT(holes); i++)
+        holes[i] = malloc((i / 2 + 2) * 48 * KIB);
+    free(malloc(8 * MIB));
+    for (size_t i = 0; i < ARRAY_COUNT(holes); i += 2)
+        free(holes[i]);
+
+    char *buffer = malloc(60 * KIB);
+
+    for (size_t bytes = 90 * KIB; bytes < 4 * MIB; bytes += bytes / 2) {
+        uintptr_t before = (uintptr_t)buffer;
+
+        buffer = realloc(buffer, bytes);
+        move_count += (uintptr_t)buffer != before;
+    }
+    assert_in_range(move_count, 0, 1);
+    free(buffer);
+    for (size_t i = 1; i < ARRAY_COUNT(holes); i += 2)
+        free(holes[i]);
+}
+
 static void *free_pile(void *pile)
 {
     test_pile_free(pile);
@@ -141,6 +212,9 @@ int main(void)
         cmocka_unit_test(an_impossible_request_leaves_free_memory_as_it_was),
         cmocka_unit_test(a_crowd_of_small_threads_shares_slabs),
         cmocka_unit_test(a_heap_that_changes_its_sizes_purges_what_a_few_survivors_keep),
+        cmocka_unit_test(a_small_heap_passes_whole_to_the_next_thread),
+        cmocka_unit_test(a_growing_heap_takes_pages_for_many_large_objects_at_once),
+        cmocka_unit_test(a_growing_buffer_moves_to_where_it_can_go_on_growing),
         cmocka_unit_test(a_large_tenants_spans_pass_between_threads_in_batches),
         cmocka_unit_test(objects_that_a_sleeper_keeps_at_hand_do_not_make_a_cache_busy),
     };

@@ -1,0 +1,118 @@
+/* No system call is made under a lock that every thread needs. One thread runs at a time here. */
+#include "alloc/slab/arena.h"
+#include "base/syscall.h"
+#include "tests/support/invariants.h"
+
+#include <sys/auxv.h>
+#include <unistd.h>
+
+static const enum lock_rank shared_ranks[] = {RANK_CACHE_LIST, RANK_THREADS,     RANK_ARENAS,
+                                              RANK_SPANS,      RANK_OBJ_CGROUPS, RANK_LEDGER,
+                                              RANK_STATS,      RANK_META};
+
+static _Atomic size_t call_count;
+static _Atomic size_t locked_call_count;
+
+/* These two take the place of the library's. */
+long os_syscall(long number, long a, long b, long c, long d, long e, long f)
+{
+    bool is_locked = load_relaxed(&shared_arena.orphanage.lock.state) != LOCK_FREE;
+    int saved_errno = errno;
+    long result = syscall(number, a, b, c, d, e, f);
+
+    for (size_t i = 0; i < ARRAY_COUNT(shared_ranks); i++)
+        is_locked |= load_relaxed(&global_locks[shared_ranks[i]].lock.state) != LOCK_FREE;
+    call_count++;
+    locked_call_count += is_locked;
+    result = result == -1 ? -errno : result;
+    errno = saved_errno;
+    return result;
+}
+
+size_t os_page_bytes(void)
+{
+    return getauxval(AT_PAGESZ);
+}
+
+static int start_counting(void **state)
+{
+    (void)state;
+    free(malloc(1));
+    call_count = 0;
+    locked_call_count = 0;
+    return 0;
+}
+
+static void assert_no_call_was_locked(void)
+{
+    assert_int_not_equal(call_count, 0);
+    assert_int_equal(locked_call_count, 0);
+    test_require_invariants();
+}
+
+static void tenants_come_by_the_thousand(void **state)
+{
+    (void)state;
+    struct test_pile pile = {0};
+
+    for (size_t i = 0; i < 12000; i++) {
+        cgm_group group = test_group(cgm_home(), CGM_UNLIMITED);
+
+        if (i % 10 == 0)
+            test_set(group, CGM_FOOTPRINT_MAX, MIB);
+        assert_true(test_pile_add(&pile, group, 64));
+    }
+    test_pile_free(&pile);
+    assert_no_call_was_locked();
+}
+
+static void the_heap_grows_and_its_address_space_is_given_back(void **state)
+{
+    (void)state;
+    struct test_pile pile = {0};
+
+    while (pile.count < 12000)
+        assert_true(test_pile_add(&pile, cgm_home(), 12 * KIB));
+    test_pile_free(&pile);
+    malloc_trim(0);
+
+    uint64_t mapped_bytes = test_process_get(CGM_MAPPED);
+
+    spans_unmap_free();
+    assert_in_range(test_process_get(CGM_MAPPED), 0, mapped_bytes - 64 * MIB);
+    assert_no_call_was_locked();
+}
+
+static void *leave_one_in_each_slab(void *survivors)
+{
+    struct test_pile pile = {0};
+
+    for (size_t i = 0; i < 6400; i++)
+        test_require(test_pile_add(i % 64 == 0 ? survivors : &pile, cgm_self(), KIB));
+    test_pile_free(&pile);
+    return NULL;
+}
+
+static void the_slabs_of_an_ended_thread_are_purged(void **state)
+{
+    (void)state;
+    struct test_pile survivors = {0};
+
+    test_thread_join(test_thread_start(leave_one_in_each_slab, &survivors));
+    assert_in_range(load_relaxed(&shared_arena.orphanage.listed_count), 1, SIZE_MAX);
+    malloc_trim(0);
+    assert_in_range(load_relaxed(&shared_arena.orphanage.listed_count), 1, SIZE_MAX);
+    test_pile_free(&survivors);
+    assert_no_call_was_locked();
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup(the_slabs_of_an_ended_thread_are_purged, start_counting),
+        cmocka_unit_test_setup(the_heap_grows_and_its_address_space_is_given_back, start_counting),
+        cmocka_unit_test_setup(tenants_come_by_the_thousand, start_counting),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
