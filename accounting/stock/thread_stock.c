@@ -90,7 +90,7 @@ static struct byte_stock *place_for(struct thread_stock *stocks, owner_id owner)
     if (obj_cgroup_kill_count() - stocks->kills_swept > stocks->mask / 4)
         sweep_locked(stocks);
     if (thread_stock_place(stocks, owner)->owner != OWNER_NONE &&
-        ++stocks->eviction_count > stocks->mask && stocks->mask + 1 < THREAD_STOCK_MAX_COUNT)
+        ++stocks->eviction_count > stocks->mask / 4 && stocks->mask + 1 < THREAD_STOCK_MAX_COUNT)
         resize(stocks, stocks->mask * 2 + 1);
     return thread_stock_place(stocks, owner);
 }
