@@ -114,13 +114,12 @@ void *cgm_cache_alloc(cgm_cache cache)
 {
     struct magazine *magazine = thread_magazine(this_thread, cache);
     struct byte_stock *stock = this_stock;
-    void *object = magazine_top(magazine, cache, stock->owner);
 
-    if (unlikely(object == NULL || load_relaxed(&profile_is_on)) ||
+    if (!magazine_has(magazine, cache, stock->owner) ||
+        unlikely(is_nonzero((const _Atomic uint8_t *)&profile_is_on)) ||
         !byte_stock_try_charge(stock, object_cost(magazine->object_bytes)))
         return alloc_and_load(cache);
-    magazine_pop(magazine, object);
-    return object;
+    return magazine_pop(magazine);
 }
 
 void cgm_free_bulk(size_t count, void **objects)

@@ -353,15 +353,21 @@ NOINLINE static void free_past_magazine(void *pointer, struct slab *slab)
     object_free_slow(pointer);
 }
 
+FAST_PATH bool is_owned_by(const struct slab *slab, const void *object, owner_id owner)
+{
+    return likely(load_relaxed(&slab->owner) == owner) ||
+           (may_be_object(slab, object) && slab_owner_of(slab, object) == owner);
+}
+
 FAST_PATH void free_to_cache(void *pointer, struct slab *slab)
 {
     struct magazine *magazine = thread_magazine(this_thread, slab->cache_key);
     struct byte_stock *stock = this_stock;
 
-    if (unlikely(!slab_starts_object(slab, pointer) ||
-                 slab_owner_of(slab, pointer) != stock->owner ||
+    if (unlikely((uintptr_t)pointer % LINK_BYTES != 0 ||
                  !magazine_is_for(magazine, slab, stock->owner) ||
-                 is_in_a_magazine(slab, pointer) || !magazine_try_push(magazine, pointer)))
+                 !is_owned_by(slab, pointer, stock->owner) ||
+                 !magazine_try_push(magazine, pointer)))
         free_past_magazine(pointer, slab);
     else if (!byte_stock_credit(stock, object_cost(magazine->object_bytes)))
         uncharge_trim(&this_thread->stocks, stock, magazine->object_bytes);

@@ -177,7 +177,7 @@ int kmem_cache_destroy(cgm_cache handle)
         FOR_EACH_ARENA (arena)
             release_spare(find_shelf(cache, arena));
         for (struct link *link = cache->magazines.first; link != NULL; link = link->next)
-            store_relaxed(&CONTAINER_OF(link, struct magazine, link)->handle, 0);
+            store_relaxed(&CONTAINER_OF(link, struct magazine, link)->owner, OWNER_MIXED);
         cache->handle = 0;
     }
     unlock_cache(cache);
@@ -349,14 +349,15 @@ void kmem_cache_free(struct slab *slab, void *object)
 static void fill(struct magazine *magazine)
 {
     struct cache_shelf *shelf = magazine->shelf;
+    owner_id owner = load_relaxed(&magazine->owner);
     cgm_refusal refusal;
 
     while (load_relaxed(&magazine->count) < MAGAZINE_OBJECTS / 2 && shelf->listed.first != NULL) {
         struct slab *slab = CONTAINER_OF(shelf->listed.first, struct slab, link);
 
-        if (!slab_admit(slab, magazine->owner, &refusal))
+        if (!slab_admit(slab, owner, &refusal))
             return;
-        magazine_try_push(magazine, take_object(slab, magazine->owner));
+        magazine_try_push(magazine, take_object(slab, owner));
         shelf->cache->counts.objects++;
     }
 }
@@ -373,9 +374,9 @@ void kmem_cache_load(struct magazine *magazine, const void *object)
     if (is_loaded) {
         fill(magazine);
     } else {
-        store_relaxed(&magazine->handle, cache->handle);
+        magazine->handle = cache->handle;
         magazine->shelf = slab->shelf;
-        magazine->owner = slab_owner_of(slab, object);
+        store_relaxed(&magazine->owner, slab_owner_of(slab, object));
         magazine->object_bytes = (uint16_t)cache->kind.object_bytes;
         magazine->link_offset = (uint16_t)slab_link_offset(slab);
         list_append(&cache->magazines, &magazine->link);
@@ -392,14 +393,12 @@ void kmem_cache_unload(struct magazine *magazine, uint32_t kept_count)
 
     lock_cache(cache);
     while (load_relaxed(&magazine->count) > kept_count) {
-        void *object = magazine->objects[load_relaxed(&magazine->count) - 1];
+        void *object = magazine_pop(magazine);
 
-        magazine_pop(magazine, object);
         put_object(slab_at(object), object);
     }
     if (kept_count == 0) {
         list_remove(&cache->magazines, &magazine->link);
-        store_relaxed(&magazine->handle, 0);
         magazine->shelf = NULL;
     }
     unlock_cache(cache);

@@ -9,13 +9,16 @@
 
 #include "alloc/slab/slab.h"
 
-#define MAGAZINE_OBJECTS 24
+#define MAGAZINE_OBJECTS 26 /* Which makes its size a power of two. */
+
+/* An object in a magazine has this in place of a link, which shows a second free. */
+#define MAGAZINE_MARK 0xA5C3F1E7B3D9C7E5U
 
 struct magazine {
-    /* Written under the cache's lock. Destroying the cache sets the handle to 0. */
-    _Atomic cgm_cache handle;
+    /* Written under the cache's lock. Destroying the cache makes the owner one that nobody is. */
+    cgm_cache handle;
     struct cache_shelf *shelf; /* NULL if the magazine is not loaded. */
-    owner_id owner;
+    _Atomic owner_id owner;
     uint16_t object_bytes;
     uint16_t link_offset;
     struct link link; /* Among the cache's. */
@@ -24,44 +27,43 @@ struct magazine {
     void *objects[MAGAZINE_OBJECTS];
 };
 
-/* NULL unless it has an object of that cache and owner. */
-FAST_PATH void *magazine_top(const struct magazine *magazine, cgm_cache handle, owner_id owner)
+FAST_PATH bool magazine_has(const struct magazine *magazine, cgm_cache handle, owner_id owner)
 {
-    uint32_t count = load_relaxed(&magazine->count);
-
-    return count != 0 && load_relaxed(&magazine->handle) == handle && handle != 0 &&
-                   magazine->owner == owner
-               ? magazine->objects[count - 1]
-               : NULL;
+    return likely(magazine->handle == handle) && likely(load_relaxed(&magazine->owner) == owner) &&
+           likely(load_stable(uint32_t, &magazine->count) != 0);
 }
 
-/* An object in a magazine has a disguised link to nothing, which shows a second free. */
 FAST_PATH bool is_in_a_magazine(const struct slab *slab, const char *object)
 {
-    return free_list_next(object + slab->stride_bytes - LINK_BYTES, true) == NULL;
+    return *(const uint64_t *)(object + slab->stride_bytes - LINK_BYTES) == MAGAZINE_MARK;
 }
 
-FAST_PATH void magazine_pop(struct magazine *magazine, char *top)
+FAST_PATH void *magazine_pop(struct magazine *magazine)
 {
-    free_list_erase_link(top + magazine->link_offset);
-    store_relaxed(&magazine->count, load_relaxed(&magazine->count) - 1);
+    uint32_t count = load_stable(uint32_t, &magazine->count) - 1;
+    char *object = magazine->objects[count];
+
+    free_list_erase_link(object + magazine->link_offset);
+    store_relaxed(&magazine->count, count);
+    return object;
 }
 
 FAST_PATH bool magazine_is_for(const struct magazine *magazine, const struct slab *slab,
                                owner_id owner)
 {
-    return magazine->shelf == slab->shelf && magazine->owner == owner &&
-           load_relaxed(&magazine->handle) != 0;
+    return likely(magazine->shelf == slab->shelf) &&
+           likely(load_relaxed(&magazine->owner) == owner);
 }
 
-/* False if it is full. */
+/* False if it is full, or the object is in a magazine already. */
 FAST_PATH bool magazine_try_push(struct magazine *magazine, char *object)
 {
-    uint32_t count = load_relaxed(&magazine->count);
+    uint32_t count = load_stable(uint32_t, &magazine->count);
+    uint64_t *mark = (uint64_t *)(object + magazine->link_offset);
 
-    if (count == MAGAZINE_OBJECTS)
+    if (unlikely(count == MAGAZINE_OBJECTS || *mark == MAGAZINE_MARK))
         return false;
-    free_list_set_next(object + magazine->link_offset, NULL, true);
+    *mark = MAGAZINE_MARK;
     magazine->objects[count] = object;
     store_release(&magazine->count, count + 1); /* In this order, in case of a fork. */
     return true;
