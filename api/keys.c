@@ -5,7 +5,7 @@
 #include "accounting/pressure/reclaim.h"
 #include "accounting/stock/drain.h"
 #include "accounting/stock/grant.h"
-#include "alloc/object/acquire.h"
+#include "alloc/object/trim.h"
 #include "api/api.h"
 
 enum key_kind {

@@ -5,9 +5,6 @@
 
 #include <string.h>
 
-/* An interpreter calls these for every object, and feels each cache line that they run through. */
-#define LINE_ALIGNED __attribute__((aligned(CACHE_LINE_BYTES)))
-
 static bool is_alignment(size_t alignment)
 {
     return api_status(alignment == 0 || is_power_of_two(alignment) ? 0 : EINVAL) == 0;
@@ -47,7 +44,7 @@ NOINLINE static void *alloc_or_general(cgm_alloc_fn *other, size_t size)
     return object != NULL ? object : other(size);
 }
 
-LINE_ALIGNED void *cgm_alloc_or(cgm_alloc_fn *other, size_t size)
+void *cgm_alloc_or(cgm_alloc_fn *other, size_t size)
 {
     void *object;
 
@@ -98,7 +95,7 @@ NOINLINE static void free_general(cgm_free_fn *other, void *object)
         other(object);
 }
 
-LINE_ALIGNED void cgm_free_or(cgm_free_fn *other, void *object)
+void cgm_free_or(cgm_free_fn *other, void *object)
 {
     struct page_map_leaf *leaf = fast_leaf_of(object);
 

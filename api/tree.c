@@ -4,7 +4,7 @@
 #include "accounting/pressure/events.h"
 #include "accounting/stock/drain.h"
 #include "alloc/object/acquire.h"
-#include "alloc/object/own_slabs.h"
+#include "alloc/object/trim.h"
 #include "api/api.h"
 #include "base/name.h"
 #include "base/resident.h"

@@ -54,9 +54,8 @@ cgm_add_objects(cgmalloc_shared_only ${shared_sources})
 target_compile_options(cgmalloc_shared_only PRIVATE -fexceptions)
 
 # A fast path that starts on a cache line is fetched in fewer pieces.
-foreach(target cgmalloc_entries cgmalloc_shared_only)
-    target_compile_options(${target} PRIVATE -falign-functions=64)
-endforeach()
+set_source_files_properties(alloc/libc/malloc.c alloc/libc/shared/new.c api/runtime.c
+    PROPERTIES COMPILE_OPTIONS -falign-functions=64)
 
 # Profiles use a private copy of libgcc's unwinder: see alloc/profile/unwind.h.
 execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libgcc_eh.a

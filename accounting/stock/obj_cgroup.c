@@ -366,13 +366,13 @@ int obj_cgroup_open_with_slabs(const struct obj_cgroup *sharer, struct obj_cgrou
     return error;
 }
 
-int obj_cgroup_open_survivor(const struct obj_cgroup *dying, struct obj_cgroup **objcg)
+int obj_cgroup_open_survivor(uint32_t slot, struct obj_cgroup **objcg)
 {
     int error = ENOENT;
 
     /* Another thread can remove the survivor before we open it, but only once for each level. */
     for (unsigned tries = 0; error == ENOENT && tries <= CGM_DEPTH_MAX; tries++)
-        error = obj_cgroup_open(group_survivor(obj_cgroup_slot(dying)), objcg);
+        error = obj_cgroup_open(group_survivor(slot), objcg);
     return error;
 }
 

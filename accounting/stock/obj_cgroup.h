@@ -135,7 +135,7 @@ void obj_cgroup_put(struct obj_cgroup *objcg);
 
 /* These give a reference, and return 0 or an error number. */
 int obj_cgroup_open(cgm_group group, struct obj_cgroup **objcg);
-int obj_cgroup_open_survivor(const struct obj_cgroup *dying, struct obj_cgroup **objcg);
+int obj_cgroup_open_survivor(uint32_t slot, struct obj_cgroup **objcg);
 
 /* The one with slabs of its own for a live obj_cgroup's group. It is made if there is none. */
 int obj_cgroup_open_with_slabs(const struct obj_cgroup *sharer, struct obj_cgroup **objcg);

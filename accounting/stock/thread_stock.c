@@ -139,7 +139,7 @@ int thread_stock_leave_dying(struct thread_stock *stocks)
     if (likely(!obj_cgroup_is_dying(thread_stock_objcg(stocks))) || thread_stock_is_killed(stocks))
         return 0;
 
-    int error = obj_cgroup_open_survivor(thread_stock_objcg(stocks), &survivor);
+    int error = obj_cgroup_open_survivor(obj_cgroup_slot(thread_stock_objcg(stocks)), &survivor);
 
     if (error == 0) {
         thread_stock_switch(stocks, survivor);

@@ -1,18 +1,9 @@
 #include "alloc/object/acquire.h"
 
 #include "accounting/stock/task.h"
-#include "alloc/object/own_slabs.h"
-#include "alloc/page/span_purge.h"
+#include "alloc/object/payment.h"
+#include "alloc/object/trim.h"
 #include "base/resident.h"
-
-void memory_trim(void)
-{
-    own_slabs_sweep(this_thread);
-    return_free_objects(this_thread);
-    FOR_EACH_ARENA (arena)
-        arena_trim(arena, true);
-    spans_purge();
-}
 
 /* A cache's constructor may allocate meanwhile, so the outer request is put back afterwards. */
 static bool try_reserve(reserve_fn *reserve, void *request, const struct charge *charge,

@@ -18,9 +18,6 @@
 typedef bool reserve_fn(void *request, owner_id owner, cgm_refusal *refusal);
 typedef void unreserve_fn(void *request);
 
-/* Returns to the kernel all that we hold but do not use. */
-void memory_trim(void);
-
 /* Step 2 alone, for memory that needs no charge. Returns the refusal, but does not record it. */
 cgm_refusal memory_reserve(reserve_fn *reserve, void *request, const struct charge *charge);
 

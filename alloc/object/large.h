@@ -9,7 +9,7 @@
 #define ALLOC_OBJECT_LARGE_H
 
 #include "alloc/page/mapping.h"
-#include "alloc/slab/heap_alloc.h"
+#include "alloc/slab/heap_pages.h"
 
 /* The live large object that starts at `pointer`, or NULL. */
 static inline struct span *large_find(const void *pointer)

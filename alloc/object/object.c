@@ -2,7 +2,7 @@
 
 #include "accounting/stock/task.h"
 #include "alloc/object/large.h"
-#include "alloc/slab/kmem_cache.h"
+#include "alloc/slab/heap_alloc.h"
 
 #include <string.h>
 
@@ -15,7 +15,7 @@ struct foreign_allocator foreign_allocator;
 
 void objects_start(bool wants_checks)
 {
-    own_slabs_start();
+    payments_start();
     heap_checks = wants_checks || CGM_DEBUG;
     if (!wants_checks) {
         store_relaxed(&fast_size_end, KMALLOC_MAX_CACHE_SIZE + 1);

@@ -10,6 +10,8 @@
 
 #include "alloc/object/acquire.h"
 #include "alloc/object/own_slabs.h"
+#include "alloc/object/payment.h"
+#include "alloc/object/trim.h"
 #include "alloc/profile/profile.h"
 #include "alloc/slab/heap_free.h"
 

@@ -9,11 +9,7 @@
 #ifndef ALLOC_OBJECT_OWN_SLABS_H
 #define ALLOC_OBJECT_OWN_SLABS_H
 
-#include "accounting/charge.h"
 #include "alloc/object/thread.h"
-
-/* Once, at start-up. */
-void own_slabs_start(void);
 
 /* Whether new objects should go to another owner than this one, which shares slabs. */
 bool own_slabs_are_due(owner_id owner);
@@ -39,37 +35,6 @@ FAST_PATH struct heap *heap_for(struct thread *thread, owner_id owner)
 
     return likely(stock->owner == owner && stock->heap != &no_heap) ? stock->heap
                                                                     : heap_for_slow(thread, owner);
-}
-
-/* For a span whose owner changes. The second takes the first back, and cannot fail. */
-bool span_change_payer(const struct span *span, owner_id from, owner_id to, cgm_refusal *refusal);
-void span_restore_payer(const struct span *span, owner_id from, owner_id to);
-
-/* The request for which this thread is fetching memory, and the last payment that was refused. */
-struct payment {
-    const struct charge *charge; /* NULL: no limit may be passed. */
-    uint32_t refuser;
-    uint64_t refused_bytes;
-};
-
-INTERNAL THREAD_LOCAL struct payment this_payment;
-
-/* Sends home the free objects that the thread has at hand, apart from those in its heaps. */
-void return_free_objects(struct thread *thread);
-
-/* Gives up empty slabs and cached spans, and if `purges`, the empty pages of the other slabs. */
-void arena_trim(struct arena *arena, bool purges);
-
-/* Gives up the unused pages of the tenants in `slot`'s subtree, where `owner` lies. */
-void own_slabs_trim(uint32_t slot, owner_id owner);
-
-/* Lets go of what is kept for tenants that have been removed. */
-SLOW_PATH void own_slabs_sweep(struct thread *thread);
-
-static inline void own_slabs_sweep_if_due(struct thread *thread)
-{
-    if (unlikely(thread->kills_swept != obj_cgroup_kill_count()))
-        own_slabs_sweep(thread);
 }
 
 #endif

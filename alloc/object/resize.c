@@ -116,7 +116,7 @@ static void *grow_for_owner(struct resize *resize)
 
     if (successor == NULL && unlikely(load_relaxed(&former->is_retired)) &&
         !group_is_killed(obj_cgroup_slot(former)) &&
-        obj_cgroup_open_survivor(former, &successor) != 0) {
+        obj_cgroup_open_survivor(obj_cgroup_slot(former), &successor) != 0) {
         task_refuse(CGM_REFUSED_BY_OS, 0);
         return NULL;
     }

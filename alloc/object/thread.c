@@ -296,13 +296,10 @@ static struct thread *take_record_for_child(struct obj_cgroup *creator)
 {
     uint32_t slot = group_for_new_thread(obj_cgroup_slot(creator));
     struct obj_cgroup *outside;
-    int error = ENOENT;
 
     if (slot == obj_cgroup_slot(creator))
         return take_record(creator);
-    for (unsigned tries = 0; error == ENOENT && tries <= CGM_DEPTH_MAX; tries++)
-        error = obj_cgroup_open(group_survivor(slot), &outside);
-    if (error != 0)
+    if (obj_cgroup_open_survivor(slot, &outside) != 0)
         return NULL;
 
     struct thread *thread = take_record(outside);
