@@ -3,7 +3,7 @@
  *
  * Small blocks are reused but never unmapped, so a stale pointer to one is safe to read.
  * Records are made under locks that every thread needs, where no system call should be. So their
- * pages are mapped ahead of need, once those locks are dropped.
+ * pages are mapped ahead of need, once those locks are dropped. A heap's may still be held.
  */
 #ifndef BASE_META_H
 #define BASE_META_H

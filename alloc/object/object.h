@@ -107,6 +107,7 @@ FAST_PATH bool try_alloc_from_slab(struct byte_stock *stock, struct slab *slab, 
 
     owner_id slab_owner = load_acquire(&slab->owner);
 
+    /* The lists' owner misses on a slab of its own, so that its list is filled from there. */
     if (likely(slab_owner == OWNER_MIXED))
         *slab_owner_entry(slab, object) = stock->owner;
     else if (slab_owner != stock->owner || stock->heap->ready.owner == stock->owner)
@@ -238,7 +239,9 @@ FAST_PATH bool try_free_small(struct slab *slab, void *pointer, bool checked)
         free_local(stock, heap, slab, pointer, checked);
         return true;
     }
-    if (unlikely(!points_to(&slab->local_heap, heap)))
+    /* Every free of an object must try the same list, or a second one would go unseen. */
+    if (unlikely(!points_to(&slab->local_heap, heap) ||
+                 (slab_owner != OWNER_MIXED && slab_owner == heap->ready.owner)))
         return false;
     if (checked)
         misuse_check_heap_live(slab, pointer);

@@ -82,6 +82,13 @@ void payment_return_credit(owner_id payer)
     let_go(payer);
 }
 
+/* Trims find a credit by way of its arena, which a tenant that only gets transfers lacks. */
+static bool may_have_credit(owner_id payer)
+{
+    return load_acquire(&obj_cgroup_at(payer)->slabs->arena) != NULL && !is_dying(payer) &&
+           !is_limited(payer);
+}
+
 /* A sweep returns the credit after the payer began to die, so it or we see the other's write. */
 static void refund(owner_id payer, size_t bytes)
 {
@@ -90,7 +97,7 @@ static void refund(owner_id payer, size_t bytes)
     size_t credit_bytes =
         atomic_fetch_add(&obj_cgroup_at(payer)->slabs->credit_bytes, bytes) + bytes;
 
-    if (credit_bytes > CREDIT_MAX_BYTES || is_dying(payer) || is_limited(payer))
+    if (credit_bytes > CREDIT_MAX_BYTES || !may_have_credit(payer))
         payment_return_credit(payer);
     let_go(payer);
 }
@@ -104,7 +111,8 @@ static bool pay(owner_id payer, size_t bytes)
             return true;
     }
 
-    size_t ahead_bytes = is_limited(payer) || bytes > CREDIT_MAX_BYTES ? 0 : CREDIT_MAX_BYTES / 2;
+    size_t ahead_bytes =
+        bytes > CREDIT_MAX_BYTES || !may_have_credit(payer) ? 0 : CREDIT_MAX_BYTES / 2;
 
     if (!pay_in_place_of(payer, OWNER_NONE, bytes + ahead_bytes))
         return false;

@@ -77,6 +77,7 @@ void spans_unmap_free(void)
             }
         }
     }
+    spans.purge_count++;
     global_unlock(RANK_SPANS);
     for (struct link *next, *link = taken.first; link != NULL; link = next) {
         struct span *span = CONTAINER_OF(link, struct span, link);
@@ -86,6 +87,10 @@ void spans_unmap_free(void)
         resident_sub(span->bytes / PAGE_MAP_SHARE);
         span_record_destroy(span);
     }
+    global_lock(RANK_SPANS);
+    spans.purge_count--;
+    purge_wait_for_others(); /* The caller tries again for the room that they are making. */
+    global_unlock(RANK_SPANS);
 }
 
 bool spans_may_use_huge_pages(void)

@@ -125,7 +125,7 @@ static bool put(struct sample sample)
         sample_file->lost_samples++;
         return false;
     }
-    take(sample.address); /* There is one only if a child of vfork freed the object, unseen. */
+    take(sample.address); /* In case its object was freed unseen. */
     memcpy(table_add(&samples, sample.address), &sample, sizeof(sample));
     count_in_filters(sample.address, 1);
     return true;

@@ -163,8 +163,10 @@ void arena_release_empty(struct arena *arena, const void *holder)
         else if (!load_relaxed(&heap->is_abandoned) &&
                  take_idle(arena, holder, heap, false) != NULL)
             arena_return_heap(heap, PARTING_FOR_GOOD);
-        heap_release_empty(heap);
     }
+    /* Only now, because the objects that one heap returns can empty the slabs of another. */
+    FOR_EACH_HEAP (heap, arena)
+        heap_release_empty(heap);
     heap_release_empty(&arena->orphanage);
 }
 
@@ -172,11 +174,17 @@ void arena_purge(struct arena *arena, const void *holder)
 {
     FOR_EACH_HEAP (heap, arena)
         heap_purge(heap, load_relaxed(&heap->holder) == holder, 1);
-    if (load_relaxed(&arena->orphanage.listed_count) == 0)
-        return;
 
-    /* Every thread needs the orphanage's lock, so the system calls are made under another. */
-    struct heap *heap = take_or_create(arena, holder, &no_heap);
+    /* Under a limit, a thread that is about to be refused must wait for these pages. */
+    if (arena != &shared_arena || resident_is_capped()) {
+        heap_purge(&arena->orphanage, false, 1);
+        return;
+    }
+
+    /* Every thread needs this orphanage's lock, so the system calls are made under another. */
+    struct heap *heap = load_relaxed(&arena->orphanage.listed_count) == 0
+                            ? NULL
+                            : take_or_create(arena, holder, &no_heap);
 
     if (heap != NULL) {
         heap_purge_orphans(heap);
@@ -211,12 +219,16 @@ void arenas_unlock_all(void)
     global_unlock(RANK_ARENAS);
 }
 
-/* A vanished thread's outgoing frees may be half sent, so they are dropped. */
+/*
+ * A vanished thread's outgoing frees may be half sent, and returning its lists would copy a page
+ * for each object. So both are dropped.
+ */
 void arena_reset_after_fork(struct arena *arena, const void *survivor)
 {
     FOR_EACH_HEAP (heap, arena) {
         if (load_relaxed(&heap->holder) != NULL && load_relaxed(&heap->holder) != survivor) {
             memset(heap->outgoing, 0, sizeof(heap->outgoing));
+            memset(&heap->ready, 0, sizeof(heap->ready));
             arena_return_heap(heap, PARTING_FOR_GOOD);
         }
     }

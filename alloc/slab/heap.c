@@ -12,7 +12,7 @@ struct slab empty_slab;
 #define FOUR(value) value, value, value, value
 
 struct heap no_heap = {
-    .ready.owner = OWNER_MIXED, /* Which no stock has, not even that of a thread without one. */
+    .ready.owner = OWNER_NOBODY,
     .current = {FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab),
                 FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab), FOUR(&empty_slab)},
 };

@@ -13,7 +13,7 @@
  * States change only under the heap's lock.
  *
  * A fork can catch the thread between two plain stores. They are ordered so that the child never
- * hands an object out twice. It may lose a batch of free objects, and never release their slab.
+ * hands an object out twice. It may lose the free objects at hand, and never release their slabs.
  */
 #ifndef ALLOC_SLAB_HEAP_H
 #define ALLOC_SLAB_HEAP_H

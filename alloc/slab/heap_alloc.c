@@ -83,13 +83,13 @@ static bool refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_r
 }
 
 /* The checks must see every free, and a limit must be able to get every empty page back. */
-static bool take_over_lists(struct heap *heap, owner_id owner)
+static void give_lists_to(struct heap *heap, owner_id owner)
 {
     if (heap_checks || heap_is_thrifty(heap))
-        return false;
-    heap_return_objects(heap);
+        owner = OWNER_NONE;
+    if (heap->ready.owner != owner && heap->ready.owner != OWNER_NONE)
+        heap_return_objects(heap);
     heap->ready.owner = owner;
-    return true;
 }
 
 /* The list is empty, and the slab is current. A fork between two of these stores only leaks. */
@@ -107,6 +107,8 @@ static void fill_list(struct ready_lists *ready, struct slab *slab)
 
 bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal)
 {
+    const struct slab *former = heap->current[size_class];
+
     if (ready_first(&heap->ready, size_class, owner) != NULL)
         return true;
     if (!refill(heap, size_class, owner, refusal))
@@ -114,22 +116,27 @@ bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_ref
 
     struct slab *slab = heap->current[size_class];
 
-    if (load_relaxed(&slab->owner) == owner &&
-        (heap->ready.owner == owner || take_over_lists(heap, owner)))
+    if (load_relaxed(&slab->owner) != owner)
+        return true;
+    /* A limit may have been set since, and asking once for each slab is often enough. */
+    if (heap->ready.owner != owner || slab != former)
+        give_lists_to(heap, owner);
+    if (heap->ready.owner == owner)
         fill_list(&heap->ready, slab);
     return true;
 }
 
 void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal)
 {
+    if (!heap_refill(heap, size_class, owner, refusal))
+        return NULL;
+
     void *object = ready_first(&heap->ready, size_class, owner);
 
     if (object != NULL) {
         ready_pop(&heap->ready, size_class, object);
         return object;
     }
-    if (!refill(heap, size_class, owner, refusal))
-        return NULL;
 
     struct slab *slab = heap->current[size_class];
 

@@ -177,7 +177,7 @@ int kmem_cache_destroy(cgm_cache handle)
         FOR_EACH_ARENA (arena)
             release_spare(find_shelf(cache, arena));
         for (struct link *link = cache->magazines.first; link != NULL; link = link->next)
-            store_relaxed(&CONTAINER_OF(link, struct magazine, link)->owner, OWNER_MIXED);
+            store_relaxed(&CONTAINER_OF(link, struct magazine, link)->owner, OWNER_NOBODY);
         cache->handle = 0;
     }
     unlock_cache(cache);

@@ -11,11 +11,8 @@
 
 #define MAGAZINE_OBJECTS 26 /* Which makes its size a power of two. */
 
-/* An object in a magazine has this in place of a link, which shows a second free. */
-#define MAGAZINE_MARK 0xA5C3F1E7B3D9C7E5U
-
 struct magazine {
-    /* Written under the cache's lock. Destroying the cache makes the owner one that nobody is. */
+    /* Written under the cache's lock. Destroying the cache sets the owner to OWNER_NOBODY. */
     cgm_cache handle;
     struct cache_shelf *shelf; /* NULL if the magazine is not loaded. */
     _Atomic owner_id owner;
@@ -33,9 +30,10 @@ FAST_PATH bool magazine_has(const struct magazine *magazine, cgm_cache handle, o
            likely(load_stable(uint32_t, &magazine->count) != 0);
 }
 
+/* An object in a magazine has a disguised link to nothing, which shows a second free. */
 FAST_PATH bool is_in_a_magazine(const struct slab *slab, const char *object)
 {
-    return *(const uint64_t *)(object + slab->stride_bytes - LINK_BYTES) == MAGAZINE_MARK;
+    return free_list_next(object + slab->stride_bytes - LINK_BYTES, true) == NULL;
 }
 
 FAST_PATH void *magazine_pop(struct magazine *magazine)
@@ -59,11 +57,11 @@ FAST_PATH bool magazine_is_for(const struct magazine *magazine, const struct sla
 FAST_PATH bool magazine_try_push(struct magazine *magazine, char *object)
 {
     uint32_t count = load_stable(uint32_t, &magazine->count);
-    uint64_t *mark = (uint64_t *)(object + magazine->link_offset);
+    char *link = object + magazine->link_offset;
 
-    if (unlikely(count == MAGAZINE_OBJECTS || *mark == MAGAZINE_MARK))
+    if (unlikely(count == MAGAZINE_OBJECTS || free_list_next(link, true) == NULL))
         return false;
-    *mark = MAGAZINE_MARK;
+    free_list_set_next(link, NULL, true);
     magazine->objects[count] = object;
     store_release(&magazine->count, count + 1); /* In this order, in case of a fork. */
     return true;

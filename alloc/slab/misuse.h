@@ -1,9 +1,10 @@
 /*
  * misuse.h: the program's mistakes, reported and aborted.
  *
- * Foreign pointers, and the same object freed twice in a row, are always caught. With heap_checks
- * on, a free object has a disguised link in its first word and poison in its second. Either shows
- * that it is free, and a link that does not lead to an object shows a write after free.
+ * Foreign pointers, and an object that one thread frees twice in a row, are always caught. With
+ * heap_checks on, a free object has a disguised link in its first word and poison in its second.
+ * Either shows that it is free, and a link that does not lead to an object shows a write after
+ * free.
  */
 #ifndef ALLOC_SLAB_MISUSE_H
 #define ALLOC_SLAB_MISUSE_H

@@ -14,15 +14,17 @@
 #include "alloc/slab/size_class.h"
 #include "alloc/slab/slab.h"
 
-/* The last list never has room. */
+/* The last list never has room, which is how frees miss on the slabs of object caches. */
 #define READY_COUNT (CLASS_OF_CACHES + 1)
 
-/* The room in a list, beyond what it was filled with. */
-#define READY_ROOM_OBJECTS 128
+/* How much longer a list may get than it was when it was filled. Each object may keep a slab. */
+#define READY_ROOM_OBJECTS 64
 #define READY_ROOM_BYTES (256 * KIB)
 
 struct ready_lists {
-    int64_t room[READY_COUNT]; /* Below 0, it goes on counting the frees that are turned away. */
+    /* One more for each object taken, and one less for each free, even one that is turned away. */
+    int64_t room[READY_COUNT];
+
     void *_Atomic first[READY_COUNT]; /* Other threads look, to catch a double free. */
     owner_id owner;                   /* OWNER_NONE while they are not in use. */
     uint16_t object_bytes[READY_COUNT];

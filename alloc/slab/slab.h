@@ -19,6 +19,7 @@
 
 #define SLAB_BYTES BLOCK_BYTES
 #define OWNER_MIXED UINT32_MAX
+#define OWNER_NOBODY (UINT32_MAX - 1) /* Matches no stock, not even one that is not in use. */
 
 typedef uint16_t page_mask; /* A bit for each PAGE_BYTES of a slab. */
 

@@ -169,6 +169,23 @@ static void a_large_tenants_spans_pass_between_threads_in_batches(void **state)
     assert_in_range(test_process_get(CGM_COUNTER_UPDATES) - updates, 1, 1000);
 }
 
+static void a_tenant_that_only_gets_transfers_leaves_nothing_paid_ahead(void **state)
+{
+    (void)state;
+    cgm_group parent = test_group(cgm_home(), CGM_UNLIMITED);
+    cgm_group group = test_group(parent, CGM_UNLIMITED);
+    struct test_pile pile = {0};
+
+    while (pile.count < 40) {
+        assert_true(test_pile_add(&pile, cgm_home(), 100 * KIB));
+        assert_ok(cgm_transfer(pile.top, group));
+    }
+    test_pile_free(&pile);
+    assert_ok(cgm_remove(group));
+    malloc_trim(0);
+    assert_int_equal(test_get(parent, CGM_FOOTPRINT), 0);
+}
+
 static cgm_cache cache;
 
 static void *use_the_cache_and_sleep(void *arg)
@@ -216,6 +233,7 @@ int main(void)
         cmocka_unit_test(a_growing_heap_takes_pages_for_many_large_objects_at_once),
         cmocka_unit_test(a_growing_buffer_moves_to_where_it_can_go_on_growing),
         cmocka_unit_test(a_large_tenants_spans_pass_between_threads_in_batches),
+        cmocka_unit_test(a_tenant_that_only_gets_transfers_leaves_nothing_paid_ahead),
         cmocka_unit_test(objects_that_a_sleeper_keeps_at_hand_do_not_make_a_cache_busy),
     };
 

@@ -150,6 +150,64 @@ static void a_tenant_with_a_limit_on_pages_has_no_lists(void **state)
     assert_int_equal(list_owner, OWNER_NONE);
 }
 
+static void a_ceiling_that_is_set_later_ends_the_lists(void **state)
+{
+    (void)state;
+    free(malloc(SIZE_BYTES));
+    assert_ok(cgm_process_set(CGM_RESIDENT_MAX, 1024 * MIB));
+    allocate_all(NULL);
+
+    owner_id list_owner = this_stock->heap->ready.owner;
+
+    free_all_at_random(NULL);
+    assert_ok(cgm_process_set(CGM_RESIDENT_MAX, CGM_UNLIMITED));
+    assert_int_equal(list_owner, OWNER_NONE);
+}
+
+static void *scatter_frees_and_wait(void *unused)
+{
+    void *ours = malloc(SIZE_BYTES);
+
+    for (size_t i = 0; i < 50; i++) {
+        free(objects[i * 1000]);
+        objects[i * 1000] = NULL;
+    }
+    pthread_barrier_wait(&barrier);
+    pthread_barrier_wait(&barrier);
+    free(ours);
+    return unused;
+}
+
+/* A free object's link is its first word. */
+static void require_links_unwritten(void *addresses)
+{
+    for (size_t i = 1; i < 50; i++)
+        test_require(*((void ***)addresses)[i] == ((void **)addresses)[i - 1]);
+}
+
+static void a_forked_child_leaves_other_threads_lists_alone(void **state)
+{
+    void *addresses[50];
+    struct test_child child;
+
+    (void)state;
+    if (heap_checks)
+        skip();
+    allocate_all(NULL);
+    for (size_t i = 0; i < ARRAY_COUNT(addresses); i++)
+        addresses[i] = objects[i * 1000];
+    pthread_barrier_init(&barrier, NULL, 2);
+
+    pthread_t thread = test_thread_start(scatter_frees_and_wait, NULL);
+
+    pthread_barrier_wait(&barrier);
+    test_run_child(&child, require_links_unwritten, addresses, TEST_CHILD_TIMEOUT_S);
+    pthread_barrier_wait(&barrier);
+    test_thread_join(thread);
+    free_all_at_random(NULL);
+    assert_int_equal(child.exit_status, 0);
+}
+
 static void the_count_of_carved_objects_is_right_for_any_pages(void **state)
 {
     uint64_t random = test_seed();
@@ -188,6 +246,18 @@ static void free_here_then_there(void *unused)
     free_on_another_thread(objects[0]);
 }
 
+static void free_outside_then_inside(void *unused)
+{
+    allocate_all(unused);
+
+    cgm_scope scope = cgm_enter(test_group(cgm_home(), CGM_UNLIMITED));
+
+    free(malloc(16));
+    free(objects[0]);
+    cgm_leave(scope);
+    free(disguised(objects[0]));
+}
+
 static void close_a_loop(void *unused)
 {
     allocate_all(unused);
@@ -198,9 +268,10 @@ static void close_a_loop(void *unused)
 static void a_double_free_aborts_however_full_the_list_is(void **state)
 {
     (void)state;
-    for (size_t frees = 0; frees < 2 * (size_t)READY_ROOM_OBJECTS; frees += frees < 120 ? 30 : 1)
+    for (size_t frees = 0; frees < 200; frees += frees < 60 ? 30 : 1)
         assert_aborts(free_twice, frees, "double free", NULL);
     assert_aborts(free_here_then_there, 0, "double free", NULL);
+    assert_aborts(free_outside_then_inside, 0, "double free", NULL);
     assert_aborts(close_a_loop, 0, "double free", NULL);
 }
 
@@ -213,6 +284,8 @@ int main(void)
         cmocka_unit_test_setup(nor_does_a_bulk_free_of_another_threads_objects, start_empty),
         cmocka_unit_test_setup(a_trim_takes_back_what_the_lists_hold, start_empty),
         cmocka_unit_test_setup(a_double_free_aborts_however_full_the_list_is, start_empty),
+        cmocka_unit_test_setup(a_forked_child_leaves_other_threads_lists_alone, start_empty),
+        cmocka_unit_test_setup(a_ceiling_that_is_set_later_ends_the_lists, start_empty),
         cmocka_unit_test(a_tenant_never_gets_an_object_that_names_another),
         cmocka_unit_test(a_tenant_with_a_limit_on_pages_has_no_lists),
         cmocka_unit_test(the_count_of_carved_objects_is_right_for_any_pages),
