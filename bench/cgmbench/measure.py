@@ -33,11 +33,20 @@ class Spread:
         return median if low == high else f"{median} ({low}-{high})"
 
 
-def spread(runs: Sequence[Run], figure: str = "seconds") -> Spread:
-    values = [run.figures[figure] for run in runs]
+def _quartiles(values: Sequence[float]) -> Spread:
     if len(values) == 1:
         return Spread(values[0], values[0], values[0])
     return Spread(*statistics.quantiles(values, n=4, method="inclusive"))
+
+
+def spread(runs: Sequence[Run], figure: str = "seconds") -> Spread:
+    return _quartiles([run.figures[figure] for run in runs])
+
+
+def paired(runs: Sequence[Run], bases: Sequence[Run]) -> Spread:
+    """Each round's time over the same round's base, which cancels a drift of the machine."""
+    ratios = [run.figures["seconds"] / base.figures["seconds"] for run, base in zip(runs, bases)]
+    return _quartiles(ratios)
 
 
 def _show_progress(text: str) -> None:

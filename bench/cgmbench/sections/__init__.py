@@ -89,7 +89,7 @@ SECTIONS = {
         "sampling, beside jemalloc's profiler",
         profile.run,
         {**PROGRAMS, **_needing(profile.PATTERNS)},
-        9,
+        21,
         needs_cgmalloc=True,
     ),
     "ledger": Section(

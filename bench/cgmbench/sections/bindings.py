@@ -3,13 +3,12 @@
 import functools
 import json
 import os
-import statistics
 import subprocess
 from pathlib import Path
 
 from .. import host
 from ..build import SOURCE_DIR
-from ..measure import Session, interleave, require_same_output, spread
+from ..measure import Session, interleave, paired, require_same_output, spread
 from ..report import Findings, Table, at_most
 
 FUNCTIONS = ("documents", "words", "integers")
@@ -54,10 +53,7 @@ def _functions(session: Session, names: list[str], table: Table, findings: Findi
         runs = interleave(name, jobs, session.rounds)
         require_same_output(name, runs)
         bare, budgeted = (spread(runs[mode]).over(1e-3) for mode in jobs)
-        # The machine's speed drifts, and the two runs of a round are next to each other.
-        pairs = zip(runs["bare"], runs["budget"])
-        ratio = statistics.median(b.figures["seconds"] / a.figures["seconds"] for a, b in pairs)
-        cost = (ratio - 1) * 100
+        cost = (paired(runs["budget"], runs["bare"]).median - 1) * 100
         table.rows.append([f"Python {name}, ms", bare.text(0), budgeted.text(0), f"{cost:+.1f}%"])
         findings.verdicts.append(at_most(f"Python {name} under a budget, % slower", cost, 10))
 

@@ -4,7 +4,7 @@ import statistics
 from dataclasses import replace
 
 from .. import workloads
-from ..measure import Session, spread
+from ..measure import Session, paired
 from ..process import Allocator
 from ..report import Findings, Table, at_most
 
@@ -35,7 +35,7 @@ def run(session: Session) -> Findings:
         chosen = pairs[:1] if is_program else pairs
         allocators = [each for pair in chosen for each in pair]
         runs = session.compare(workload, workloads.job(session, workload), allocators)
-        ratios = [spread(runs[on.name]).over(spread(runs[off.name]).median) for off, on in chosen]
+        ratios = [paired(runs[on.name], runs[off.name]) for off, on in chosen]
         blanks = [""] * (len(pairs) - len(chosen))
         table.rows.append([workload, *(ratio.text() for ratio in ratios), *blanks])
         if is_program:
