@@ -142,9 +142,12 @@ void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, cgm_refu
     }
 
     struct slab *slab = heap->current[size_class];
+    owner_id slab_owner = load_relaxed(&slab->owner);
 
+    /* Once tenants share slabs here, lists for one of them only hide objects from the others. */
+    if (slab_owner != owner && slab_owner == heap->ready.owner)
+        heap_return_objects(heap);
     object = load_relaxed(&slab->free_list);
-
     if (!slab_admit(slab, owner, refusal))
         return NULL;
     if (heap_checks)

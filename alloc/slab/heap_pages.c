@@ -2,14 +2,15 @@
 
 #include "alloc/slab/heap_trim.h"
 
-/* Slabs get huge pages only in a heap that has taken this much in slabs, in a process with this
- * much. */
+/* Slabs get huge pages only in a heap, and a process, with this much. Half of one goes unused. */
 #define DENSE_HEAP_BYTES (2 * MIB)
-#define LARGE_PROCESS_BYTES (4 * MIB)
+#define LARGE_PROCESS_BYTES (8 * MIB)
 
 #define SLABS_AT_ONCE 16
-#define RESERVE_BYTES (2 * MIB)
+
+/* A heap gets a reserve once its large objects have needed this much in clean pages. */
 #define RESERVE_AFTER_BYTES (8 * MIB)
+#define RESERVE_BYTES (2 * MIB)
 
 /* A wrong guess about large objects wastes at most this much, and this many times what was used. */
 #define HUGE_CREDIT_MAX_BYTES (8 * MIB)
