@@ -17,7 +17,7 @@
 
 /*
  * The first thing that malloc and free compare with. Both are 0 while checks or profiling are on,
- * which turns every call away to another copy, at no cost while they are off.
+ * which sends every call on a detour, at no cost while they are off.
  */
 INTERNAL _Atomic size_t fast_size_end;
 INTERNAL _Atomic size_t fast_leaf_end;

@@ -3,6 +3,7 @@
 /* A thread that mostly frees adopts only a few slabs, to leave some for those that allocate. */
 #define ADOPTIONS_MAX 8
 
+/* A ready list that has turned this many frees away is not likely to be needed soon. */
 #define STALE_AFTER_FREES 256
 
 void heap_review_slab(struct heap *heap, struct slab *slab)

@@ -248,11 +248,16 @@ static void free_here_then_there(void *unused)
 
 static void free_outside_then_inside(void *unused)
 {
-    allocate_all(unused);
+    cgm_group group = test_group(cgm_home(), CGM_UNLIMITED);
 
-    cgm_scope scope = cgm_enter(test_group(cgm_home(), CGM_UNLIMITED));
+    free(cgm_malloc(group, 16));
+    free(cgm_malloc(group, 16)); /* Its stock now names the thread's heap. */
+    for (size_t i = 0; i < 1000; i++)
+        objects[i] = malloc(SIZE_BYTES);
 
-    free(malloc(16));
+    cgm_scope scope = cgm_enter(group);
+
+    (void)unused;
     free(objects[0]);
     cgm_leave(scope);
     free(disguised(objects[0]));
