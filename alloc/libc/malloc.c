@@ -54,8 +54,11 @@ void *ENTRY(calloc)(size_t count, size_t size)
     size_t bytes = array_bytes(count, size);
     void *object;
 
+    /* Twice, so that no copy of it, nor its class, is kept as well. That would need the stack. */
+    keep_in_register(bytes);
     if (!object_try_alloc(this_stock, bytes, 0, &object))
         return alloc_slow(bytes, true);
+    keep_in_register(bytes);
     return memset(object, 0, size_class_bytes[size_class_of(bytes)]);
 }
 

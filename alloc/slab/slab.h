@@ -146,7 +146,10 @@ static inline size_t slab_link_offset(const struct slab *slab)
 
 FAST_PATH owner_id *slab_owner_entry(const struct slab *slab, const void *object)
 {
-    return &load_relaxed(&slab->owners)[slab_index(slab, object)];
+    size_t index = slab_index(slab, object);
+
+    compiler_barrier(); /* One load at a time, or a fast path runs out of registers. */
+    return &load_relaxed(&slab->owners)[index];
 }
 
 FAST_PATH owner_id slab_owner_of(const struct slab *slab, const void *object)

@@ -219,7 +219,8 @@ static void the_count_of_carved_objects_is_right_for_any_pages(void **state)
                             .stride_reciprocal = UINT32_MAX / stride + 1,
                             .capacity = (uint16_t)(SLAB_BYTES / stride),
                             .start = (char *)SLAB_BYTES};
-        page_mask uncarved = (page_mask)(test_random(&random) & test_random(&random));
+        uint64_t bits = test_random(&random);
+        page_mask uncarved = (page_mask)(bits & bits >> 16); /* A quarter of the pages. */
         size_t count = 0;
 
         store_relaxed(&slab.uncarved, uncarved);
