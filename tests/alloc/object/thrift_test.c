@@ -129,6 +129,8 @@ static void a_growing_buffer_moves_to_where_it_can_go_on_growing(void **state)
     void *holes[40];
     size_t move_count = 0;
 
+    if (CGM_DEBUG)
+        skip(); /* It caches spans of every size, so they do not reach the pool. */
     malloc_trim(0);
     for (size_t i = 0; i < ARRAY_COUNT(holes); i++)
         holes[i] = malloc((i / 2 + 2) * 48 * KIB);
