@@ -202,20 +202,28 @@ void *object_refill_and_alloc(struct byte_stock *stock, size_t size, size_t paid
 }
 
 /* The two common misses have short cuts. Whatever they cannot do, the general path can. */
-void *object_alloc_slow(size_t size, bool zeroed)
+NOINLINE static void *alloc_missed(size_t size, bool zeroed)
 {
-    struct byte_stock *stock = this_stock;
     void *object = NULL;
 
-    if (size > KMALLOC_MAX_CACHE_SIZE) {
-        if (size <= CACHED_SPAN_MAX_BYTES)
-            object = try_alloc_cached_span(stock, size);
-    } else if (!heap_checks || !try_alloc_small(stock, size, 0, &object, true)) {
-        object = object_refill_and_alloc(stock, size, 0);
-    }
+    if (size <= KMALLOC_MAX_CACHE_SIZE)
+        object = object_refill_and_alloc(this_stock, size, 0);
+    else if (size <= CACHED_SPAN_MAX_BYTES)
+        object = try_alloc_cached_span(this_stock, size);
     if (unlikely(object == NULL))
         return object_alloc_for(size, 0, zeroed, OWNER_NONE);
     return zeroed ? memset(object, 0, object_usable_bytes(size, 0)) : object;
+}
+
+/* With the checks on, every call comes here. */
+void *object_alloc_slow(size_t size, bool zeroed)
+{
+    void *object;
+
+    if (heap_checks && !zeroed && size <= KMALLOC_MAX_CACHE_SIZE &&
+        try_alloc_small(this_stock, size, 0, &object, true))
+        return object;
+    return alloc_missed(size, zeroed);
 }
 
 static void check_and_poison(const struct slab *slab, void *object)
@@ -308,18 +316,35 @@ void object_free_slow(void *pointer)
         uncharge_slow(NULL, found.owner, object_cost(found.usable_bytes));
 }
 
-/* Without checks or profiling, this gets only NULL and foreign pointers. */
-void object_free_diverted(void *pointer)
+NOINLINE static void free_unsampled(void *pointer)
+{
+    struct page_map_leaf *leaf = page_map_leaf(pointer);
+
+    if (leaf == NULL || !heap_checks)
+        object_free_slow(pointer);
+    else if (!try_free_small(leaf_record(leaf, pointer), pointer, true))
+        object_free_nonlocal(pointer, leaf_record(leaf, pointer));
+}
+
+/* Most of these only lie near a sample, and are worth the short cuts. */
+NOINLINE static void free_sampled(void *pointer)
 {
     struct slab *slab = slab_at(pointer);
 
-    if (profile_may_hold(pointer))
-        profile_forget(pointer);
-    if (slab == NULL)
-        object_free_slow(pointer);
-    else if (heap_checks ? !try_free_small(slab, pointer, true)
-                         : !try_free_small(slab, pointer, false))
+    profile_forget(pointer);
+    if (slab == NULL || heap_checks)
+        free_unsampled(pointer);
+    else if (!try_free_small(slab, pointer, false))
         object_free_nonlocal(pointer, slab);
+}
+
+/* Without checks or profiling, this gets only NULL and foreign pointers. */
+void object_free_diverted(void *pointer)
+{
+    if (profile_may_hold(pointer))
+        free_sampled(pointer);
+    else
+        free_unsampled(pointer);
 }
 
 NOINLINE static void free_large(struct thread *thread, struct span *span)

@@ -110,7 +110,7 @@ FAST_PATH bool try_alloc_from_slab(struct byte_stock *stock, struct slab *slab, 
     /* The lists' owner misses on a slab of its own, so that its list is filled from there. */
     if (likely(slab_owner == OWNER_MIXED))
         *slab_owner_entry(slab, object) = stock->owner;
-    else if (slab_owner != stock->owner || stock->heap->ready.owner == stock->owner)
+    else if (slab_owner != stock->owner || (!checked && stock->heap->ready.owner == stock->owner))
         return false;
     if (!byte_stock_try_charge(stock,
                                object_cost(load_stable(size_t, &slab->object_bytes)) - paid_bytes))
@@ -174,8 +174,7 @@ FAST_PATH void *object_noted(void *object, size_t size)
 FAST_PATH struct byte_stock *stock_of_object(struct byte_stock *stock, const struct slab *slab,
                                              owner_id slab_owner, const void *object)
 {
-    owner_id owner =
-        likely(slab_owner == OWNER_MIXED) ? *slab_owner_entry(slab, object) : slab_owner;
+    owner_id owner = slab_owner == OWNER_MIXED ? *slab_owner_entry(slab, object) : slab_owner;
 
     /* The table would say the same, but the CPU can guess a branch and not an address. */
     if (likely(owner == stock->owner))
@@ -241,7 +240,7 @@ FAST_PATH bool try_free_small(struct slab *slab, void *pointer, bool checked)
     }
     /* Every free of an object must try the same list, or a second one would go unseen. */
     if (unlikely(!points_to(&slab->local_heap, heap) ||
-                 (slab_owner != OWNER_MIXED && slab_owner == heap->ready.owner)))
+                 (!checked && slab_owner != OWNER_MIXED && slab_owner == heap->ready.owner)))
         return false;
     if (checked)
         misuse_check_heap_live(slab, pointer);
