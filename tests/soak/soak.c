@@ -15,8 +15,8 @@
 #define LEAST_CYCLES (test_rss_is_ours() ? 10U : 2U)
 #define REPORT_EVERY_S 30
 
-/* Tables and page-map pages keep their high-water mark, which a long run raises a little. */
-#define GROWTH_MAX_BYTES MIB
+/* Tables, heaps and page-map pages keep their high-water mark, which a long run raises a little. */
+#define GROWTH_MAX_BYTES (2 * MIB)
 
 /* The budget, the cap on free memory, and part-used slabs. */
 #define BUSY_RSS_MAX_BYTES (CHURN_MAX_BYTES + 96 * MIB)
