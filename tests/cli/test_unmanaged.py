@@ -289,10 +289,11 @@ class ForkedWorkers(Unmanaged):
         self.assertIn("killed cli_workload", stderr)
 
     def assert_nothing_shows(self, first, then):
-        job = self.start_after("--max 128M", first, f"{then} say ready wait map 8")
+        """The last mapping stays under the 8 MiB of growth for which a full group is killed."""
+        job = self.start_after("--max 128M", first, f"{then} say ready wait map 6")
         self.await_ready(job)
         job.proceed()
-        self.await_settled("job", 12)
+        self.await_settled("job", 10)
         self.assertEqual(self.events("job"), (0, 0))
 
     def test_workers_that_write_to_inherited_objects_are_killed(self):
