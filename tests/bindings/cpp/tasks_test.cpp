@@ -227,6 +227,44 @@ void destroying_a_suspended_coroutine_leaves_the_thread_where_it_was(void ** /*s
     assert_int_equal(test_stat(parent, "nr_dying_descendants"), 0);
 }
 
+struct unkept_promise : cgm::promise_base, plain_promise {
+    using plain_promise::keep;
+};
+
+lazy<unkept_promise> do_nothing()
+{
+    co_return;
+}
+
+void destroying_a_coroutine_that_never_ran_leaves_the_thread_where_it_was(void ** /*state*/)
+{
+    const cgm::group maker("1M");
+    const cgm::group destroyer("1M");
+    const auto started = cgm::in_group(maker, do_nothing)();
+    const cgm::scope scope(destroyer);
+
+    started.handle.destroy();
+
+    assert_int_equal(cgm_self(), destroyer);
+}
+
+void a_thread_whose_group_was_killed_does_not_stay_in_a_coroutines(void ** /*state*/)
+{
+    const cgm::group tenant("1M");
+    const cgm::group killed("1M");
+    cgm_group seen = 0;
+    const task started = start_in(tenant, tenant, &seen);
+    const cgm::scope scope(killed);
+
+    assert_ok(cgm_kill(killed));
+    started.handle.resume();
+    const cgm_group afterwards = cgm_self();
+    started.handle.destroy();
+
+    assert_int_equal(seen, tenant);
+    assert_int_not_equal(afterwards, tenant);
+}
+
 task allocate_later(void **object)
 {
     *object = cgm_alloc(16, 0, 0);
@@ -319,6 +357,8 @@ int main()
         cmocka_unit_test(a_callable_runs_where_it_was_wrapped),
         cmocka_unit_test(a_coroutine_keeps_its_group_and_scopes_across_threads),
         cmocka_unit_test(destroying_a_suspended_coroutine_leaves_the_thread_where_it_was),
+        cmocka_unit_test(destroying_a_coroutine_that_never_ran_leaves_the_thread_where_it_was),
+        cmocka_unit_test(a_thread_whose_group_was_killed_does_not_stay_in_a_coroutines),
         cmocka_unit_test(a_suspended_coroutine_follows_removal_and_kill_as_a_thread_does),
         cmocka_unit_test(a_coroutine_scope_serves_any_promise_and_any_awaitable),
 #if defined(_OPENMP) && !defined(CGM_TEST_CORE)
