@@ -1,16 +1,14 @@
 #include "alloc/object/large.h"
 
-#include "base/resident.h"
 #include "base/syscall.h"
 
 /* From this size, a copy costs more than a turn at the span lock to find room to grow in. */
 #define ROOMY_MIN_BYTES (64 * KIB)
 
-/* Growth is geometric, so that copying stays linear. Under a limit on pages, slack is kept small.
- */
+/* Growth is geometric, so that copying stays linear. A limit on pages keeps the slack small. */
 static size_t span_bytes_for(owner_id payer, size_t usable_bytes, bool will_grow)
 {
-    if (unlikely(resident_is_capped() || payer_is_limited(payer)))
+    if (unlikely(payer_is_thrifty(payer)))
         return usable_bytes + (will_grow ? align_down(usable_bytes / 16, PAGE_BYTES) : 0);
     if (will_grow)
         return large_stepped(usable_bytes + align_down(usable_bytes / 4, PAGE_BYTES));
@@ -51,8 +49,8 @@ struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment
     /* The gap that alignment leaves takes room in the page map, which a limit must cover. */
     if (unlikely(alignment > PAGE_BYTES) && payer_is_limited(heap->payer))
         bytes += align_down(min_u64(alignment, HUGE_PAGE_BYTES) / PAGE_MAP_SHARE, PAGE_BYTES);
-    if (will_grow && !heap_is_thrifty(heap) && usable_bytes >= ROOMY_MIN_BYTES &&
-        usable_bytes < MAPPING_MIN_BYTES)
+    if (will_grow && usable_bytes >= ROOMY_MIN_BYTES && usable_bytes < MAPPING_MIN_BYTES &&
+        !payer_is_thrifty(heap->payer))
         span = take_roomy(heap->payer, bytes);
     if (span == NULL && alignment <= PAGE_BYTES && bytes <= CACHED_SPAN_MAX_BYTES)
         span = large_take_cached(heap, bytes);

@@ -135,7 +135,7 @@ static bool has_few_whole_heaps(struct arena *arena)
 /* A heap that stays whole spares the next thread most of its start. */
 static bool try_pass_on(struct heap *heap)
 {
-    if (heap->slabs_gained > PASSED_ON_MAX_SLABS || heap_is_thrifty(heap) ||
+    if (heap->slabs_gained > PASSED_ON_MAX_SLABS || payer_is_thrifty(heap->payer) ||
         !has_few_whole_heaps(arena_of(heap)))
         return false;
     heap_send_outgoing(heap);

@@ -21,7 +21,6 @@
 #include "alloc/slab/misuse.h"
 #include "alloc/slab/ready.h"
 #include "alloc/slab/span_cache.h"
-#include "base/resident.h"
 #include "base/stat.h"
 
 /* Frees bound for another heap's slab, sent together to save atomic operations. */
@@ -64,12 +63,6 @@ struct heap {
 
 INTERNAL struct slab empty_slab;
 INTERNAL struct heap no_heap; /* Has no slabs, so every fast path misses on it. */
-
-/* Under a limit on pages, a heap takes and keeps no more than it needs. */
-static inline bool heap_is_thrifty(const struct heap *heap)
-{
-    return resident_is_capped() || payer_is_limited(heap->payer);
-}
 
 void heap_lock(struct heap *heap);
 void heap_unlock(struct heap *heap);

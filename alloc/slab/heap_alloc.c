@@ -88,7 +88,7 @@ static bool refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_r
 /* The checks must see every free, and a limit must be able to get every empty page back. */
 static void give_lists_to(struct heap *heap, owner_id owner)
 {
-    if (heap_checks || heap_is_thrifty(heap))
+    if (heap_checks || payer_is_thrifty(heap->payer))
         owner = OWNER_NONE;
     if (heap->ready.owner != owner && heap->ready.owner != OWNER_NONE)
         heap_return_objects(heap);

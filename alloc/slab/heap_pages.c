@@ -145,7 +145,7 @@ struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment, c
     if (span == NULL || !span->is_zeroed || !suits_reserve)
         return span;
     heap->large_grown_bytes += bytes;
-    if (heap->large_grown_bytes >= RESERVE_AFTER_BYTES && !heap_is_thrifty(heap))
+    if (heap->large_grown_bytes >= RESERVE_AFTER_BYTES && !payer_is_thrifty(heap->payer))
         span_cache_set_reserve(&heap->span_cache,
                                pay_and_take(heap, RESERVE_BYTES, PAGE_BYTES, is_dense, refusal));
     return span;

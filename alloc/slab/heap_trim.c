@@ -74,9 +74,10 @@ void heap_purge(struct heap *heap, bool is_held, unsigned share)
     heap_unlock(heap);
 }
 
-/* Under both locks. */
+/* Between a heap, whose lock is held, and its orphanage. */
 static void move_listed(struct heap *from, struct heap *to)
 {
+    heap_lock(from->orphanage);
     for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
         for (struct slab *slab; (slab = heap_unlist_first(from, size_class, true)) != NULL;) {
             store_relaxed(&slab->local_heap, NULL);
@@ -84,14 +85,13 @@ static void move_listed(struct heap *from, struct heap *to)
             heap_list_slab(to, slab);
         }
     }
+    heap_unlock(from->orphanage);
 }
 
 static void lock_and_move_listed(struct heap *heap, struct heap *from, struct heap *to)
 {
     heap_lock(heap);
-    heap_lock(heap->orphanage);
     move_listed(from, to);
-    heap_unlock(heap->orphanage);
     heap_unlock(heap);
 }
 
@@ -106,9 +106,7 @@ void heap_abandon(struct heap *heap)
 {
     heap_rest(heap);
     heap_lock(heap);
-    heap_lock(heap->orphanage);
     move_listed(heap, heap->orphanage);
-    heap_unlock(heap->orphanage);
     store_relaxed(&heap->is_abandoned, true);
     heap_unlock(heap);
     span_cache_flush(&heap->span_cache);

@@ -10,6 +10,7 @@
 
 #include "alloc/page/page_heap.h"
 #include "base/owner.h"
+#include "base/resident.h"
 
 /* Set at start-up by the layer that knows what an owner is. Called under any lock of this one. */
 INTERNAL struct payer_calls {
@@ -40,6 +41,12 @@ static inline void payer_refund(owner_id payer, size_t bytes)
 static inline bool payer_is_limited(owner_id payer)
 {
     return payer != OWNER_NONE && payer_calls.is_limited(payer);
+}
+
+/* Under any limit on pages, its heaps take and keep no more than they need. */
+static inline bool payer_is_thrifty(owner_id payer)
+{
+    return resident_is_capped() || payer_is_limited(payer);
 }
 
 /* Nothing is kept in store for a dying payer, so that its last free releases it. */
