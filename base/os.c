@@ -115,10 +115,18 @@ bool os_purge(void *start, size_t bytes)
     return bytes == 0 || purged_and_zeroed(start, bytes);
 }
 
-void os_forbid_huge_page(const void *address)
+void os_fit_huge_pages(const void *start, size_t bytes)
 {
-    SYSCALL(madvise, align_down((uintptr_t)address, HUGE_PAGE_BYTES), HUGE_PAGE_BYTES,
-            MADV_NOHUGEPAGE);
+    uintptr_t end = (uintptr_t)start + bytes;
+    uintptr_t outer = align_down((uintptr_t)start, HUGE_PAGE_BYTES);
+    uintptr_t inner = align_up((uintptr_t)start, HUGE_PAGE_BYTES);
+
+    if (os_is_sandboxed())
+        return;
+    if (((uintptr_t)start | end) % HUGE_PAGE_BYTES != 0)
+        SYSCALL(madvise, outer, align_up(end, HUGE_PAGE_BYTES) - outer, MADV_NOHUGEPAGE);
+    if (inner + HUGE_PAGE_BYTES <= end)
+        SYSCALL(madvise, inner, align_down(end, HUGE_PAGE_BYTES) - inner, MADV_HUGEPAGE);
 }
 
 bool os_can_commit(size_t bytes)

@@ -31,8 +31,11 @@ void *os_move_anywhere(void *from, size_t from_bytes, size_t to_bytes);
 /* Gives back whole kernel pages. True only if they are known to read as zero now. */
 bool os_purge(void *start, size_t bytes);
 
-/* Stops the kernel from filling in the huge page around `address` again after a purge. */
-void os_forbid_huge_page(const void *address);
+/*
+ * For a range about to be purged, in a mapping with huge pages. In time the kernel would fill a
+ * hole in one again, so those that the range cuts are forbidden. Those that it covers are allowed.
+ */
+void os_fit_huge_pages(const void *start, size_t bytes);
 
 /* Whether the kernel's overcommit policy would allow this much; MAP_NORESERVE never asks. */
 bool os_can_commit(size_t bytes);

@@ -18,6 +18,8 @@ static bool make_clean(const struct span *span)
 {
     struct range inner = inner_pages(span);
 
+    if (span->has_huge_pages)
+        os_fit_huge_pages(span->start, span->bytes);
     if (!os_purge(inner.start, (size_t)(inner.end - inner.start)))
         return false;
     memset(span->start, 0, (size_t)(inner.start - span->start));

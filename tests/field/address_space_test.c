@@ -303,6 +303,31 @@ static void trimming_returns_the_unused_rest_of_a_huge_page(void)
     assert_null(memchr(is_resident, 1, sizeof(is_resident)));
 }
 
+/* The kernel would fill the hole again within minutes, and we would not know. */
+static void a_huge_page_is_forbidden_while_it_has_a_hole(void)
+{
+    static void *objects[32 * KIB];
+
+    skip_without_huge_pages();
+    for (size_t i = 0; i < ARRAY_COUNT(objects); i++)
+        objects[i] = malloc(KIB);
+    sparse_objects[0] = objects[24 * KIB];
+    assert_int_equal(sum_over_mappings(objects_kept_off_huge_pages), 0);
+
+    for (size_t i = 0; i < ARRAY_COUNT(objects); i++) {
+        if ((uintptr_t)objects[i] / MIB == (uintptr_t)sparse_objects[0] / MIB) {
+            free(objects[i]);
+            objects[i] = NULL;
+        }
+    }
+    malloc_trim(0);
+    assert_int_equal(sum_over_mappings(objects_kept_off_huge_pages), 1);
+
+    cgm_free_bulk(ARRAY_COUNT(objects), objects);
+    malloc_trim(0);
+    assert_int_equal(sum_over_mappings(objects_kept_off_huge_pages), 0);
+}
+
 static void touch_a_large_block_sparsely(void)
 {
     size_t before_bytes = test_rss_bytes();
@@ -397,6 +422,7 @@ int main(int argc, char **argv)
         isolated_test(ten_thousand_tenants_add_few_mappings),
         isolated_test(a_thousand_threads_and_tenants_with_one_block_each_get_no_huge_page),
         isolated_test(trimming_returns_the_unused_rest_of_a_huge_page),
+        isolated_test(a_huge_page_is_forbidden_while_it_has_a_hole),
         isolated_test(sparse_blocks_of_every_size_stay_sparse_beside_a_dense_heap),
         isolated_test(a_sparse_block_stays_sparse_with_huge_pages_on_or_off),
         isolated_test(a_small_programs_core_is_small_and_holds_its_objects),
