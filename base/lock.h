@@ -11,7 +11,7 @@
 enum lock_rank {
     RANK_START,
     RANK_CALLBACKS,    /* Shrinkers and hooks, their map, and the groups that are over high. */
-    RANK_WATCHES,      /* The lists of watches. Also keeps their descriptors open. */
+    RANK_WATCHES,      /* Each list of watches. Also keeps their descriptors open. */
     RANK_CACHE_LIST,   /* The table of object caches, and their serial numbers. */
     RANK_CACHE,        /* Each object cache. */
     RANK_THREADS,      /* The lists of thread records. */

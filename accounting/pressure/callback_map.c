@@ -1,8 +1,10 @@
 #include "accounting/pressure/callback_map.h"
 
 #include "base/meta.h"
+#include "base/resident.h"
 
 #define CHUNK_NODES 512U
+#define CHUNK_BYTES (CHUNK_NODES * sizeof(struct callback_node))
 
 /* From any node, the next with callbacks of its own is one climb and one descent away. */
 #define STEPS_MAX (2 * (CGM_DEPTH_MAX + 1))
@@ -52,10 +54,12 @@ bool callback_map_prepare(uint32_t slot)
     FOR_EACH_LEVEL (level, slot) {
         struct callback_node *_Atomic *chunk = &chunks[level / CHUNK_NODES];
 
-        if (load_relaxed(chunk) == NULL)
-            store_release(chunk, meta_alloc(CHUNK_NODES * sizeof(struct callback_node)));
-        if (load_relaxed(chunk) == NULL)
-            return false;
+        if (load_relaxed(chunk) == NULL) {
+            store_release(chunk, meta_map(CHUNK_BYTES));
+            if (load_relaxed(chunk) == NULL)
+                return false;
+            resident_add(CHUNK_BYTES);
+        }
         end_slot = (uint32_t)max_u64(end_slot, level + 1);
     }
     return true;

@@ -24,16 +24,28 @@ struct watch {
     bool is_inherited; /* The descriptor is still the parent's, so we do not wake it. */
 };
 
-static struct list watches[BUCKET_COUNT]; /* Under RANK_WATCHES. */
+/* Waking is a system call, so each bucket has a lock of its own. */
+static struct bucket {
+    struct lock lock;
+    struct list watches;
+} buckets[BUCKET_COUNT];
 
 static struct watch *watch_at(struct link *link)
 {
     return CONTAINER_OF(link, struct watch, link);
 }
 
-static struct list *bucket_of(cgm_group group)
+static struct bucket *lock_bucket(uint32_t slot)
 {
-    return &watches[handle_slot(group) % BUCKET_COUNT];
+    struct bucket *bucket = &buckets[slot % BUCKET_COUNT];
+
+    lock_take(&bucket->lock, RANK_WATCHES);
+    return bucket;
+}
+
+static void unlock_bucket(struct bucket *bucket)
+{
+    lock_release(&bucket->lock, RANK_WATCHES);
 }
 
 /*
@@ -65,14 +77,16 @@ static void wake(uint32_t slot)
         SYSCALL(utimensat, AT_FDCWD, ledger_file_path());
         return;
     }
-    global_lock(RANK_WATCHES);
-    for (struct link *link = bucket_of(group)->first; link != NULL; link = link->next) {
+
+    struct bucket *bucket = lock_bucket(slot);
+
+    for (struct link *link = bucket->watches.first; link != NULL; link = link->next) {
         const struct watch *watch = watch_at(link);
 
         if (watch->group == group && !watch->is_inherited)
             SYSCALL(write, watch->descriptor, &one, sizeof(one));
     }
-    global_unlock(RANK_WATCHES);
+    unlock_bucket(bucket);
 }
 
 void events_wake(uint32_t slot)
@@ -134,10 +148,12 @@ static int add_watch(cgm_group group, int *descriptor)
     watch->group = group;
     watch->descriptor = *descriptor;
     watch->creator = (pid_t)SYSCALL(getpid, 0);
-    global_lock(RANK_WATCHES);
-    list_append(bucket_of(group), &watch->link);
+
+    struct bucket *bucket = lock_bucket(handle_slot(group));
+
+    list_append(&bucket->watches, &watch->link);
     count_watch(handle_slot(group), 1);
-    global_unlock(RANK_WATCHES);
+    unlock_bucket(bucket);
     return 0;
 }
 
@@ -153,27 +169,28 @@ int events_watch(cgm_group group, int *descriptor)
     return error;
 }
 
-static struct watch *find_watch(int descriptor)
+static struct watch *unlink_watch(int descriptor)
 {
-    for (size_t i = 0; i < BUCKET_COUNT; i++) {
-        for (struct link *link = watches[i].first; link != NULL; link = link->next) {
-            if (watch_at(link)->descriptor == descriptor)
-                return watch_at(link);
-        }
+    struct link *link = NULL;
+
+    for (uint32_t i = 0; link == NULL && i < BUCKET_COUNT; i++) {
+        struct bucket *bucket = lock_bucket(i);
+
+        link = bucket->watches.first;
+        while (link != NULL && watch_at(link)->descriptor != descriptor)
+            link = link->next;
+        if (link != NULL)
+            list_remove(&bucket->watches, link);
+        unlock_bucket(bucket);
     }
-    return NULL;
+    return link == NULL ? NULL : watch_at(link);
 }
 
 int events_unwatch(int descriptor)
 {
     struct obj_cgroup *objcg;
+    struct watch *watch = unlink_watch(descriptor);
 
-    global_lock(RANK_WATCHES);
-    struct watch *watch = find_watch(descriptor);
-
-    if (watch != NULL)
-        list_remove(bucket_of(watch->group), &watch->link);
-    global_unlock(RANK_WATCHES);
     if (watch == NULL)
         return EBADF;
 
@@ -191,7 +208,8 @@ int events_unwatch(int descriptor)
 
 void events_before_fork(void)
 {
-    global_lock(RANK_WATCHES);
+    for (uint32_t i = 0; i < BUCKET_COUNT; i++)
+        lock_bucket(i);
 }
 
 /*
@@ -213,9 +231,9 @@ static bool renew(const struct watch *watch)
 
 void events_after_fork(bool in_child)
 {
-    for (size_t i = 0; in_child && i < BUCKET_COUNT; i++) {
-        for (struct link *link = watches[i].first; link != NULL; link = link->next)
+    for (struct bucket *bucket = buckets; bucket < buckets + BUCKET_COUNT; bucket++) {
+        for (struct link *link = bucket->watches.first; in_child && link != NULL; link = link->next)
             watch_at(link)->is_inherited = !renew(watch_at(link));
+        unlock_bucket(bucket);
     }
-    global_unlock(RANK_WATCHES);
 }

@@ -6,9 +6,9 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-static const enum lock_rank shared_ranks[] = {RANK_CACHE_LIST, RANK_THREADS,     RANK_ARENAS,
-                                              RANK_SPANS,      RANK_OBJ_CGROUPS, RANK_LEDGER,
-                                              RANK_STATS,      RANK_META};
+static const enum lock_rank shared_ranks[] = {
+    RANK_CALLBACKS, RANK_WATCHES,     RANK_CACHE_LIST, RANK_THREADS, RANK_ARENAS,
+    RANK_SPANS,     RANK_OBJ_CGROUPS, RANK_LEDGER,     RANK_STATS,   RANK_META};
 
 static _Atomic size_t call_count;
 static _Atomic size_t locked_call_count;
@@ -50,6 +50,13 @@ static void assert_no_call_was_locked(void)
     test_require_invariants();
 }
 
+static void shrink_nothing(cgm_group group, size_t bytes, void *arg)
+{
+    (void)group;
+    (void)bytes;
+    (void)arg;
+}
+
 static void tenants_come_by_the_thousand(void **state)
 {
     (void)state;
@@ -60,6 +67,8 @@ static void tenants_come_by_the_thousand(void **state)
 
         if (i % 10 == 0)
             test_set(group, CGM_FOOTPRINT_MAX, MIB);
+        if (i % 100 == 0)
+            assert_ok(cgm_add_shrinker(group, shrink_nothing, NULL, 0));
         assert_true(test_pile_add(&pile, group, 64));
     }
     test_pile_free(&pile);
@@ -106,11 +115,24 @@ static void the_slabs_of_an_ended_thread_are_purged(void **state)
     assert_no_call_was_locked();
 }
 
+static void a_refusal_wakes_a_watch(void **state)
+{
+    (void)state;
+    cgm_group group = test_group(cgm_home(), KIB);
+    int descriptor = cgm_watch(group, 0);
+
+    assert_in_range(descriptor, 0, INT32_MAX);
+    assert_null(cgm_malloc(group, MIB));
+    assert_ok(cgm_unwatch(descriptor));
+    assert_no_call_was_locked();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(the_slabs_of_an_ended_thread_are_purged, start_counting),
         cmocka_unit_test_setup(the_heap_grows_and_its_address_space_is_given_back, start_counting),
+        cmocka_unit_test_setup(a_refusal_wakes_a_watch, start_counting),
         cmocka_unit_test_setup(tenants_come_by_the_thousand, start_counting),
     };
 
