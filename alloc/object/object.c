@@ -395,7 +395,7 @@ FAST_PATH void free_to_cache(void *pointer, struct slab *slab)
                  !magazine_try_push(magazine, pointer)))
         free_past_magazine(pointer, slab);
     else if (!byte_stock_credit(stock, object_cost(magazine->object_bytes)))
-        uncharge_trim(&this_thread->stocks, stock, magazine->object_bytes);
+        object_trim_stock(stock->heap, slab, stock);
 }
 
 NOINLINE static void free_other(void *pointer, struct slab *slab)
@@ -426,10 +426,14 @@ void object_trim_stock(struct heap *heap, const struct slab *slab, struct byte_s
 {
     uncharge_trim(&this_thread->stocks, stock, load_relaxed(&slab->object_bytes));
     heap_return_stale(heap);
+    thread_review_free_objects(this_thread, heap);
 }
 
-void object_free_and_trim(struct heap *heap, struct slab *slab, struct byte_stock *stock)
+/* The object goes on its slab last, where a second free will look for it. */
+void object_trim_and_free(void *object, struct slab *slab, struct byte_stock *stock)
 {
+    struct heap *heap = this_stock->heap;
+
     object_trim_stock(heap, slab, stock);
-    heap_count_free(heap, slab);
+    heap_free(heap, slab, object);
 }

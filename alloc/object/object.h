@@ -91,7 +91,7 @@ NOINLINE void object_free_slow(void *pointer);
 NOINLINE void object_free_nonlocal(void *pointer, struct slab *slab);
 NOINLINE void object_trim_stock(struct heap *heap, const struct slab *slab,
                                 struct byte_stock *stock);
-NOINLINE void object_free_and_trim(struct heap *heap, struct slab *slab, struct byte_stock *stock);
+NOINLINE void object_trim_and_free(void *object, struct slab *slab, struct byte_stock *stock);
 
 /* For where the ready lists do not serve: shared slabs, a limit on pages, or the checks. */
 FAST_PATH bool try_alloc_from_slab(struct byte_stock *stock, struct slab *slab, size_t paid_bytes,
@@ -195,11 +195,12 @@ FAST_PATH void free_local(struct byte_stock *stock, struct heap *heap, struct sl
     }
     if (checked)
         poison_object(pointer, slab->stride_bytes);
+    if (!byte_stock_credit(stock, object_cost(load_stable(size_t, &slab->object_bytes)))) {
+        object_trim_and_free(pointer, slab, stock);
+        return;
+    }
     slab_push(slab, pointer, first, checked);
-    if (byte_stock_credit(stock, object_cost(load_stable(size_t, &slab->object_bytes))))
-        heap_count_free(heap, slab);
-    else
-        object_free_and_trim(heap, slab, stock);
+    heap_count_free(heap, slab);
 }
 
 /* The slab is wholly the stock's owner's. False if its list is full, or is another owner's. */

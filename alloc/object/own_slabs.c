@@ -58,6 +58,7 @@ void own_slabs_follow(struct thread *thread)
 {
     home_ensure_joined();
     thread_stock_leave_dying(&thread->stocks);
+    thread_review_free_objects(thread, this_stock->heap);
 
     struct obj_cgroup *objcg = own_slabs_open(this_stock->owner);
 

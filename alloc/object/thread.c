@@ -3,6 +3,7 @@
 #include "accounting/stock/drain.h"
 #include "accounting/stock/home.h"
 #include "accounting/stock/overdraft.h"
+#include "alloc/slab/heap_free.h"
 #include "base/meta.h"
 
 #include <errno.h>
@@ -40,6 +41,7 @@ static struct { /* Written under RANK_THREADS. */
 static pthread_key_t exit_key;
 static bool has_exit_key;
 
+/* Without the pool's lock, since joining the drains may wait for one. */
 static struct thread *create_record(void)
 {
     struct thread *thread = meta_alloc(sizeof(*thread));
@@ -54,8 +56,6 @@ static struct thread *create_record(void)
         thread->leases[i] = &no_heap;
     thread->magazines = no_magazines;
     drain_register(&thread->stocks);
-    thread->next = pool.first;
-    pool.first = thread;
     return thread;
 }
 
@@ -73,15 +73,20 @@ static struct thread *take_record(struct obj_cgroup *objcg)
     global_lock(RANK_THREADS);
     struct thread *thread = pool.first_idle;
 
-    if (thread == NULL)
-        thread = create_record();
-    else
+    if (thread != NULL) {
         pool.first_idle = thread->next_idle;
-    if (thread != NULL)
-        thread->calls_until_heap = ++pool.busy_count > FEW_THREADS ? CALLS_UNTIL_HEAP : 0;
+    } else {
+        global_unlock(RANK_THREADS);
+        thread = create_record();
+        if (thread == NULL)
+            return NULL;
+        global_lock(RANK_THREADS);
+        thread->next = pool.first;
+        pool.first = thread;
+    }
+    thread->calls_until_heap = ++pool.busy_count > FEW_THREADS ? CALLS_UNTIL_HEAP : 0;
     global_unlock(RANK_THREADS);
-    if (thread != NULL)
-        thread_stock_switch(&thread->stocks, objcg);
+    thread_stock_switch(&thread->stocks, objcg);
     return thread;
 }
 
@@ -115,12 +120,19 @@ struct heap *thread_heap_if_due(struct thread *thread)
 }
 
 /* The checks must see every free, and a limit must be able to get every empty slab back. */
+static bool suits_magazine(const struct slab *slab)
+{
+    return !heap_checks && !payer_is_thrifty(slab->payer) && !payer_is_dying(slab->payer);
+}
+
 void thread_load_magazine(struct thread *thread, const void *object)
 {
     const struct slab *slab = slab_at(object);
 
-    if (heap_checks || payer_is_limited(slab->payer) || payer_is_dying(slab->payer))
+    if (!suits_magazine(slab)) {
+        kmem_cache_unload(thread_magazine(thread, slab->cache_key), 0);
         return;
+    }
     if (thread->magazines == no_magazines) {
         struct magazine *magazines = meta_alloc(sizeof(no_magazines));
 
@@ -135,6 +147,18 @@ void thread_unload_magazines(struct thread *thread)
 {
     for (size_t i = 0; i < MAGAZINE_COUNT; i++)
         kmem_cache_unload(&thread->magazines[i], 0);
+}
+
+void thread_review_free_objects(struct thread *thread, struct heap *heap)
+{
+    if (heap != &no_heap && heap->ready.owner != OWNER_NONE && payer_is_thrifty(heap->payer))
+        heap_return_objects(heap);
+    for (size_t i = 0; thread->magazines != no_magazines && i < MAGAZINE_COUNT; i++) {
+        struct magazine *magazine = &thread->magazines[i];
+
+        if (load_relaxed(&magazine->count) != 0 && !suits_magazine(slab_at(magazine->objects[0])))
+            kmem_cache_unload(magazine, 0);
+    }
 }
 
 void thread_set_lease_user(struct thread *thread, const struct heap *heap, owner_id user)

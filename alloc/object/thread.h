@@ -104,6 +104,12 @@ FAST_PATH struct magazine *thread_magazine(const struct thread *thread, uint64_t
 void thread_load_magazine(struct thread *thread, const void *object);
 void thread_unload_magazines(struct thread *thread);
 
+/*
+ * Sends home the free objects at hand that a limit on pages, or a tenant's removal, has come to
+ * forbid. Those close the stocks, so it is called where a stock misses. `heap` is that stock's.
+ */
+void thread_review_free_objects(struct thread *thread, struct heap *heap);
+
 /* Counts a call that could have used a heap. True once the thread has earned one. */
 static inline bool thread_is_busy(struct thread *thread)
 {

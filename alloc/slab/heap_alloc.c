@@ -3,9 +3,6 @@
 #include "alloc/slab/heap_free.h"
 #include "alloc/slab/heap_pages.h"
 
-/* How often a growing heap looks whether a limit has been set since its lists were opened. */
-#define SLABS_PER_LOOK 16
-
 static struct slab *new_slab(struct heap *heap, unsigned size_class, owner_id owner,
                              cgm_refusal *refusal)
 {
@@ -110,8 +107,6 @@ static void fill_list(struct ready_lists *ready, struct slab *slab)
 
 bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_refusal *refusal)
 {
-    size_t gained = heap->slabs_gained;
-
     if (ready_first(&heap->ready, size_class, owner) != NULL)
         return true;
     if (!refill(heap, size_class, owner, refusal))
@@ -121,8 +116,7 @@ bool heap_refill(struct heap *heap, unsigned size_class, owner_id owner, cgm_ref
 
     if (load_relaxed(&slab->owner) != owner)
         return true;
-    if (heap->ready.owner != owner ||
-        (heap->slabs_gained != gained && gained % SLABS_PER_LOOK == 0))
+    if (heap->ready.owner != owner)
         give_lists_to(heap, owner);
     if (heap->ready.owner == owner)
         fill_list(&heap->ready, slab);

@@ -281,6 +281,34 @@ static void a_double_free_aborts_however_full_the_list_is(void **state)
     assert_aborts(close_a_loop, 0, "double free", NULL);
 }
 
+/* A second free looks only at the head of the list and of the slab. */
+static void a_freed_object_stays_on_top_when_a_stale_list_is_returned(void **state)
+{
+    (void)state;
+    if (heap_checks)
+        skip();
+
+    const struct ready_lists *ready = &this_stock->heap->ready;
+    uint64_t random = test_seed();
+
+    for (size_t round = 0; round < 20; round++) {
+        for (size_t i = 0; i < 3000; i++) {
+            size_t other = test_random_below(&random, i + 1);
+
+            objects[i] = objects[other];
+            objects[other] = malloc(512);
+        }
+        for (size_t i = 0; i < 1500; i++) {
+            const struct slab *slab = slab_at(objects[i]);
+
+            free(disguised(objects[i]));
+            test_require(load_relaxed(&slab->free_list) == objects[i] ||
+                         load_relaxed(&ready->first[size_class_of(512)]) == objects[i]);
+        }
+        cgm_free_bulk(1500, objects + 1500);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -290,6 +318,8 @@ int main(void)
         cmocka_unit_test_setup(nor_does_a_bulk_free_of_another_threads_objects, start_empty),
         cmocka_unit_test_setup(a_trim_takes_back_what_the_lists_hold, start_empty),
         cmocka_unit_test_setup(a_double_free_aborts_however_full_the_list_is, start_empty),
+        cmocka_unit_test_setup(a_freed_object_stays_on_top_when_a_stale_list_is_returned,
+                               start_empty),
         cmocka_unit_test_setup(a_forked_child_leaves_other_threads_lists_alone, start_empty),
         cmocka_unit_test_setup(a_ceiling_that_is_set_later_ends_the_lists, start_empty),
         cmocka_unit_test(a_tenant_never_gets_an_object_that_names_another),
