@@ -37,22 +37,6 @@ void *cgm_alloc(size_t size, size_t alignment, unsigned flags)
     return alloc_general(size, 0, 0);
 }
 
-NOINLINE static void *alloc_or_general(cgm_alloc_fn *other, size_t size)
-{
-    void *object = alloc_general(size, 0, 0);
-
-    return object != NULL ? object : other(size);
-}
-
-void *cgm_alloc_or(cgm_alloc_fn *other, size_t size)
-{
-    void *object;
-
-    if (object_try_alloc(this_stock, size, 0, &object))
-        return object;
-    return alloc_or_general(other, size);
-}
-
 static bool is_this_groups(owner_id owner)
 {
     return owner == this_stock->owner || obj_cgroup_at(owner)->group == cgm_self();
@@ -85,22 +69,6 @@ void *cgm_resize(void *object, size_t size, size_t alignment)
     memcpy(moved, object, min_u64(size, found.usable_bytes));
     object_free(object);
     return moved;
-}
-
-NOINLINE static void free_general(cgm_free_fn *other, void *object)
-{
-    if (object_find(object).usable_bytes != 0)
-        object_free(object);
-    else
-        other(object);
-}
-
-void cgm_free_or(cgm_free_fn *other, void *object)
-{
-    struct page_map_leaf *leaf = fast_leaf_of(object);
-
-    if (unlikely(leaf == NULL || !try_free_small(leaf_record(leaf, object), object, CGM_DEBUG)))
-        free_general(other, object);
 }
 
 /* The thread's next allocation past a limit is then an exact charge, and so is counted. */

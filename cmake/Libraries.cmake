@@ -54,7 +54,7 @@ cgm_add_objects(cgmalloc_shared_only ${shared_sources})
 target_compile_options(cgmalloc_shared_only PRIVATE -fexceptions)
 
 # A fast path that starts on a cache line is fetched in fewer pieces.
-set_source_files_properties(alloc/libc/malloc.c alloc/libc/shared/new.c api/runtime.c
+set_source_files_properties(alloc/libc/malloc.c alloc/libc/shared/new.c api/quick.c api/runtime.c
     PROPERTIES COMPILE_OPTIONS -falign-functions=64)
 
 # Profiles use a private copy of libgcc's unwinder: see alloc/profile/unwind.h.

@@ -221,11 +221,20 @@ void *cgm_alloc(size_t size, size_t alignment, unsigned flags);
  */
 void *cgm_resize(void *object, size_t size, size_t alignment);
 
-typedef void *cgm_alloc_fn(size_t size);
-typedef void cgm_free_fn(void *object);
+/* Serves whatever the quick calls do not. `release` also gets pointers that are not ours. */
+typedef struct cgm_fallback cgm_fallback;
+struct cgm_fallback {
+    void *(*allocate)(const cgm_fallback *fallback, size_t size);
+    void (*release)(const cgm_fallback *fallback, void *object);
+};
 
-void *cgm_alloc_or(cgm_alloc_fn *other, size_t size); /* `other` gets whatever is refused. */
-void cgm_free_or(cgm_free_fn *other, void *object);   /* `other` gets whatever is not ours. */
+/*
+ * Short cuts for an interpreter's small objects. They serve this thread while `*clock` keeps its
+ * value, which must change when the thread is due in another group. NULL ends that.
+ */
+void cgm_quick_begin(const uint64_t *clock);
+void *cgm_quick_alloc(const cgm_fallback *fallback, size_t size);
+void cgm_quick_free(const cgm_fallback *fallback, void *object);
 
 cgm_scope cgm_enter_strict(void);   /* Until cgm_leave, groups that overdraw refuse this thread. */
 uint64_t cgm_overdraft_count(void); /* This thread's allocations that used an overdraft. */

@@ -26,7 +26,7 @@ STAND_IN = re.compile(
 )
 
 # A library loaded with dlopen takes its TLS from a spare area of about 1.6 KiB that all share.
-TLS_LIMIT_BYTES = 256
+TLS_LIMIT_BYTES = 384
 
 
 def listed(file_name):

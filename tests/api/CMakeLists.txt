@@ -1,4 +1,4 @@
-foreach(topic tree settings scale misuse export runtime)
+foreach(topic tree settings scale misuse export runtime quick)
     cgm_add_test(api_${topic} SOURCES ${topic}_test.c)
 endforeach()
 
@@ -23,3 +23,4 @@ foreach(standard 11 17)
     target_compile_options(api_cxx${standard}_minimal PRIVATE -fno-exceptions -fno-rtti)
 endforeach()
 cgm_add_checked_run(api_cache)
+cgm_add_checked_run(api_quick)

@@ -60,47 +60,6 @@ static void whoever_grows_an_object_pays_for_it(void **state)
     cgm_free(object);
 }
 
-static void *passed_on;
-
-static void pass_on(void *object)
-{
-    passed_on = object;
-}
-
-static void only_foreign_pointers_are_passed_on(void **state)
-{
-    (void)state;
-    cgm_group tenant = new_tenant(CGM_UNLIMITED);
-    char *object = cgm_malloc(tenant, 64);
-
-    assert_int_equal(cgm_usable_size(object + 16), 0);
-    cgm_free_or(pass_on, &tenant);
-    cgm_free_or(pass_on, object);
-    cgm_free_or(pass_on, cgm_malloc(tenant, 1 * MIB));
-
-    assert_ptr_equal(passed_on, &tenant);
-    assert_int_equal(test_live(tenant), 0);
-}
-
-static void *alloc_at_home(size_t size)
-{
-    return cgm_malloc(cgm_home(), size);
-}
-
-static void only_refused_requests_are_passed_on(void **state)
-{
-    (void)state;
-    cgm_group tenant = new_tenant(64);
-    cgm_scope scope = cgm_enter(tenant);
-    void *objects[] = {cgm_alloc_or(alloc_at_home, 64), NULL};
-
-    objects[1] = cgm_alloc_or(alloc_at_home, 64);
-    cgm_leave(scope);
-    assert_int_equal(cgm_owner(objects[0]), tenant);
-    assert_int_equal(cgm_owner(objects[1]), cgm_home());
-    cgm_free_bulk(2, objects);
-}
-
 static void overdrafts_are_counted_and_a_strict_scope_takes_none(void **state)
 {
     (void)state;
@@ -141,8 +100,6 @@ int main(void)
         cmocka_unit_test(resizing_keeps_alignment_and_contents),
         cmocka_unit_test(reused_memory_is_zeroed_on_request),
         cmocka_unit_test(whoever_grows_an_object_pays_for_it),
-        cmocka_unit_test(only_foreign_pointers_are_passed_on),
-        cmocka_unit_test(only_refused_requests_are_passed_on),
         cmocka_unit_test(overdrafts_are_counted_and_a_strict_scope_takes_none),
         cmocka_unit_test(bad_arguments_are_errors),
     };

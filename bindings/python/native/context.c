@@ -26,6 +26,8 @@ void context_follow(void)
     cgm_group group = budget != NULL ? budget->group : 0;
     const PyThreadState *state = PyThreadState_Get();
 
+    cgm_quick_begin(NULL); /* The next allocation begins again. */
+
     /* Another thread might delete a subinterpreter's state, and we would not hear of it. */
     follower.state = state->interp == PyInterpreterState_Main() ? state : &no_state;
     follower.context_version = state->context_ver;

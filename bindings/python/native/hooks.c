@@ -6,13 +6,10 @@
  */
 #include "native.h"
 
-#define LIKELY(condition) __builtin_expect(condition, 1)
-#define SLOW_PATH __attribute__((noinline))
-
 #define CLEARED_MAX_BYTES 4096   /* A larger object may get fresh pages, which need no clearing. */
 #define SCHEDULER_MAX_BYTES 1024 /* Above a handle, a future and a block of the ready queue. */
 
-static PyMemAllocatorEx old_raw, old_mem, old_object;
+static PyMemAllocatorEx old_raw;
 
 /* ---- Refusals ---- */
 
@@ -70,7 +67,7 @@ static uint64_t grace_after_refusal(void)
     return overdraft != CGM_UNLIMITED ? overdraft / 2 : 0;
 }
 
-SLOW_PATH static void *retry(void *object, size_t size)
+static void *retry(void *object, size_t size)
 {
     void *resized = NULL;
 
@@ -88,25 +85,18 @@ SLOW_PATH static void *retry(void *object, size_t size)
 
 /* ---- With the GIL ---- */
 
-static inline bool is_following(void)
+static void follow(void)
 {
-    return follower.state->context_ver == follower.context_version;
-}
-
-static inline void follow(void)
-{
-    if (!LIKELY(is_following()) && _PyThreadState_UncheckedGet() != NULL)
+    if (follower.state->context_ver != follower.context_version &&
+        _PyThreadState_UncheckedGet() != NULL)
         context_follow();
 }
 
-static void *retry_new(size_t size)
+static void *allocate(size_t size)
 {
-    return retry(NULL, size);
-}
+    void *object = cgm_alloc(size, 0, 0);
 
-static inline void *allocate(size_t size)
-{
-    return cgm_alloc_or(retry_new, size);
+    return object != NULL ? object : retry(NULL, size);
 }
 
 static void *allocate_zeroed(size_t count, size_t size)
@@ -114,14 +104,11 @@ static void *allocate_zeroed(size_t count, size_t size)
     if (__builtin_mul_overflow(count, size, &size))
         return NULL;
 
-    void *object;
+    void *object = cgm_alloc(size, 0, CGM_ALLOC_ZERO);
 
-    if (LIKELY(size <= CLEARED_MAX_BYTES))
-        object = allocate(size);
-    else if ((object = cgm_alloc(size, 0, CGM_ALLOC_ZERO)) != NULL)
+    if (object != NULL)
         return object;
-    else
-        object = retry_new(size);
+    object = retry(NULL, size);
     return object != NULL ? memset(object, 0, size) : NULL;
 }
 
@@ -164,68 +151,71 @@ static void *resize_any(const PyMemAllocatorEx *old, void *object, size_t size)
     return ours;
 }
 
-/* Unlike cgm_free_or, this can take the pointers into our objects that debug hooks hand out. */
-static void free_carefully(void *old_free, void *object)
-{
-    (is_ours(object) ? cgm_free : (cgm_free_fn *)old_free)(object);
-}
+/* One of the interpreter's two allocators for objects. Its hooks get this as their `ctx`. */
+struct domain {
+    cgm_fallback fallback;
+    PyMemAllocatorEx old;
+};
 
-SLOW_PATH static void *follow_and_allocate(size_t size)
-{
-    follow();
-    return allocate(size);
-}
-
-static void *hooked_malloc(void *Py_UNUSED(ctx), size_t size)
-{
-    return LIKELY(is_following()) ? allocate(size) : follow_and_allocate(size);
-}
-
-static void *hooked_calloc(void *Py_UNUSED(ctx), size_t count, size_t size)
+static void *slow_malloc(const cgm_fallback *Py_UNUSED(domain), size_t size)
 {
     follow();
-    return allocate_zeroed(count, size);
+    cgm_quick_begin(NULL); /* The objects that it keeps might cause a refusal. */
+
+    void *object = allocate(size);
+
+    if (follower.state != &no_state)
+        cgm_quick_begin(&follower.state->context_ver);
+    return object;
 }
 
-SLOW_PATH static void *follow_and_resize(const PyMemAllocatorEx *old, void *object, size_t size)
+static void slow_free(const cgm_fallback *domain, void *object)
 {
+    const PyMemAllocatorEx *old = &((const struct domain *)domain)->old;
+
+    if (is_ours(object))
+        cgm_free(object);
+    else
+        old->free(old->ctx, object);
+}
+
+/* A list of known length gets its items here. */
+static void *hooked_calloc(void *domain, size_t count, size_t size)
+{
+    size_t bytes;
+
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > CLEARED_MAX_BYTES) {
+        follow();
+        return allocate_zeroed(count, size);
+    }
+
+    void *object = cgm_quick_alloc(domain, bytes);
+
+    return object != NULL ? memset(object, 0, bytes) : NULL;
+}
+
+/* Any other list gets its first ones by resizing NULL. */
+static void *hooked_realloc(void *domain, void *object, size_t size)
+{
+    if (object == NULL)
+        return cgm_quick_alloc(domain, size);
     follow();
-    return resize_any(old, object, size);
+    return resize_any(&((struct domain *)domain)->old, object, size);
 }
 
-/* A list gets its first items by resizing NULL. */
-static void *mem_realloc(void *ctx, void *object, size_t size)
-{
-    return object == NULL ? hooked_malloc(ctx, size) : follow_and_resize(&old_mem, object, size);
-}
-
-static void *object_realloc(void *Py_UNUSED(ctx), void *object, size_t size)
-{
-    return follow_and_resize(&old_object, object, size);
-}
-
-static void old_mem_free(void *object)
-{
-    old_mem.free(old_mem.ctx, object);
-}
-
-static void old_object_free(void *object)
-{
-    old_object.free(old_object.ctx, object);
-}
-
+typedef void *malloc_fn(void *ctx, size_t size);
 typedef void *realloc_fn(void *ctx, void *object, size_t size);
+typedef void free_fn(void *ctx, void *object);
 
-/* With the old free as `ctx`, the interpreter calls the library directly. Debug hooks have a ctx.
- */
-static void hook_domain(PyMemAllocatorDomain domain, PyMemAllocatorEx *old, realloc_fn *new_realloc,
-                        cgm_free_fn *old_free)
+/* Debug hooks, which have a ctx, hand out pointers into our objects. Those need the slow way. */
+static void hook_domain(PyMemAllocatorDomain name, struct domain *domain)
 {
-    PyMem_GetAllocator(domain, old);
+    domain->fallback = (cgm_fallback){slow_malloc, slow_free};
+    PyMem_GetAllocator(name, &domain->old);
     PyMem_SetAllocator(
-        domain, &(PyMemAllocatorEx){(void *)old_free, hooked_malloc, hooked_calloc, new_realloc,
-                                    old->ctx != NULL ? free_carefully
-                                                     : (void (*)(void *, void *))cgm_free_or});
+        name,
+        &(PyMemAllocatorEx){domain, (malloc_fn *)cgm_quick_alloc, hooked_calloc, hooked_realloc,
+                            (free_fn *)(domain->old.ctx != NULL ? slow_free : cgm_quick_free)});
 }
 
 /*
@@ -261,8 +251,10 @@ static void *raw_realloc(void *Py_UNUSED(ctx), void *object, size_t size)
 static void raw_free(void *ctx, void *object)
 {
     /* A C library's thread gets a new state for each call into Python. */
-    if (object == follower.state)
+    if (object == follower.state) {
         follower.state = &no_state;
+        cgm_quick_begin(NULL);
+    }
     if (is_ours(object))
         cgm_free(object);
     else
@@ -271,6 +263,8 @@ static void raw_free(void *ctx, void *object)
 
 PyObject *hook_interpreter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
+    static struct domain mem, object;
+
     if (old_raw.malloc != NULL)
         Py_RETURN_NONE;
     name_key = PyUnicode_InternFromString("__name__");
@@ -279,8 +273,8 @@ PyObject *hook_interpreter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unus
     PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &old_raw);
     PyMem_SetAllocator(PYMEM_DOMAIN_RAW, &(PyMemAllocatorEx){old_raw.ctx, raw_malloc, raw_calloc,
                                                              raw_realloc, raw_free});
-    hook_domain(PYMEM_DOMAIN_MEM, &old_mem, mem_realloc, old_mem_free);
-    hook_domain(PYMEM_DOMAIN_OBJ, &old_object, object_realloc, old_object_free);
+    hook_domain(PYMEM_DOMAIN_MEM, &mem);
+    hook_domain(PYMEM_DOMAIN_OBJ, &object);
     Py_RETURN_NONE;
 }
 

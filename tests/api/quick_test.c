@@ -1,0 +1,133 @@
+/* The short cuts for an interpreter's small objects. */
+#include "tests/api/checks.h"
+
+#define STASH_MAX_BYTES 2304
+
+static uint64_t task_clock;
+static cgm_group task_group;
+static size_t fallback_count;
+static void *foreign;
+
+static void *allocate_for_task(const cgm_fallback *fallback, size_t size)
+{
+    (void)fallback;
+    fallback_count++;
+    cgm_quick_begin(NULL);
+    test_require(cgm_switch(task_group) == 0);
+
+    void *object = cgm_alloc(size, 0, 0);
+
+    cgm_quick_begin(&task_clock);
+    return object;
+}
+
+static void release_any(const cgm_fallback *fallback, void *object)
+{
+    (void)fallback;
+    if (cgm_usable_size(object) != 0)
+        cgm_free(object);
+    else
+        foreign = object;
+}
+
+static const cgm_fallback runtime = {allocate_for_task, release_any};
+
+static void switch_task(cgm_group group)
+{
+    task_group = group;
+    task_clock++;
+}
+
+static int leave_task(void **state)
+{
+    (void)state;
+    cgm_quick_begin(NULL);
+    return cgm_switch(cgm_home());
+}
+
+static bool has_checks(void)
+{
+    const char *setting = getenv("CGMALLOC_CHECKS");
+
+    return CGM_DEBUG || (setting != NULL && *setting == '1');
+}
+
+static void a_freed_object_stays_charged_until_the_next_beginning(void **state)
+{
+    (void)state;
+    switch_task(new_tenant(CGM_UNLIMITED));
+
+    void *object = cgm_quick_alloc(&runtime, 40);
+
+    cgm_quick_free(&runtime, object);
+    assert_int_equal(test_live(task_group), has_checks() ? 0 : 48);
+    assert_ptr_equal(cgm_quick_alloc(&runtime, 33), object);
+    cgm_quick_free(&runtime, object);
+    cgm_quick_begin(NULL);
+    assert_int_equal(test_live(task_group), 0);
+}
+
+static void a_bulk_free_leaves_little_charged(void **state)
+{
+    void *objects[3000];
+
+    (void)state;
+    switch_task(new_tenant(CGM_UNLIMITED));
+    for (size_t i = 0; i < ARRAY_COUNT(objects); i++)
+        objects[i] = cgm_quick_alloc(&runtime, i % 300);
+    for (size_t i = 0; i < ARRAY_COUNT(objects); i++)
+        cgm_quick_free(&runtime, objects[i]);
+    assert_int_equal(test_live(task_group), has_checks() ? 0 : STASH_MAX_BYTES);
+}
+
+static void tasks_that_free_each_others_objects_get_only_their_own(void **state)
+{
+    cgm_group groups[] = {new_tenant(CGM_UNLIMITED), new_tenant(CGM_UNLIMITED)};
+    uint64_t random = test_seed();
+    void *slots[200] = {0};
+
+    (void)state;
+    for (size_t i = 0; i < 20000; i++) {
+        void **slot = &slots[test_random_below(&random, ARRAY_COUNT(slots))];
+        size_t size = test_random_below(&random, 200);
+
+        if (i % 50 == 0)
+            switch_task(groups[i / 50 % 2]);
+        cgm_quick_free(&runtime, *slot);
+        *slot = cgm_quick_alloc(&runtime, size);
+        test_require(cgm_owner(*slot) == task_group && cgm_usable_size(*slot) >= size);
+    }
+    cgm_quick_begin(NULL);
+    cgm_free_bulk(ARRAY_COUNT(slots), slots);
+    assert_int_equal(test_live(groups[0]) + test_live(groups[1]), 0);
+}
+
+static void the_fallback_gets_refusals_and_foreign_pointers(void **state)
+{
+    (void)state;
+    switch_task(new_tenant(64));
+
+    void *object = cgm_quick_alloc(&runtime, 64);
+
+    fallback_count = 0;
+    assert_refused(cgm_quick_alloc(&runtime, 1));
+    assert_int_equal(fallback_count, 1);
+    cgm_quick_free(&runtime, &task_clock);
+    cgm_quick_free(&runtime, object);
+    assert_ptr_equal(foreign, &task_clock);
+    assert_int_equal(test_live(task_group), 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(a_freed_object_stays_charged_until_the_next_beginning,
+                                  leave_task),
+        cmocka_unit_test_teardown(a_bulk_free_leaves_little_charged, leave_task),
+        cmocka_unit_test_teardown(tasks_that_free_each_others_objects_get_only_their_own,
+                                  leave_task),
+        cmocka_unit_test_teardown(the_fallback_gets_refusals_and_foreign_pointers, leave_task),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
