@@ -226,6 +226,8 @@ void thread_release(void)
 {
     struct thread *thread = this_thread;
 
+    if (thread->before_release != NULL)
+        thread->before_release();
     thread_stock_bind(&thread->stocks, &thread->stocks.parked);
     this_stock = &no_stock;
     this_thread = &no_thread;

@@ -1,8 +1,6 @@
 /* The short cuts for an interpreter's small objects. */
 #include "tests/api/checks.h"
 
-#define STASH_MAX_BYTES 2304
-
 static uint64_t task_clock;
 static cgm_group task_group;
 static size_t fallback_count;
@@ -12,13 +10,19 @@ static void *allocate_for_task(const cgm_fallback *fallback, size_t size)
 {
     (void)fallback;
     fallback_count++;
-    cgm_quick_begin(NULL);
     test_require(cgm_switch(task_group) == 0);
 
     void *object = cgm_alloc(size, 0, 0);
 
     cgm_quick_begin(&task_clock);
     return object;
+}
+
+static void *refuse(const cgm_fallback *fallback, size_t size)
+{
+    (void)fallback;
+    (void)size;
+    return NULL;
 }
 
 static void release_any(const cgm_fallback *fallback, void *object)
@@ -52,22 +56,7 @@ static bool has_checks(void)
     return CGM_DEBUG || (setting != NULL && *setting == '1');
 }
 
-static void a_freed_object_stays_charged_until_the_next_beginning(void **state)
-{
-    (void)state;
-    switch_task(new_tenant(CGM_UNLIMITED));
-
-    void *object = cgm_quick_alloc(&runtime, 40);
-
-    cgm_quick_free(&runtime, object);
-    assert_int_equal(test_live(task_group), has_checks() ? 0 : 48);
-    assert_ptr_equal(cgm_quick_alloc(&runtime, 33), object);
-    cgm_quick_free(&runtime, object);
-    cgm_quick_begin(NULL);
-    assert_int_equal(test_live(task_group), 0);
-}
-
-static void a_bulk_free_leaves_little_charged(void **state)
+static void a_freed_object_is_not_live_and_is_reused_first(void **state)
 {
     void *objects[3000];
 
@@ -77,7 +66,57 @@ static void a_bulk_free_leaves_little_charged(void **state)
         objects[i] = cgm_quick_alloc(&runtime, i % 300);
     for (size_t i = 0; i < ARRAY_COUNT(objects); i++)
         cgm_quick_free(&runtime, objects[i]);
-    assert_int_equal(test_live(task_group), has_checks() ? 0 : STASH_MAX_BYTES);
+    assert_int_equal(test_live(task_group), 0);
+
+    void *object = cgm_quick_alloc(&runtime, 48);
+
+    assert_int_equal(test_live(task_group), 48);
+    assert_true(has_checks() || object == objects[36]); /* The fourth of its size to be freed. */
+    cgm_free(object);
+}
+
+static void stash_one(void)
+{
+    cgm_quick_free(&runtime, cgm_quick_alloc(&runtime, 64));
+}
+
+static void a_scope_and_a_kill_apply_at_once_though_the_clock_stands_still(void **state)
+{
+    cgm_group inner = new_tenant(CGM_UNLIMITED);
+
+    (void)state;
+    switch_task(new_tenant(CGM_UNLIMITED));
+    stash_one();
+    cgm_free(cgm_malloc(inner, 64)); /* Opens its stock. */
+    task_group = inner;
+    assert_ok(cgm_switch(inner));
+
+    void *object = cgm_quick_alloc(&runtime, 64);
+
+    assert_int_equal(cgm_owner(object), inner);
+    cgm_quick_free(&runtime, object);
+    assert_ok(cgm_kill(inner));
+    assert_null(cgm_quick_alloc(&(cgm_fallback){refuse, release_any}, 64));
+}
+
+static void *end_after(void *is_stashing)
+{
+    if (is_stashing != NULL)
+        stash_one();
+    return NULL;
+}
+
+static void a_thread_that_ends_gives_up_its_stash(void **state)
+{
+    test_thread_join(test_thread_start(end_after, NULL)); /* glibc keeps a block for the next. */
+    malloc_trim(0);
+
+    uint64_t slab_bytes = test_process_get(CGM_SLAB_BYTES);
+
+    switch_task(cgm_home());
+    test_thread_join(test_thread_start(end_after, state));
+    malloc_trim(0);
+    assert_int_equal(test_process_get(CGM_SLAB_BYTES), slab_bytes);
 }
 
 static void tasks_that_free_each_others_objects_get_only_their_own(void **state)
@@ -97,7 +136,6 @@ static void tasks_that_free_each_others_objects_get_only_their_own(void **state)
         *slot = cgm_quick_alloc(&runtime, size);
         test_require(cgm_owner(*slot) == task_group && cgm_usable_size(*slot) >= size);
     }
-    cgm_quick_begin(NULL);
     cgm_free_bulk(ARRAY_COUNT(slots), slots);
     assert_int_equal(test_live(groups[0]) + test_live(groups[1]), 0);
 }
@@ -121,9 +159,10 @@ static void the_fallback_gets_refusals_and_foreign_pointers(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_teardown(a_freed_object_stays_charged_until_the_next_beginning,
+        cmocka_unit_test_teardown(a_thread_that_ends_gives_up_its_stash, leave_task),
+        cmocka_unit_test_teardown(a_freed_object_is_not_live_and_is_reused_first, leave_task),
+        cmocka_unit_test_teardown(a_scope_and_a_kill_apply_at_once_though_the_clock_stands_still,
                                   leave_task),
-        cmocka_unit_test_teardown(a_bulk_free_leaves_little_charged, leave_task),
         cmocka_unit_test_teardown(tasks_that_free_each_others_objects_get_only_their_own,
                                   leave_task),
         cmocka_unit_test_teardown(the_fallback_gets_refusals_and_foreign_pointers, leave_task),

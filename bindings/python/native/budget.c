@@ -44,7 +44,6 @@ static uint64_t read_figure(struct budget *budget, enum figure figure)
     static const cgm_key keys[FIGURE_COUNT] = {CGM_LIVE, CGM_PEAK, CGM_LOCAL_EVENTS_OOM};
     uint64_t value;
 
-    cgm_quick_begin(NULL); /* The objects that it keeps would count as live. */
     if (cgm_get(budget->group, keys[figure], &value) == 0)
         budget->figures[figure] = value;
     return budget->figures[figure];

@@ -26,8 +26,6 @@ void context_follow(void)
     cgm_group group = budget != NULL ? budget->group : 0;
     const PyThreadState *state = PyThreadState_Get();
 
-    cgm_quick_begin(NULL); /* The next allocation begins again. */
-
     /* Another thread might delete a subinterpreter's state, and we would not hear of it. */
     follower.state = state->interp == PyInterpreterState_Main() ? state : &no_state;
     follower.context_version = state->context_ver;
@@ -36,6 +34,7 @@ void context_follow(void)
 
     int saved_errno = errno;
 
+    cgm_quick_begin(NULL); /* What it keeps would delay the release of a removed group. */
     if (follower.group == 0)
         follower.outside = cgm_self();
     if (cgm_switch(group != 0 ? group : follower.outside) != 0)

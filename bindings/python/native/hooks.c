@@ -160,12 +160,10 @@ struct domain {
 static void *slow_malloc(const cgm_fallback *Py_UNUSED(domain), size_t size)
 {
     follow();
-    cgm_quick_begin(NULL); /* The objects that it keeps might cause a refusal. */
 
     void *object = allocate(size);
 
-    if (follower.state != &no_state)
-        cgm_quick_begin(&follower.state->context_ver);
+    cgm_quick_begin(follower.state != &no_state ? &follower.state->context_ver : NULL);
     return object;
 }
 

@@ -20,7 +20,6 @@ import cgmalloc
 from cgmalloc import budget
 
 MIB = 1 << 20
-CGM_LIVE = 6
 IS_PRELOADED = "libcgmalloc" in os.environ.get("LD_PRELOAD", "")
 preloaded = pytest.mark.skipif(not IS_PRELOADED, reason="needs the preload")
 
@@ -86,11 +85,12 @@ def test_small_objects_that_were_dropped_are_not_live():
         assert b.live < 500
 
 
-def test_small_objects_that_were_dropped_cause_no_refusal():
+@pytest.mark.parametrize("make", [bytes, lambda n: b"x" * n, lambda n: bytearray(1).__imul__(n)])
+def test_small_objects_that_were_dropped_cause_no_refusal(make):
     for_handlers = 256 * 1024
     with budget(8 * MIB + for_handlers + 500) as b:
         churn()
-        b"x" * (8 * MIB - 100)
+        make(8 * MIB - 100)
     assert b.refusals == 0
 
 
@@ -100,21 +100,6 @@ def test_a_small_object_that_was_dropped_outside_is_not_free_of_charge():
     with b:
         kept = bytes(80)
     assert b.live >= sys.getsizeof(kept)
-
-
-def test_threads_that_end_leave_no_small_objects_behind():
-    def live_after_threads():
-        for _ in range(100):
-            thread = threading.Thread(target=churn)
-            thread.start()
-            thread.join()
-        live = ctypes.c_uint64()
-        library.cgm_get(ctypes.c_uint64(library.cgm_self()), CGM_LIVE, ctypes.byref(live))
-        return live.value
-
-    budget("1M")
-    before = live_after_threads()
-    assert 0 < live_after_threads() < before + 50_000
 
 
 def test_allocation_without_the_gil_is_counted():
