@@ -63,7 +63,7 @@ FAST_PATH bool stash_try_free(const struct slab *slab, void *object)
     free_list_set_next(object, (void *)link, false);
     stash.links[size_class] = (uintptr_t)object + (link & LENGTH_MASK) + 1;
     if (!byte_stock_credit(stock, cost_of_class(size_class)))
-        uncharge_trim(&this_thread->stocks, stock, cost_of_class(size_class));
+        object_trim_stock(stock->heap, slab, stock);
     return true;
 }
 

@@ -145,13 +145,16 @@ static void the_fallback_gets_refusals_and_foreign_pointers(void **state)
     (void)state;
     switch_task(new_tenant(64));
 
-    void *object = cgm_quick_alloc(&runtime, 64);
+    char *object = cgm_quick_alloc(&runtime, 64);
 
+    assert_int_equal(cgm_usable_size(object + 16), 0);
     fallback_count = 0;
     assert_refused(cgm_quick_alloc(&runtime, 1));
     assert_int_equal(fallback_count, 1);
     cgm_quick_free(&runtime, &task_clock);
     cgm_quick_free(&runtime, object);
+    test_set(task_group, CGM_MAX, CGM_UNLIMITED);
+    cgm_quick_free(&runtime, cgm_malloc(task_group, MIB));
     assert_ptr_equal(foreign, &task_clock);
     assert_int_equal(test_live(task_group), 0);
 }
