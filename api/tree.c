@@ -137,6 +137,8 @@ static int remove_leaf(cgm_group group, bool kills)
 {
     uint32_t row = 0;
 
+    ledger_prepare_rows();
+
     /* Removal needs a hold on the group. One that we have works even in a full ledger. */
     struct obj_cgroup *objcg = obj_cgroup_find(group);
     int error = objcg != NULL ? 0 : api_blame_os(row_open(group, ROW_OBJECTS, &row));

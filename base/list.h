@@ -39,4 +39,13 @@ static inline void list_remove(struct list *list, struct link *link)
     *(link->next != NULL ? &link->next->previous : &list->last) = link->previous;
 }
 
+static inline size_t list_length(const struct list *list)
+{
+    size_t length = 0;
+
+    for (const struct link *link = list->first; link != NULL; link = link->next)
+        length++;
+    return length;
+}
+
 #endif

@@ -20,7 +20,8 @@ enum lock_rank {
     RANK_ORPHANAGE,    /* The same for each arena's orphanage, and the arena's idle heaps. */
     RANK_SPAN_CACHE,   /* Each heap's cache of spans. */
     RANK_SPANS,        /* The free spans. */
-    RANK_DRAIN,        /* The list of threads' stocks. Allows one drain at a time. */
+    RANK_DRAIN,        /* Allows one drain or exact read at a time. */
+    RANK_STOCK_LIST,   /* The list of threads' stocks. */
     RANK_THREAD_STOCK, /* Each thread's byte stocks. */
     RANK_PAGE_STOCK,   /* Each page stock. */
     RANK_OBJ_CGROUPS,  /* The table of owners. */

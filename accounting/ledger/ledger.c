@@ -17,12 +17,18 @@
 
 #define ANNEXES_PER_PAGE (PAGE_BYTES / sizeof(struct group_annex))
 
+#define ROWS_AHEAD 8 /* More than the opening of one owner takes. */
+
 struct ledger ledger;
 struct group_annex no_annex;
 const char ledger_unreadable[] = "the file has a hole and its filesystem is full";
 
 /* One bit for each page of a private ledger's annexes, set once the page has been written. */
 static _Atomic uint64_t written_annex_pages[PRIVATE_GROUPS_MAX / ANNEXES_PER_PAGE / 64];
+
+/* The file's records below these are backed. Any thread writes: a stale value only costs a call. */
+static _Atomic uint32_t backed_group_count;
+static _Atomic uint32_t backed_row_count;
 
 struct group_chunk {
     struct ledger_group groups[1U << GROUP_CHUNK_SHIFT];
@@ -78,6 +84,8 @@ void ledger_forget(void)
 
 void ledger_use_file(struct ledger_file *file, uint32_t format)
 {
+    store_relaxed(&backed_group_count, 0);
+    store_relaxed(&backed_row_count, 0);
     ledger.format = format;
     ledger.header = &file->header;
     ledger.buckets = file->buckets;
@@ -172,11 +180,15 @@ int ledger_back_group(uint32_t slot)
         return ENOSPC;
     if (!ledger_is_shared())
         return back_private_group(slot >> GROUP_CHUNK_SHIFT);
+    if (slot < load_acquire(&backed_group_count))
+        return 0;
 
     int error = ledger_back_range(&ledger.file->groups[slot], sizeof(struct ledger_group));
 
     if (error == 0 && ledger_has_footprints())
         error = ledger_back_range(&ledger.file->group_annexes[slot], sizeof(struct group_annex));
+    if (error == 0)
+        store_release(&backed_group_count, slot + 1);
     return error;
 }
 
@@ -184,10 +196,34 @@ int ledger_back_row(uint32_t index)
 {
     if (index >= ledger.rows_max)
         return ENOSPC;
+    if (!ledger_is_shared())
+        return back_in_chunk((void **)&ledger.row_chunks[index >> ROW_CHUNK_SHIFT],
+                             sizeof(struct ledger_row) << ROW_CHUNK_SHIFT,
+                             sizeof(struct ledger_row));
+    if (index < load_acquire(&backed_row_count))
+        return 0;
+
+    int error = ledger_back_range(&ledger.file->rows[index], sizeof(struct ledger_row));
+
+    if (error == 0)
+        store_release(&backed_row_count, index + 1);
+    return error;
+}
+
+void ledger_prepare_group(void)
+{
     if (ledger_is_shared())
-        return ledger_back_range(&ledger.file->rows[index], sizeof(struct ledger_row));
-    return back_in_chunk((void **)&ledger.row_chunks[index >> ROW_CHUNK_SHIFT],
-                         sizeof(struct ledger_row) << ROW_CHUNK_SHIFT, sizeof(struct ledger_row));
+        ledger_back_group(ledger_group_count());
+}
+
+void ledger_prepare_rows(void)
+{
+    if (!ledger_is_shared())
+        return;
+    for (uint32_t index = ledger_row_count(), end = index + ROWS_AHEAD; index < end; index++) {
+        if (ledger_back_row(index) != 0)
+            return;
+    }
 }
 
 int ledger_back_member(uint32_t index)

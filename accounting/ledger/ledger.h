@@ -154,6 +154,10 @@ int ledger_back_member(uint32_t index);
 int ledger_back_first_records(void);              /* Of a new file. */
 int ledger_back_range(void *first, size_t bytes); /* Of the file. Changes no byte. */
 
+/* Backing a file takes a system call. These make it for the next records, before any lock. */
+void ledger_prepare_group(void);
+void ledger_prepare_rows(void);
+
 /* False if reading would raise SIGBUS, as a hole in the file can when the filesystem is full. */
 bool ledger_can_read(const void *first, size_t bytes);
 

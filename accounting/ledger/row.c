@@ -172,6 +172,8 @@ int row_create_group(cgm_group parent, const char *name, bool persist, uint32_t 
     uint32_t slot = 0;
     int error;
 
+    ledger_prepare_group();
+    ledger_prepare_rows();
     do {
         txn_begin(&txn);
         error = group_resolve(parent) == NULL ? ENOENT : group_reserve(&txn, &slot);

@@ -8,8 +8,9 @@
 
 #define LISTED_OWNERS_MAX 1024
 
+static struct thread_stock *all_stocks; /* Under RANK_STOCK_LIST. */
+
 /* Under the drain lock. */
-static struct thread_stock *all_stocks;
 static owner_id listed_owners[LISTED_OWNERS_MAX];
 static uint64_t look_count;
 
@@ -20,11 +21,21 @@ struct subtree {
 
 void drain_register(struct thread_stock *stocks)
 {
-    global_lock(RANK_DRAIN);
+    global_lock(RANK_STOCK_LIST);
     stocks->next = all_stocks;
     all_stocks = stocks;
     page_stock_add_thread();
-    global_unlock(RANK_DRAIN);
+    global_unlock(RANK_STOCK_LIST);
+}
+
+/* A thread that registers after this sees the suspension, so it need not wait for the drain. */
+static struct thread_stock *stocks_so_far(void)
+{
+    global_lock(RANK_STOCK_LIST);
+    struct thread_stock *first = all_stocks;
+
+    global_unlock(RANK_STOCK_LIST);
+    return first;
 }
 
 /* Call it once no new grant can open. Then a child group that is made later does not matter. */
@@ -95,15 +106,16 @@ static void suspend_and_drain(uint32_t slot, bool may_use_barrier)
         return;
 
     struct subtree subtree = subtree_at(slot);
+    struct thread_stock *first = stocks_so_far();
 
-    for (struct thread_stock *stocks = all_stocks; stocks != NULL; stocks = stocks->next) {
+    for (struct thread_stock *stocks = first; stocks != NULL; stocks = stocks->next) {
         if (stocks == this_task.stocks)
             visit_grants(stocks, subtree, byte_stock_close);
         else
             poisoned |= visit_grants(stocks, subtree, byte_stock_poison);
     }
     if (poisoned && may_use_barrier && os_barrier()) {
-        for (struct thread_stock *stocks = all_stocks; stocks != NULL; stocks = stocks->next)
+        for (struct thread_stock *stocks = first; stocks != NULL; stocks = stocks->next)
             visit_grants(stocks, subtree, byte_stock_close);
     }
     page_stock_drain(slot);
@@ -179,6 +191,7 @@ uint32_t drain_and_charge(struct counter_charge *charge)
 void stocks_lock_all(void)
 {
     global_lock(RANK_DRAIN);
+    global_lock(RANK_STOCK_LIST);
     for (struct thread_stock *stocks = all_stocks; stocks != NULL; stocks = stocks->next)
         thread_stock_lock(stocks);
 }
@@ -187,6 +200,7 @@ void stocks_unlock_all(void)
 {
     for (struct thread_stock *stocks = all_stocks; stocks != NULL; stocks = stocks->next)
         thread_stock_unlock(stocks);
+    global_unlock(RANK_STOCK_LIST);
     global_unlock(RANK_DRAIN);
 }
 

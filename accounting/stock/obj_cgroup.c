@@ -333,9 +333,15 @@ static int open_locked(cgm_group group, struct obj_cgroup **objcg)
     return *objcg != NULL && !obj_cgroup_is_dying(*objcg) ? 0 : create_locked(group, objcg);
 }
 
+static void lock_to_open_rows(void)
+{
+    ledger_prepare_rows();
+    global_lock(RANK_OBJ_CGROUPS);
+}
+
 int obj_cgroup_open(cgm_group group, struct obj_cgroup **objcg)
 {
-    global_lock(RANK_OBJ_CGROUPS);
+    lock_to_open_rows();
     /* A sweep visits every id, so it waits for a number of removals in proportion to them. */
     sweep_locked(table.last_id / 4);
 
@@ -349,7 +355,7 @@ int obj_cgroup_open(cgm_group group, struct obj_cgroup **objcg)
 
 int obj_cgroup_open_with_slabs(const struct obj_cgroup *sharer, struct obj_cgroup **objcg)
 {
-    global_lock(RANK_OBJ_CGROUPS);
+    lock_to_open_rows();
     *objcg = find_locked(sharer->group);
 
     int error = *objcg == NULL || obj_cgroup_is_dying(*objcg) ? ENOENT : 0;
@@ -416,7 +422,7 @@ int obj_cgroup_extra_row(struct obj_cgroup *objcg, enum row_kind kind, uint32_t 
     _Atomic uint32_t *field = kind == ROW_EXPLICIT ? &objcg->explicit_row : &objcg->unmanaged_row;
     int error = 0;
 
-    global_lock(RANK_OBJ_CGROUPS);
+    lock_to_open_rows();
     *row = load_relaxed(field);
     if (*row == 0)
         error = obj_cgroup_open_row(objcg->group, kind, row);

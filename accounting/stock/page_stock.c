@@ -17,7 +17,7 @@ static struct page_stock {
     struct page_grant grants[TENANTS_PER_STOCK];
 } page_stocks[PAGE_STOCKS_MAX];
 
-static _Atomic unsigned stock_count; /* Grows under the drain lock. */
+static _Atomic unsigned stock_count; /* Grows under RANK_STOCK_LIST. */
 
 void page_stock_add_thread(void)
 {

@@ -30,7 +30,7 @@ struct thread_stock {
     uint32_t kills_swept;
 
     struct lock lock;          /* Guards the stocks in the table. */
-    struct thread_stock *next; /* Under the drain lock. */
+    struct thread_stock *next; /* Set once, by drain_register. */
 };
 
 /* The place of `owner` in the table. Another owner's stock may be there. */

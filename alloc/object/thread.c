@@ -41,7 +41,7 @@ static struct { /* Written under RANK_THREADS. */
 static pthread_key_t exit_key;
 static bool has_exit_key;
 
-/* Without the pool's lock, since joining the drains may wait for one. */
+/* Without the pool's lock, since joining the drains may wait for an exact read. */
 static struct thread *create_record(void)
 {
     struct thread *thread = meta_alloc(sizeof(*thread));

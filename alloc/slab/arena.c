@@ -175,8 +175,7 @@ void arena_purge(struct arena *arena, const void *holder)
     FOR_EACH_HEAP (heap, arena)
         heap_purge(heap, load_relaxed(&heap->holder) == holder, 1);
 
-    /* Under a limit, a thread that is about to be refused must wait for these pages. */
-    if (arena != &shared_arena || resident_is_capped()) {
+    if (arena != &shared_arena) {
         heap_purge(&arena->orphanage, false, 1);
         return;
     }

@@ -74,39 +74,56 @@ void heap_purge(struct heap *heap, bool is_held, unsigned share)
     heap_unlock(heap);
 }
 
-/* Between a heap, whose lock is held, and its orphanage. */
-static void move_listed(struct heap *from, struct heap *to)
+/* Both locks are held. A free that needs the slab's lock waits for the heap's meanwhile. */
+static void purge_orphan(struct heap *heap, struct slab *slab)
 {
-    heap_lock(from->orphanage);
-    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
-        for (struct slab *slab; (slab = heap_unlist_first(from, size_class, true)) != NULL;) {
-            store_relaxed(&slab->local_heap, NULL);
-            store_release(&slab->heap, to);
-            heap_list_slab(to, slab);
-        }
-    }
-    heap_unlock(from->orphanage);
+    store_release(&slab->heap, heap);
+    heap_unlock(heap->orphanage);
+    slab_purge(slab, true);
+    heap_lock(heap->orphanage);
+    store_release(&slab->heap, heap->orphanage);
 }
 
-static void lock_and_move_listed(struct heap *heap, struct heap *from, struct heap *to)
+/* Each in turn goes from the front of its list to the back, so other threads miss only that one. */
+void heap_purge_orphans(struct heap *heap)
 {
+    struct heap *orphanage = heap->orphanage;
+
     heap_lock(heap);
-    move_listed(from, to);
+    heap_lock(orphanage);
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
+        size_t left = list_length(&orphanage->listed[size_class]);
+        struct slab *slab;
+
+        while (left-- != 0 && (slab = heap_unlist_first(orphanage, size_class, true)) != NULL) {
+            if (slab_is_worth_purging(slab))
+                purge_orphan(heap, slab);
+            heap_list_slab(orphanage, slab);
+        }
+    }
+    heap_unlock(orphanage);
     heap_unlock(heap);
 }
 
-void heap_purge_orphans(struct heap *heap)
+/* The heap's lock is held. */
+static void orphan_listed(struct heap *heap)
 {
-    lock_and_move_listed(heap, heap->orphanage, heap);
-    heap_purge(heap, true, 1);
-    lock_and_move_listed(heap, heap, heap->orphanage);
+    heap_lock(heap->orphanage);
+    for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
+        for (struct slab *slab; (slab = heap_unlist_first(heap, size_class, true)) != NULL;) {
+            store_relaxed(&slab->local_heap, NULL);
+            store_release(&slab->heap, heap->orphanage);
+            heap_list_slab(heap->orphanage, slab);
+        }
+    }
+    heap_unlock(heap->orphanage);
 }
 
 void heap_abandon(struct heap *heap)
 {
     heap_rest(heap);
     heap_lock(heap);
-    move_listed(heap, heap->orphanage);
+    orphan_listed(heap);
     store_relaxed(&heap->is_abandoned, true);
     heap_unlock(heap);
     span_cache_flush(&heap->span_cache);

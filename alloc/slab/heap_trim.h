@@ -19,7 +19,7 @@ void heap_purge(struct heap *heap, bool is_held, unsigned share);
 /* For the heap's thread: hands the slabs with room to the orphanage, and keeps only full ones. */
 void heap_abandon(struct heap *heap);
 
-/* Purges the orphanage's slabs in a heap that is held for the purpose, and so under its lock. */
+/* Purges the orphanage's slabs under the lock of a heap that is held for the purpose. */
 void heap_purge_orphans(struct heap *heap);
 
 #endif

@@ -113,12 +113,9 @@ static void give_back_pages(struct slab *slab, page_mask pages)
 
 void slab_purge(struct slab *slab, bool is_exclusive)
 {
-    uint32_t out = slab_out_count(slab);
-
-    /* A tenant that stays at its limit asks again and again. */
-    if (out == slab->out_at_purge)
+    if (!slab_is_worth_purging(slab))
         return;
-    slab->out_at_purge = (uint16_t)out;
+    slab->out_at_purge = (uint16_t)slab_out_count(slab);
 
     char *first = load_acquire(&slab->free_list); /* Pairs with slab_push. */
     struct chain remote = take_remote(slab);

@@ -1,17 +1,20 @@
 /* No system call is made under a lock that every thread needs. One thread runs at a time here. */
 #include "alloc/slab/arena.h"
+#include "base/os.h"
 #include "base/syscall.h"
 #include "tests/support/invariants.h"
 
+#include <semaphore.h>
 #include <sys/auxv.h>
 #include <unistd.h>
 
 static const enum lock_rank shared_ranks[] = {
-    RANK_CALLBACKS, RANK_WATCHES,     RANK_CACHE_LIST, RANK_THREADS, RANK_ARENAS,
+    RANK_CALLBACKS, RANK_WATCHES,     RANK_CACHE_LIST, RANK_THREADS, RANK_ARENAS, RANK_STOCK_LIST,
     RANK_SPANS,     RANK_OBJ_CGROUPS, RANK_LEDGER,     RANK_STATS,   RANK_META};
 
 static _Atomic size_t call_count;
 static _Atomic size_t locked_call_count;
+static void (*during_barrier)(void);
 
 /* These two take the place of the library's. */
 long os_syscall(long number, long a, long b, long c, long d, long e, long f)
@@ -22,6 +25,8 @@ long os_syscall(long number, long a, long b, long c, long d, long e, long f)
 
     for (size_t i = 0; i < ARRAY_COUNT(shared_ranks); i++)
         is_locked |= load_relaxed(&global_locks[shared_ranks[i]].lock.state) != LOCK_FREE;
+    if (number == SYS_membarrier && during_barrier != NULL)
+        during_barrier();
     call_count++;
     locked_call_count += is_locked;
     result = result == -1 ? -errno : result;
@@ -115,6 +120,86 @@ static void the_slabs_of_an_ended_thread_are_purged(void **state)
     assert_no_call_was_locked();
 }
 
+static void the_same_are_purged_under_a_resident_ceiling(void **state)
+{
+    assert_ok(cgm_process_set(CGM_RESIDENT_MAX, 1024 * MIB));
+    the_slabs_of_an_ended_thread_are_purged(state);
+    assert_ok(cgm_process_set(CGM_RESIDENT_MAX, CGM_UNLIMITED));
+}
+
+#define HOLDER_COUNT 4 /* More than have ended so far, so that no thread's record is left idle. */
+
+static sem_t has_allocated;
+static sem_t may_start;
+static sem_t may_end;
+static bool has_newcomer_allocated;
+
+static void *hold_a_stock(void *group)
+{
+    test_require(cgm_switch(*(cgm_group *)group) == 0);
+    free(malloc(1));
+    sem_post(&has_allocated);
+    sem_wait(&may_end);
+    return NULL;
+}
+
+static void *come_late(void *unused)
+{
+    sem_wait(&may_start);
+    free(malloc(1));
+    sem_post(&has_allocated);
+    return unused;
+}
+
+static void let_the_newcomer_start(void)
+{
+    during_barrier = NULL;
+    sem_post(&may_start);
+    has_newcomer_allocated =
+        sem_timedwait(&has_allocated, &(struct timespec){.tv_sec = time(NULL) + 30}) == 0;
+}
+
+static void a_thread_starts_while_another_tenant_is_drained(void **state)
+{
+    (void)state;
+    cgm_group group = test_group(cgm_home(), 64 * MIB);
+    pthread_t threads[HOLDER_COUNT + 1];
+
+    if (!os_barrier_works())
+        skip();
+    sem_init(&has_allocated, 0, 0);
+    sem_init(&may_start, 0, 0);
+    sem_init(&may_end, 0, 0);
+    for (size_t i = 0; i < HOLDER_COUNT; i++) {
+        threads[i] = test_thread_start(hold_a_stock, &group);
+        sem_wait(&has_allocated);
+    }
+    assert_ok(pthread_create(&threads[HOLDER_COUNT], NULL, come_late, NULL));
+    during_barrier = let_the_newcomer_start;
+    assert_null(cgm_malloc(group, 64 * MIB + 1));
+    assert_true(has_newcomer_allocated);
+    for (size_t i = 0; i < HOLDER_COUNT; i++)
+        sem_post(&may_end);
+    for (size_t i = 0; i < ARRAY_COUNT(threads); i++)
+        test_thread_join(threads[i]);
+    test_require_invariants();
+}
+
+static void tenants_come_to_a_shared_ledger(void **state)
+{
+    (void)state;
+    char folder[] = "/tmp/cgmalloc-locks-XXXXXX";
+    char variable[64];
+    struct test_child child;
+
+    assert_non_null(mkdtemp(folder));
+    snprintf(variable, sizeof(variable), "CGMALLOC_LEDGER=%s/ledger", folder);
+    test_run_self(&child, "tenants_come_by_the_thousand", (const char *[]){variable, NULL});
+    assert_ok(unlink(strchr(variable, '=') + 1));
+    assert_ok(rmdir(folder));
+    assert_child_exited(&child, 0);
+}
+
 static void a_refusal_wakes_a_watch(void **state)
 {
     (void)state;
@@ -127,14 +212,19 @@ static void a_refusal_wakes_a_watch(void **state)
     assert_no_call_was_locked();
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(the_slabs_of_an_ended_thread_are_purged, start_counting),
+        cmocka_unit_test_setup(the_same_are_purged_under_a_resident_ceiling, start_counting),
+        cmocka_unit_test(a_thread_starts_while_another_tenant_is_drained),
+        cmocka_unit_test(tenants_come_to_a_shared_ledger),
         cmocka_unit_test_setup(the_heap_grows_and_its_address_space_is_given_back, start_counting),
         cmocka_unit_test_setup(a_refusal_wakes_a_watch, start_counting),
         cmocka_unit_test_setup(tenants_come_by_the_thousand, start_counting),
     };
 
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
