@@ -14,6 +14,9 @@
 struct arena shared_arena = {
     .orphanage = {.orphanage = &shared_arena.orphanage, .is_abandoned = true}};
 
+/* Every thread needs that orphanage's lock, so its slabs are purged under this heap's. */
+static struct heap purger = {.orphanage = &shared_arena.orphanage};
+
 static struct arena *arena_of(const struct heap *heap)
 {
     return CONTAINER_OF(heap->orphanage, struct arena, orphanage);
@@ -175,20 +178,10 @@ void arena_purge(struct arena *arena, const void *holder)
     FOR_EACH_HEAP (heap, arena)
         heap_purge(heap, load_relaxed(&heap->holder) == holder, 1);
 
-    if (arena != &shared_arena) {
+    if (arena == &shared_arena)
+        heap_purge_orphans(&purger);
+    else
         heap_purge(&arena->orphanage, false, 1);
-        return;
-    }
-
-    /* Every thread needs this orphanage's lock, so the system calls are made under another. */
-    struct heap *heap = load_relaxed(&arena->orphanage.listed_count) == 0
-                            ? NULL
-                            : take_or_create(arena, holder, &no_heap);
-
-    if (heap != NULL) {
-        heap_purge_orphans(heap);
-        arena_return_heap(heap, PARTING_FOR_GOOD);
-    }
 }
 
 static void visit_heaps(void (*visit)(struct heap *))
@@ -197,6 +190,7 @@ static void visit_heaps(void (*visit)(struct heap *))
         FOR_EACH_HEAP (heap, arena)
             visit(heap);
     }
+    visit(&purger);
     FOR_EACH_ARENA (arena)
         visit(&arena->orphanage);
 }

@@ -19,7 +19,7 @@ void heap_purge(struct heap *heap, bool is_held, unsigned share);
 /* For the heap's thread: hands the slabs with room to the orphanage, and keeps only full ones. */
 void heap_abandon(struct heap *heap);
 
-/* Purges the orphanage's slabs under the lock of a heap that is held for the purpose. */
+/* Purges the orphanage's slabs under the lock of a heap that has none of its own. */
 void heap_purge_orphans(struct heap *heap);
 
 #endif

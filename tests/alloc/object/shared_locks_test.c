@@ -14,6 +14,7 @@ static const enum lock_rank shared_ranks[] = {
 
 static _Atomic size_t call_count;
 static _Atomic size_t locked_call_count;
+static _Atomic size_t abandoned_call_count; /* Under the lock of an ended thread's heap. */
 static void (*during_barrier)(void);
 
 /* These two take the place of the library's. */
@@ -25,6 +26,9 @@ long os_syscall(long number, long a, long b, long c, long d, long e, long f)
 
     for (size_t i = 0; i < ARRAY_COUNT(shared_ranks); i++)
         is_locked |= load_relaxed(&global_locks[shared_ranks[i]].lock.state) != LOCK_FREE;
+    FOR_EACH_HEAP (heap, &shared_arena)
+        abandoned_call_count +=
+            load_relaxed(&heap->is_abandoned) && load_relaxed(&heap->lock.state) != LOCK_FREE;
     if (number == SYS_membarrier && during_barrier != NULL)
         during_barrier();
     call_count++;
@@ -114,7 +118,9 @@ static void the_slabs_of_an_ended_thread_are_purged(void **state)
 
     test_thread_join(test_thread_start(leave_one_in_each_slab, &survivors));
     assert_in_range(load_relaxed(&shared_arena.orphanage.listed_count), 1, SIZE_MAX);
+    abandoned_call_count = 0;
     malloc_trim(0);
+    assert_int_equal(abandoned_call_count, 0);
     assert_in_range(load_relaxed(&shared_arena.orphanage.listed_count), 1, SIZE_MAX);
     test_pile_free(&survivors);
     assert_no_call_was_locked();
