@@ -90,6 +90,8 @@ static bool meet_limit(struct charge *charge, struct shortage shortage)
     struct counter_charge *counter = &charge->counter;
     unsigned policy = policy_at_max(shortage.slot);
 
+    if (task_free_stash())
+        return true;
     if (this_task.is_probing) {
         task_refuse(shortage.limit, group_handle(shortage.slot));
         return false;

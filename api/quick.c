@@ -1,53 +1,64 @@
 /*
  * quick.c: short cuts for an interpreter, which makes and drops a small object at every step.
  *
- * The last few that a thread freed wait in its stash. They are charged to nobody, but still name
- * their owner. So reusing one touches no heap and no slab, even where tenants share slabs.
+ * The last few that a thread dropped wait in its stash, as on a free list of the interpreter's own.
+ * To the rest of the library they are live. So reusing one touches no heap, slab or balance.
+ * The thread frees them before it meets a limit, and when it ends.
  */
+#include "accounting/stock/task.h"
 #include "alloc/object/object.h"
 #include "api/api.h"
 
 #define STASH_CLASS_COUNT 8 /* These are a step apart, so sizes and classes need no table. */
-#define STASH_DEPTH 4       /* A power of two, so that one bit shows a full list. */
+#define STASH_DEPTH 4
 
-/* A link has the length of its list in its low bits, which saves keeping a count. */
-#define LENGTH_MASK ((uintptr_t)MIN_ALIGNMENT - 1)
+/* Laid over an object. Each knows how many more may go on top, which saves keeping a count. */
+struct stashed {
+    struct stashed *next;
+    size_t room;
+};
 
-_Static_assert(STASH_DEPTH <= LENGTH_MASK, "the length must fit");
+_Static_assert(sizeof(struct stashed) <= MIN_ALIGNMENT, "it must fit in the smallest object");
 
-static const uint64_t no_clock = 1; /* Never reads as the stash's time. */
+static struct stashed bottom = {NULL, STASH_DEPTH}; /* Ends every list. Never written. */
+static const uint64_t no_clock = 1;                 /* Never reads as the stash's time. */
 
 static THREAD_LOCAL struct {
-    uintptr_t links[STASH_CLASS_COUNT];
+    struct stashed *tops[STASH_CLASS_COUNT];
     const uint64_t *clock;
     uint64_t time;
     owner_id owner; /* Of every object here. OWNER_NOBODY while none may come. */
-} stash = {.clock = &no_clock, .owner = OWNER_NOBODY};
-
-FAST_PATH size_t cost_of_class(size_t size_class)
-{
-    return object_cost((size_class + 1) * MIN_ALIGNMENT);
-}
+} stash = {
+    .tops = {&bottom, &bottom, &bottom, &bottom, &bottom, &bottom, &bottom, &bottom},
+    .clock = &no_clock,
+    .owner = OWNER_NOBODY,
+};
 
 FAST_PATH void *stash_pop(size_t size_class)
 {
-    void *object = (void *)(stash.links[size_class] & ~LENGTH_MASK);
+    struct stashed *top = stash.tops[size_class];
 
-    stash.links[size_class] = (uintptr_t)free_list_next(object, false);
-    return object;
+    stash.tops[size_class] = top->next;
+    return top;
+}
+
+FAST_PATH bool stash_holds(size_t size_class)
+{
+    return stash.tops[size_class]->next != NULL;
 }
 
 /* The slab's record may be an unused one, which names no owner. */
-FAST_PATH bool stash_try_free(const struct slab *slab, void *object)
+FAST_PATH bool stash_try_push(const struct slab *slab, struct stashed *object)
 {
     size_t size_class = slab->size_class;
+    size_t room;
 
     if (unlikely(size_class >= STASH_CLASS_COUNT))
         return false;
 
-    uintptr_t link = stash.links[size_class];
+    struct stashed *top = stash.tops[size_class];
 
-    if (unlikely((link & STASH_DEPTH) != 0))
+    if (unlikely(__builtin_sub_overflow(top->room, 1, &room)))
         return false;
 
     owner_id owner = load_acquire(&slab->owner);
@@ -55,35 +66,30 @@ FAST_PATH bool stash_try_free(const struct slab *slab, void *object)
     /* Tasks are mostly small tenants, so here a shared slab is the usual kind. */
     if (likely(owner == OWNER_MIXED))
         owner = *slab_owner_entry(slab, object);
-
-    struct byte_stock *stock = this_stock;
-
-    if (unlikely(owner != stash.owner || owner != stock->owner))
+    if (unlikely(owner != stash.owner))
         return false;
-    free_list_set_next(object, (void *)link, false);
-    stash.links[size_class] = (uintptr_t)object + (link & LENGTH_MASK) + 1;
-    if (!byte_stock_credit(stock, cost_of_class(size_class)))
-        object_trim_stock(stock->heap, slab, stock);
+    object->next = top;
+    compiler_barrier(); /* Two plain stores are quicker than the vector that they would become. */
+    object->room = room;
+    stash.tops[size_class] = object;
     return true;
 }
 
-static void stash_close(void)
+static bool free_stash(void)
 {
-    for (size_t size_class = 0; size_class < STASH_CLASS_COUNT; size_class++) {
-        while (stash.links[size_class] != 0) {
-            void *object = stash_pop(size_class);
+    bool held_any = false;
 
-            object_release_to_slab(this_thread, slab_at(object), object);
-        }
+    for (size_t size_class = 0; size_class < STASH_CLASS_COUNT; size_class++) {
+        for (; stash_holds(size_class); held_any = true)
+            object_free(stash_pop(size_class));
     }
-    stash.owner = OWNER_NOBODY;
+    return held_any;
 }
 
-/* The checks and a profile must see every call, and a limit must get every empty page back. */
+/* The checks and a profile must see every call. */
 static bool may_stash(void)
 {
-    return this_thread != &no_thread && !heap_checks && !load_relaxed(&profile_is_on) &&
-           !payer_is_thrifty(owner_payer(this_stock->owner));
+    return this_stock->owner != OWNER_NONE && !heap_checks && !load_relaxed(&profile_is_on);
 }
 
 void cgm_quick_begin(const uint64_t *clock)
@@ -91,9 +97,8 @@ void cgm_quick_begin(const uint64_t *clock)
     owner_id owner = clock != NULL && may_stash() ? this_stock->owner : OWNER_NOBODY;
 
     if (stash.owner != owner)
-        stash_close();
-    if (owner != OWNER_NOBODY)
-        this_thread->before_release = stash_close;
+        free_stash();
+    this_task.free_stash = free_stash;
     stash.owner = owner;
     stash.clock = clock != NULL ? clock : &no_clock;
     stash.time = clock != NULL ? *clock : 0;
@@ -107,14 +112,10 @@ void *cgm_quick_alloc(const cgm_fallback *fallback, size_t size)
 
     if (unlikely(*stash.clock != stash.time))
         return fallback->allocate(fallback, size);
-    if (likely(size_class < STASH_CLASS_COUNT && stash.links[size_class] != 0)) {
-        if (likely(stock->owner == stash.owner) &&
-            byte_stock_try_charge(stock, cost_of_class(size_class)))
-            return stash_pop(size_class);
-    } else if (object_try_alloc(stock, size, 0, &object)) {
-        return object;
-    }
-    return fallback->allocate(fallback, size);
+    if (likely(size_class < STASH_CLASS_COUNT) && likely(stash_holds(size_class)) &&
+        likely(stock->owner == stash.owner))
+        return stash_pop(size_class);
+    return object_try_alloc(stock, size, 0, &object) ? object : fallback->allocate(fallback, size);
 }
 
 void cgm_quick_free(const cgm_fallback *fallback, void *object)
@@ -123,6 +124,6 @@ void cgm_quick_free(const cgm_fallback *fallback, void *object)
     struct slab *slab = leaf == NULL ? NULL : leaf_record(leaf, object);
 
     if (unlikely(leaf == NULL) ||
-        (!stash_try_free(slab, object) && unlikely(!try_free_small(slab, object, CGM_DEBUG))))
+        (!stash_try_push(slab, object) && unlikely(!try_free_small(slab, object, CGM_DEBUG))))
         fallback->release(fallback, object);
 }

@@ -226,8 +226,7 @@ void thread_release(void)
 {
     struct thread *thread = this_thread;
 
-    if (thread->before_release != NULL)
-        thread->before_release();
+    task_free_stash();
     thread_stock_bind(&thread->stocks, &thread->stocks.parked);
     this_stock = &no_stock;
     this_thread = &no_thread;

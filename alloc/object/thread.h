@@ -36,7 +36,6 @@ struct thread {
 
     struct thread_start start;
     unsigned exit_rounds_left;
-    void (*before_release)(void); /* Or NULL. It stays for later threads, so must suit any. */
 
     /* Under the pool's lock. */
     struct thread *next;

@@ -1,6 +1,8 @@
 /* The short cuts for an interpreter's small objects. */
 #include "tests/api/checks.h"
 
+#define FULL_STASH_BYTES (4 * (16 + 32 + 48 + 64 + 80 + 96 + 112 + 128))
+
 static uint64_t task_clock;
 static cgm_group task_group;
 static size_t fallback_count;
@@ -16,13 +18,6 @@ static void *allocate_for_task(const cgm_fallback *fallback, size_t size)
 
     cgm_quick_begin(&task_clock);
     return object;
-}
-
-static void *refuse(const cgm_fallback *fallback, size_t size)
-{
-    (void)fallback;
-    (void)size;
-    return NULL;
 }
 
 static void release_any(const cgm_fallback *fallback, void *object)
@@ -56,7 +51,7 @@ static bool has_checks(void)
     return CGM_DEBUG || (setting != NULL && *setting == '1');
 }
 
-static void a_freed_object_is_not_live_and_is_reused_first(void **state)
+static void a_few_freed_objects_are_kept_and_reused_first(void **state)
 {
     void *objects[3000];
 
@@ -66,12 +61,13 @@ static void a_freed_object_is_not_live_and_is_reused_first(void **state)
         objects[i] = cgm_quick_alloc(&runtime, i % 300);
     for (size_t i = 0; i < ARRAY_COUNT(objects); i++)
         cgm_quick_free(&runtime, objects[i]);
-    assert_int_equal(test_live(task_group), 0);
+    assert_int_equal(test_live(task_group), has_checks() ? 0 : FULL_STASH_BYTES);
 
     void *object = cgm_quick_alloc(&runtime, 48);
 
-    assert_int_equal(test_live(task_group), 48);
     assert_true(has_checks() || object == objects[36]); /* The fourth of its size to be freed. */
+    cgm_quick_begin(NULL);
+    assert_int_equal(test_live(task_group), 48);
     cgm_free(object);
 }
 
@@ -80,7 +76,7 @@ static void stash_one(void)
     cgm_quick_free(&runtime, cgm_quick_alloc(&runtime, 64));
 }
 
-static void a_scope_and_a_kill_apply_at_once_though_the_clock_stands_still(void **state)
+static void a_scope_applies_at_once_though_the_clock_stands_still(void **state)
 {
     cgm_group inner = new_tenant(CGM_UNLIMITED);
 
@@ -94,9 +90,28 @@ static void a_scope_and_a_kill_apply_at_once_though_the_clock_stands_still(void 
     void *object = cgm_quick_alloc(&runtime, 64);
 
     assert_int_equal(cgm_owner(object), inner);
-    cgm_quick_free(&runtime, object);
-    assert_ok(cgm_kill(inner));
-    assert_null(cgm_quick_alloc(&(cgm_fallback){refuse, release_any}, 64));
+    cgm_free(object);
+}
+
+static void kept_objects_go_before_a_limit_is_met(void **state)
+{
+    (void)state;
+    switch_task(new_tenant(MIB));
+    stash_one();
+
+    void *whole = cgm_alloc(MIB, 0, 0);
+
+    assert_non_null(whole);
+    assert_int_equal(test_get(task_group, CGM_EVENTS_MAX), 0);
+    cgm_free(whole);
+
+    switch_task(new_tenant(CGM_UNLIMITED));
+    test_set(task_group, CGM_FOOTPRINT_MAX, MIB + 16 * KIB);
+    for (size_t size = 16; size <= 128; size += 16)
+        cgm_quick_free(&runtime, cgm_quick_alloc(&runtime, size));
+    whole = cgm_alloc(MIB, 0, 0);
+    assert_non_null(whole);
+    cgm_free(whole);
 }
 
 static void *end_after(void *is_stashing)
@@ -137,6 +152,7 @@ static void tasks_that_free_each_others_objects_get_only_their_own(void **state)
         test_require(cgm_owner(*slot) == task_group && cgm_usable_size(*slot) >= size);
     }
     cgm_free_bulk(ARRAY_COUNT(slots), slots);
+    cgm_quick_begin(NULL);
     assert_int_equal(test_live(groups[0]) + test_live(groups[1]), 0);
 }
 
@@ -156,6 +172,7 @@ static void the_fallback_gets_refusals_and_foreign_pointers(void **state)
     test_set(task_group, CGM_MAX, CGM_UNLIMITED);
     cgm_quick_free(&runtime, cgm_malloc(task_group, MIB));
     assert_ptr_equal(foreign, &task_clock);
+    cgm_quick_begin(NULL);
     assert_int_equal(test_live(task_group), 0);
 }
 
@@ -163,9 +180,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(a_thread_that_ends_gives_up_its_stash, leave_task),
-        cmocka_unit_test_teardown(a_freed_object_is_not_live_and_is_reused_first, leave_task),
-        cmocka_unit_test_teardown(a_scope_and_a_kill_apply_at_once_though_the_clock_stands_still,
+        cmocka_unit_test_teardown(a_few_freed_objects_are_kept_and_reused_first, leave_task),
+        cmocka_unit_test_teardown(a_scope_applies_at_once_though_the_clock_stands_still,
                                   leave_task),
+        cmocka_unit_test_teardown(kept_objects_go_before_a_limit_is_met, leave_task),
         cmocka_unit_test_teardown(tasks_that_free_each_others_objects_get_only_their_own,
                                   leave_task),
         cmocka_unit_test_teardown(the_fallback_gets_refusals_and_foreign_pointers, leave_task),

@@ -27,14 +27,18 @@ void context_follow(void)
     const PyThreadState *state = PyThreadState_Get();
 
     /* Another thread might delete a subinterpreter's state, and we would not hear of it. */
-    follower.state = state->interp == PyInterpreterState_Main() ? state : &no_state;
+    const PyThreadState *followed = state->interp == PyInterpreterState_Main() ? state : &no_state;
+
+    /* The short cuts read the old state, and keep objects of the old group. */
+    if (followed != follower.state || group != follower.group)
+        cgm_quick_begin(NULL);
+    follower.state = followed;
     follower.context_version = state->context_ver;
     if (group == follower.group)
         return;
 
     int saved_errno = errno;
 
-    cgm_quick_begin(NULL); /* What it keeps would delay the release of a removed group. */
     if (follower.group == 0)
         follower.outside = cgm_self();
     if (cgm_switch(group != 0 ? group : follower.outside) != 0)
