@@ -48,25 +48,22 @@ FAST_PATH bool stash_holds(size_t size_class)
 }
 
 /* The slab's record may be an unused one, which names no owner. */
-FAST_PATH bool stash_try_push(const struct slab *slab, struct stashed *object)
+FAST_PATH bool suits_stash(const struct slab *slab, const void *object)
 {
-    size_t size_class = slab->size_class;
-    size_t room;
-
-    if (unlikely(size_class >= STASH_CLASS_COUNT))
-        return false;
-
-    struct stashed *top = stash.tops[size_class];
-
-    if (unlikely(__builtin_sub_overflow(top->room, 1, &room)))
-        return false;
-
     owner_id owner = load_acquire(&slab->owner);
 
     /* Tasks are mostly small tenants, so here a shared slab is the usual kind. */
     if (likely(owner == OWNER_MIXED))
         owner = *slab_owner_entry(slab, object);
-    if (unlikely(owner != stash.owner))
+    return likely(owner == stash.owner) && likely(slab->size_class < STASH_CLASS_COUNT);
+}
+
+FAST_PATH bool stash_try_push(size_t size_class, struct stashed *object)
+{
+    struct stashed *top = stash.tops[size_class];
+    size_t room;
+
+    if (unlikely(__builtin_sub_overflow(top->room, 1, &room)))
         return false;
     object->next = top;
     compiler_barrier(); /* Two plain stores are quicker than the vector that they would become. */
@@ -118,12 +115,38 @@ void *cgm_quick_alloc(const cgm_fallback *fallback, size_t size)
     return object_try_alloc(stock, size, 0, &object) ? object : fallback->allocate(fallback, size);
 }
 
+NOINLINE static void free_unsuited(const cgm_fallback *fallback, void *object, struct slab *slab)
+{
+    if (unlikely(!try_free_small(slab, object, CGM_DEBUG)))
+        fallback->release(fallback, object);
+}
+
+/* The stash is full when the thread frees in bulk. A ready list would soon be full as well. */
+FAST_PATH void free_past_stash(const cgm_fallback *fallback, void *object, struct slab *slab)
+{
+    struct byte_stock *stock = this_stock;
+    struct heap *heap = stock->heap;
+
+    if (likely(stock->owner == stash.owner) && likely(points_to(&slab->local_heap, heap)))
+        free_local(stock, heap, slab, object, false);
+    else
+        free_unsuited(fallback, object, slab);
+}
+
 void cgm_quick_free(const cgm_fallback *fallback, void *object)
 {
     struct page_map_leaf *leaf = fast_leaf_of(object);
-    struct slab *slab = leaf == NULL ? NULL : leaf_record(leaf, object);
 
-    if (unlikely(leaf == NULL) ||
-        (!stash_try_push(slab, object) && unlikely(!try_free_small(slab, object, CGM_DEBUG))))
+    if (unlikely(leaf == NULL)) {
         fallback->release(fallback, object);
+        return;
+    }
+
+    struct slab *slab = leaf_record(leaf, object);
+
+    keep_in_register(slab);
+    if (!suits_stash(slab, object))
+        free_unsuited(fallback, object, slab);
+    else if (!stash_try_push(slab->size_class, object))
+        free_past_stash(fallback, object, slab);
 }

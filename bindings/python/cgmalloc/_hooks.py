@@ -20,7 +20,8 @@ class _NumpyWatcher:
 
     def look(self) -> None:
         for name in () if self._is_hooked else _NUMPY_CORES:
-            table = getattr(sys.modules.get(name), "__dict__", {}).get("_ARRAY_API")
+            module = sys.modules.get(name)
+            table = None if module is None else getattr(module, "__dict__", {}).get("_ARRAY_API")
             if table is not None:
                 _native.hook_numpy(table)
                 self._is_hooked = True
