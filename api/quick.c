@@ -3,7 +3,8 @@
  *
  * The last few that a thread dropped wait in its stash, as on a free list of the interpreter's own.
  * To the rest of the library they are live. So reusing one touches no heap, slab or balance.
- * The thread frees them before it meets a limit, and when it ends.
+ * What a removed group left behind waits too, because it has no stock to batch its uncharges.
+ * The thread frees them all before it meets a limit, and when it ends.
  */
 #include "accounting/stock/task.h"
 #include "alloc/object/object.h"
@@ -11,6 +12,7 @@
 
 #define STASH_CLASS_COUNT 8 /* These are a step apart, so sizes and classes need no table. */
 #define STASH_DEPTH 4
+#define LEFTOVERS_MAX_BYTES (16 * KIB)
 
 /* Laid over an object. Each knows how many more may go on top, which saves keeping a count. */
 struct stashed {
@@ -34,6 +36,13 @@ static THREAD_LOCAL struct {
     .owner = OWNER_NOBODY,
 };
 
+static THREAD_LOCAL struct leftovers {
+    struct stashed *first;
+    size_t bytes;
+    size_t max_bytes;
+    owner_id owner; /* Of all of them, and dying. OWNER_NONE while there are none. */
+} leftovers;
+
 FAST_PATH void *stash_pop(size_t size_class)
 {
     struct stashed *top = stash.tops[size_class];
@@ -45,17 +54,6 @@ FAST_PATH void *stash_pop(size_t size_class)
 FAST_PATH bool stash_holds(size_t size_class)
 {
     return stash.tops[size_class]->next != NULL;
-}
-
-/* The slab's record may be an unused one, which names no owner. */
-FAST_PATH bool suits_stash(const struct slab *slab, const void *object)
-{
-    owner_id owner = load_acquire(&slab->owner);
-
-    /* Tasks are mostly small tenants, so here a shared slab is the usual kind. */
-    if (likely(owner == OWNER_MIXED))
-        owner = *slab_owner_entry(slab, object);
-    return likely(owner == stash.owner) && likely(slab->size_class < STASH_CLASS_COUNT);
 }
 
 FAST_PATH bool stash_try_push(size_t size_class, struct stashed *object)
@@ -72,10 +70,31 @@ FAST_PATH bool stash_try_push(size_t size_class, struct stashed *object)
     return true;
 }
 
+NOINLINE static void free_leftovers(void)
+{
+    struct leftovers batch = leftovers;
+    struct heap *heap = this_stock->heap;
+
+    leftovers = (struct leftovers){0};
+    for (struct stashed *object; (object = batch.first) != NULL;) {
+        struct slab *slab = slab_at(object);
+
+        batch.first = object->next;
+        if (likely(points_to(&slab->local_heap, heap)))
+            heap_free(heap, slab, object);
+        else
+            object_release_to_slab(this_thread, slab, object);
+    }
+    if (batch.bytes != 0)
+        uncharge_slow(this_task.stocks, batch.owner, batch.bytes);
+}
+
 static bool free_stash(void)
 {
-    bool held_any = false;
+    bool held_any = leftovers.first != NULL;
 
+    stash.owner = OWNER_NOBODY;
+    free_leftovers();
     for (size_t size_class = 0; size_class < STASH_CLASS_COUNT; size_class++) {
         for (; stash_holds(size_class); held_any = true)
             object_free(stash_pop(size_class));
@@ -115,10 +134,42 @@ void *cgm_quick_alloc(const cgm_fallback *fallback, size_t size)
     return object_try_alloc(stock, size, 0, &object) ? object : fallback->allocate(fallback, size);
 }
 
-NOINLINE static void free_unsuited(const cgm_fallback *fallback, void *object, struct slab *slab)
+NOINLINE static void free_plainly(const cgm_fallback *fallback, void *object, struct slab *slab)
 {
     if (unlikely(!try_free_small(slab, object, CGM_DEBUG)))
         fallback->release(fallback, object);
+}
+
+FAST_PATH void add_leftover(struct stashed *object, const struct slab *slab)
+{
+    object->next = leftovers.first;
+    leftovers.first = object;
+    leftovers.bytes += object_cost(load_relaxed(&slab->object_bytes));
+    if (unlikely(leftovers.bytes >= leftovers.max_bytes))
+        free_leftovers();
+}
+
+/* The group's last object ends its batch, so that the group and its slabs go at once. */
+NOINLINE static void begin_leftovers(void *object, const struct slab *slab, owner_id owner)
+{
+    free_leftovers();
+    leftovers.owner = owner;
+    leftovers.max_bytes = min_u64(LEFTOVERS_MAX_BYTES, row_bytes(obj_cgroup_at(owner)->row));
+    add_leftover(object, slab);
+}
+
+/* An unused record names no owner. A link would spoil the constructed part of a cache's object. */
+NOINLINE static void free_for_other(const cgm_fallback *fallback, void *object, struct slab *slab,
+                                    owner_id owner)
+{
+    bool may_wait = owner != OWNER_NONE && slab->shelf == NULL && stash.owner != OWNER_NOBODY;
+
+    if (may_wait && owner == leftovers.owner)
+        add_leftover(object, slab);
+    else if (may_wait && obj_cgroup_is_dying(obj_cgroup_at(owner)))
+        begin_leftovers(object, slab, owner);
+    else
+        free_plainly(fallback, object, slab);
 }
 
 /* The stash is full when the thread frees in bulk. A ready list would soon be full as well. */
@@ -130,7 +181,7 @@ FAST_PATH void free_past_stash(const cgm_fallback *fallback, void *object, struc
     if (likely(stock->owner == stash.owner) && likely(points_to(&slab->local_heap, heap)))
         free_local(stock, heap, slab, object, false);
     else
-        free_unsuited(fallback, object, slab);
+        free_plainly(fallback, object, slab);
 }
 
 void cgm_quick_free(const cgm_fallback *fallback, void *object)
@@ -145,8 +196,16 @@ void cgm_quick_free(const cgm_fallback *fallback, void *object)
     struct slab *slab = leaf_record(leaf, object);
 
     keep_in_register(slab);
-    if (!suits_stash(slab, object))
-        free_unsuited(fallback, object, slab);
+
+    owner_id owner = load_acquire(&slab->owner);
+
+    /* Tasks are mostly small tenants, so here a shared slab is the usual kind. */
+    if (likely(owner == OWNER_MIXED))
+        owner = *slab_owner_entry(slab, object);
+    if (unlikely(owner != stash.owner))
+        free_for_other(fallback, object, slab, owner);
+    else if (unlikely(slab->size_class >= STASH_CLASS_COUNT))
+        free_plainly(fallback, object, slab);
     else if (!stash_try_push(slab->size_class, object))
         free_past_stash(fallback, object, slab);
 }

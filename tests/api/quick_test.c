@@ -114,6 +114,36 @@ static void kept_objects_go_before_a_limit_is_met(void **state)
     cgm_free(whole);
 }
 
+static void what_a_removed_group_left_is_freed_in_batches(void **state)
+{
+    cgm_group parent = new_tenant(CGM_UNLIMITED);
+    cgm_group removed[] = {cgm_create(parent, NULL, 0), cgm_create(parent, NULL, 0)};
+    void *objects[2][1000];
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_COUNT(objects[0]); i++) {
+        objects[0][i] = cgm_malloc(removed[0], 48);
+        objects[1][i] = cgm_malloc(removed[1], 5000);
+    }
+    assert_ok(cgm_remove(removed[0]));
+    assert_ok(cgm_remove(removed[1]));
+    switch_task(new_tenant(CGM_UNLIMITED));
+    stash_one();
+    for (size_t i = 0; i < ARRAY_COUNT(objects[0]); i++)
+        cgm_quick_free(&runtime, objects[1][i]);
+    assert_int_equal(test_live(parent), 1000 * 48);
+    for (size_t i = 0; i < 500; i++)
+        cgm_quick_free(&runtime, objects[0][i]);
+    if (!has_checks())
+        assert_in_range(test_live(parent), 501 * 48, 500 * 48 + 16 * KIB);
+    cgm_quick_begin(NULL);
+    assert_int_equal(test_live(parent), 500 * 48);
+    stash_one();
+    for (size_t i = 500; i < ARRAY_COUNT(objects[0]); i++)
+        cgm_quick_free(&runtime, objects[0][i]);
+    assert_int_equal(test_live(parent), 0);
+}
+
 static void *end_after(void *is_stashing)
 {
     if (is_stashing != NULL)
@@ -186,6 +216,7 @@ int main(void)
         cmocka_unit_test_teardown(kept_objects_go_before_a_limit_is_met, leave_task),
         cmocka_unit_test_teardown(tasks_that_free_each_others_objects_get_only_their_own,
                                   leave_task),
+        cmocka_unit_test_teardown(what_a_removed_group_left_is_freed_in_batches, leave_task),
         cmocka_unit_test_teardown(the_fallback_gets_refusals_and_foreign_pointers, leave_task),
     };
 

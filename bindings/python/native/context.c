@@ -20,23 +20,13 @@ struct budget *context_budget(void)
     return budget;
 }
 
-void context_follow(void)
+void context_begin_short_cuts(void)
 {
-    const struct budget *budget = context_budget();
-    cgm_group group = budget != NULL ? budget->group : 0;
-    const PyThreadState *state = PyThreadState_Get();
+    cgm_quick_begin(follower.state != &no_state ? &follower.state->context_ver : NULL);
+}
 
-    /* Another thread might delete a subinterpreter's state, and we would not hear of it. */
-    const PyThreadState *followed = state->interp == PyInterpreterState_Main() ? state : &no_state;
-
-    /* The short cuts read the old state, and keep objects of the old group. */
-    if (followed != follower.state || group != follower.group)
-        cgm_quick_begin(NULL);
-    follower.state = followed;
-    follower.context_version = state->context_ver;
-    if (group == follower.group)
-        return;
-
+static void move_to(cgm_group group)
+{
     int saved_errno = errno;
 
     if (follower.group == 0)
@@ -46,6 +36,20 @@ void context_follow(void)
     follower.group = group;
     follower.grace_bytes = 0;
     errno = saved_errno;
+}
+
+void context_follow(void)
+{
+    const struct budget *budget = context_budget();
+    cgm_group group = budget != NULL ? budget->group : 0;
+    const PyThreadState *state = PyThreadState_Get();
+
+    /* Another thread might delete a subinterpreter's state, and we would not hear of it. */
+    follower.state = state->interp == PyInterpreterState_Main() ? state : &no_state;
+    follower.context_version = state->context_ver;
+    if (group != follower.group)
+        move_to(group);
+    context_begin_short_cuts();
 }
 
 static int set_budget(struct budget *budget)

@@ -163,7 +163,7 @@ static void *slow_malloc(const cgm_fallback *Py_UNUSED(domain), size_t size)
 
     void *object = allocate(size);
 
-    cgm_quick_begin(follower.state != &no_state ? &follower.state->context_ver : NULL);
+    context_begin_short_cuts();
     return object;
 }
 

@@ -56,6 +56,9 @@ struct budget *context_budget(void);
 /* Moves the thread to that budget's group. Allocates no Python object, and cannot fail. */
 void context_follow(void);
 
+/* Lets the library serve the thread directly, until its context changes. */
+void context_begin_short_cuts(void);
+
 /* Calls arguments[0] with the others, in `context`. Unless NULL, `budget` is set there first. */
 PyObject *context_call(PyObject *context, struct budget *budget, PyObject *const *arguments,
                        Py_ssize_t count, PyObject *keywords);
