@@ -120,18 +120,32 @@ void cgm_quick_begin(const uint64_t *clock)
     stash.time = clock != NULL ? *clock : 0;
 }
 
+NOINLINE static void *alloc_plainly(const cgm_fallback *fallback, size_t size)
+{
+    void *object;
+
+    return object_try_alloc(this_stock, size, 0, &object) ? object
+                                                          : fallback->allocate(fallback, size);
+}
+
 void *cgm_quick_alloc(const cgm_fallback *fallback, size_t size)
 {
-    struct byte_stock *stock = this_stock;
     size_t size_class = (size - 1) / MIN_ALIGNMENT;
     void *object;
 
     if (unlikely(*stash.clock != stash.time))
         return fallback->allocate(fallback, size);
-    if (likely(size_class < STASH_CLASS_COUNT) && likely(stash_holds(size_class)) &&
-        likely(stock->owner == stash.owner))
+    if (unlikely(size_class >= STASH_CLASS_COUNT))
+        return alloc_plainly(fallback, size);
+    if (likely(stash_holds(size_class)))
         return stash_pop(size_class);
-    return object_try_alloc(stock, size, 0, &object) ? object : fallback->allocate(fallback, size);
+
+    struct byte_stock *stock = this_stock;
+
+    if (unlikely(!is_below(size, &fast_size_end)))
+        return alloc_plainly(fallback, size);
+    return try_alloc_small(stock, size, 0, &object, CGM_DEBUG) ? object
+                                                               : fallback->allocate(fallback, size);
 }
 
 NOINLINE static void free_plainly(const cgm_fallback *fallback, void *object, struct slab *slab)
