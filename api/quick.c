@@ -139,18 +139,27 @@ void *cgm_quick_alloc(const cgm_fallback *fallback, size_t size)
         return alloc_plainly(fallback, size);
     if (likely(stash_holds(size_class)))
         return stash_pop(size_class);
-
-    struct byte_stock *stock = this_stock;
-
     if (unlikely(!is_below(size, &fast_size_end)))
         return alloc_plainly(fallback, size);
-    return try_alloc_small(stock, size, 0, &object, CGM_DEBUG) ? object
-                                                               : fallback->allocate(fallback, size);
+    if (try_alloc_in_class(this_stock, size_class, 0, &object, CGM_DEBUG))
+        return object;
+    return fallback->allocate(fallback, size);
 }
 
 NOINLINE static void free_plainly(const cgm_fallback *fallback, void *object, struct slab *slab)
 {
     if (unlikely(!try_free_small(slab, object, CGM_DEBUG)))
+        fallback->release(fallback, object);
+}
+
+/* While the checks or a profile are on. */
+NOINLINE static void free_diverted(const cgm_fallback *fallback, void *object)
+{
+    struct page_map_leaf *leaf = fast_leaf_of(object);
+
+    if (leaf != NULL)
+        free_plainly(fallback, object, leaf_record(leaf, object));
+    else
         fallback->release(fallback, object);
 }
 
@@ -193,14 +202,21 @@ FAST_PATH void free_past_stash(const cgm_fallback *fallback, void *object, struc
     struct heap *heap = stock->heap;
 
     if (likely(stock->owner == stash.owner) && likely(points_to(&slab->local_heap, heap)))
-        free_local(stock, heap, slab, object, false);
+        free_to_local_slab(stock, heap, slab, object, load_stable(void *, &slab->free_list), false);
     else
         free_plainly(fallback, object, slab);
 }
 
 void cgm_quick_free(const cgm_fallback *fallback, void *object)
 {
-    struct page_map_leaf *leaf = fast_leaf_of(object);
+    size_t index = (uintptr_t)object >> LEAF_SHIFT;
+
+    if (unlikely(!is_below(index, &fast_leaf_end))) {
+        free_diverted(fallback, object);
+        return;
+    }
+
+    struct page_map_leaf *leaf = load_relaxed(&page_map_root[index]);
 
     if (unlikely(leaf == NULL)) {
         fallback->release(fallback, object);

@@ -123,11 +123,10 @@ FAST_PATH bool try_alloc_from_slab(struct byte_stock *stock, struct slab *slab, 
 }
 
 /* Charges the object's cost less `paid_bytes`. On a miss, nothing has changed. */
-FAST_PATH bool try_alloc_small(struct byte_stock *stock, size_t size, size_t paid_bytes,
-                               void **allocated, bool checked)
+FAST_PATH bool try_alloc_in_class(struct byte_stock *stock, size_t size_class, size_t paid_bytes,
+                                  void **allocated, bool checked)
 {
     struct heap *heap = stock->heap;
-    size_t size_class = size_class_of(size);
     void *object = load_stable(void *, &heap->ready.first[size_class]);
 
     keep_for_return(object);
@@ -140,6 +139,12 @@ FAST_PATH bool try_alloc_small(struct byte_stock *stock, size_t size, size_t pai
     ready_pop(&heap->ready, size_class, object);
     *allocated = object;
     return true;
+}
+
+FAST_PATH bool try_alloc_small(struct byte_stock *stock, size_t size, size_t paid_bytes,
+                               void **allocated, bool checked)
+{
+    return try_alloc_in_class(stock, size_class_of(size), paid_bytes, allocated, checked);
 }
 
 /* While profiling, an object that is due to be sampled misses. The slow path counts a miss. */
@@ -183,16 +188,10 @@ FAST_PATH struct byte_stock *stock_of_object(struct byte_stock *stock, const str
     return likely(stock->owner == owner) ? stock : NULL;
 }
 
-/* The slab is local to `heap`. `stock` is the object's owner's, or NULL. */
-FAST_PATH void free_local(struct byte_stock *stock, struct heap *heap, struct slab *slab,
-                          void *pointer, bool checked)
+/* The slab is local to `heap`, and `first` begins its free list. `stock` is the owner's. */
+FAST_PATH void free_to_local_slab(struct byte_stock *stock, struct heap *heap, struct slab *slab,
+                                  void *pointer, void *first, bool checked)
 {
-    void *first = load_relaxed(&slab->free_list);
-
-    if (unlikely(stock == NULL || first == pointer)) {
-        object_free_slow(pointer);
-        return;
-    }
     if (checked)
         poison_object(pointer, slab->stride_bytes);
     if (!byte_stock_credit(stock, object_cost(load_stable(size_t, &slab->object_bytes)))) {
@@ -201,6 +200,18 @@ FAST_PATH void free_local(struct byte_stock *stock, struct heap *heap, struct sl
     }
     slab_push(slab, pointer, first, checked);
     heap_count_free(heap, slab);
+}
+
+/* The same, but `stock` may be NULL, and a second free is noticed. */
+FAST_PATH void free_local(struct byte_stock *stock, struct heap *heap, struct slab *slab,
+                          void *pointer, bool checked)
+{
+    void *first = load_relaxed(&slab->free_list);
+
+    if (unlikely(stock == NULL || first == pointer))
+        object_free_slow(pointer);
+    else
+        free_to_local_slab(stock, heap, slab, pointer, first, checked);
 }
 
 /* The slab is wholly the stock's owner's. False if its list is full, or is another owner's. */

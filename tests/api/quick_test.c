@@ -76,7 +76,7 @@ static void stash_one(void)
     cgm_quick_free(&runtime, cgm_quick_alloc(&runtime, 64));
 }
 
-static void a_scope_applies_to_all_but_the_kept_objects(void **state)
+static void a_scope_applies_at_once_to_new_objects(void **state)
 {
     cgm_group inner = new_tenant(CGM_UNLIMITED);
 
@@ -215,7 +215,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(a_thread_that_ends_gives_up_its_stash, leave_task),
         cmocka_unit_test_teardown(a_few_freed_objects_are_kept_and_reused_first, leave_task),
-        cmocka_unit_test_teardown(a_scope_applies_to_all_but_the_kept_objects, leave_task),
+        cmocka_unit_test_teardown(a_scope_applies_at_once_to_new_objects, leave_task),
         cmocka_unit_test_teardown(kept_objects_go_before_a_limit_is_met, leave_task),
         cmocka_unit_test_teardown(tasks_that_free_each_others_objects_get_only_their_own,
                                   leave_task),
