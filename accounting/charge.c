@@ -136,7 +136,7 @@ bool charge_relieve(struct charge *charge, cgm_refusal reason, uint32_t refuser,
     lock_assert_none_held();
     home_ensure_joined();
     if (reason == CGM_REFUSED_BY_RESIDENT)
-        return meet_ceiling(charge, bytes);
+        return task_free_stash() || meet_ceiling(charge, bytes);
     if (reason != CGM_REFUSED_BY_FOOTPRINT) {
         task_refuse(reason, 0);
         return false;

@@ -29,7 +29,7 @@ static THREAD_LOCAL struct {
     struct stashed *tops[STASH_CLASS_COUNT];
     const uint64_t *clock;
     uint64_t time;
-    owner_id owner; /* Of every object here. OWNER_NOBODY while none may come. */
+    owner_id owner; /* Of every object here, with a reference. OWNER_NOBODY while none may come. */
 } stash = {
     .tops = {&bottom, &bottom, &bottom, &bottom, &bottom, &bottom, &bottom, &bottom},
     .clock = &no_clock,
@@ -92,13 +92,17 @@ NOINLINE static void free_leftovers(void)
 static bool free_stash(void)
 {
     bool held_any = leftovers.first != NULL;
+    owner_id owner = stash.owner;
 
+    if (owner == OWNER_NOBODY)
+        return false;
     stash.owner = OWNER_NOBODY;
     free_leftovers();
     for (size_t size_class = 0; size_class < STASH_CLASS_COUNT; size_class++) {
         for (; stash_holds(size_class); held_any = true)
             object_free(stash_pop(size_class));
     }
+    obj_cgroup_put(obj_cgroup_at(owner));
     return held_any;
 }
 
@@ -110,12 +114,14 @@ static bool may_stash(void)
 
 void cgm_quick_begin(const uint64_t *clock)
 {
-    owner_id owner = clock != NULL && may_stash() ? this_stock->owner : OWNER_NOBODY;
+    bool is_wanted = clock != NULL && may_stash();
 
-    if (stash.owner != owner)
+    if (!is_wanted || stash.owner != this_stock->owner)
         free_stash();
-    this_task.free_stash = free_stash;
-    stash.owner = owner;
+    if (is_wanted && stash.owner == OWNER_NOBODY) {
+        stash.owner = obj_cgroup_get(obj_cgroup_at(this_stock->owner))->id;
+        this_task.free_stash = free_stash;
+    }
     stash.clock = clock != NULL ? clock : &no_clock;
     stash.time = clock != NULL ? *clock : 0;
 }
@@ -172,7 +178,7 @@ FAST_PATH void add_leftover(struct stashed *object, const struct slab *slab)
         free_leftovers();
 }
 
-/* The group's last object ends its batch, so that the group and its slabs go at once. */
+/* If the group's last objects all come here, the last one ends the batch and releases it. */
 NOINLINE static void begin_leftovers(void *object, const struct slab *slab, owner_id owner)
 {
     free_leftovers();
@@ -181,13 +187,22 @@ NOINLINE static void begin_leftovers(void *object, const struct slab *slab, owne
     add_leftover(object, slab);
 }
 
+/* A container's large buffer goes after its items, and may be the last of their group. */
+NOINLINE static void free_outside_slabs(const cgm_fallback *fallback, void *object)
+{
+    free_leftovers();
+    fallback->release(fallback, object);
+}
+
 /* An unused record names no owner. A link would spoil the constructed part of a cache's object. */
 NOINLINE static void free_for_other(const cgm_fallback *fallback, void *object, struct slab *slab,
                                     owner_id owner)
 {
-    bool may_wait = owner != OWNER_NONE && slab->shelf == NULL && stash.owner != OWNER_NOBODY;
+    bool may_wait = slab->shelf == NULL && stash.owner != OWNER_NOBODY;
 
-    if (may_wait && owner == leftovers.owner)
+    if (owner == OWNER_NONE)
+        free_outside_slabs(fallback, object);
+    else if (may_wait && owner == leftovers.owner)
         add_leftover(object, slab);
     else if (may_wait && obj_cgroup_is_dying(obj_cgroup_at(owner)))
         begin_leftovers(object, slab, owner);

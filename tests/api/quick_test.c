@@ -148,6 +148,71 @@ static void what_a_removed_group_left_is_freed_in_batches(void **state)
     assert_int_equal(test_live(parent), 0);
 }
 
+static void a_large_object_may_be_the_last_that_a_removed_group_left(void **state)
+{
+    cgm_group parent = new_tenant(CGM_UNLIMITED);
+    cgm_group removed = cgm_create(parent, NULL, 0);
+    void *small = cgm_malloc(removed, 48);
+    void *large = cgm_malloc(removed, MIB);
+
+    (void)state;
+    assert_ok(cgm_remove(removed));
+    switch_task(cgm_home());
+    stash_one();
+    cgm_quick_free(&runtime, small);
+    cgm_quick_free(&runtime, large);
+    assert_int_equal(test_stat(parent, "nr_dying_descendants"), 0);
+}
+
+static void kept_objects_go_before_the_ceiling_refuses(void **state)
+{
+    static void *objects[400][128]; /* Too few to get slabs of their own. */
+    cgm_group removed = new_tenant(CGM_UNLIMITED);
+
+    (void)state;
+    for (size_t page = 0; page < ARRAY_COUNT(objects); page++) {
+        for (size_t i = 0; i < ARRAY_COUNT(objects[0]); i++)
+            objects[page][i] = cgm_malloc(removed, 32);
+    }
+    assert_ok(cgm_remove(removed));
+    switch_task(new_tenant(CGM_UNLIMITED));
+    stash_one();
+    for (size_t page = 0; page < ARRAY_COUNT(objects); page++) {
+        cgm_free_bulk(ARRAY_COUNT(objects[0]) - 1, &objects[page][1]);
+        if (page != 0)
+            cgm_quick_free(&runtime, objects[page][0]);
+    }
+    malloc_trim(0);
+    assert_ok(cgm_process_set(CGM_RESIDENT_MAX, test_process_get(CGM_RESIDENT) + 8 * MIB));
+
+    void *large = cgm_alloc(has_checks() ? 7 * MIB : 9 * MIB, 0, 0);
+
+    assert_ok(cgm_process_set(CGM_RESIDENT_MAX, CGM_UNLIMITED));
+    assert_non_null(large);
+    cgm_free(large);
+    cgm_free(objects[0][0]);
+}
+
+static void the_stash_of_a_removed_group_does_not_pass_to_a_new_one(void **state)
+{
+    cgm_group parent = new_tenant(CGM_UNLIMITED);
+    cgm_group removed = cgm_create(parent, NULL, 0);
+
+    (void)state;
+    cgm_free(cgm_malloc(parent, 64));
+    assert_ok(cgm_switch(removed));
+    cgm_quick_begin(&task_clock);
+    assert_ok(cgm_remove(removed));
+    cgm_free(cgm_alloc(64, 0, 0)); /* Moves the thread to the parent. */
+    cgm_quick_free(&runtime, cgm_malloc(new_tenant(CGM_UNLIMITED), 64));
+    task_group = parent;
+
+    void *object = cgm_quick_alloc(&runtime, 64);
+
+    assert_int_equal(cgm_owner(object), parent);
+    cgm_free(object);
+}
+
 static void *end_after(void *is_stashing)
 {
     if (is_stashing != NULL)
@@ -220,6 +285,11 @@ int main(void)
         cmocka_unit_test_teardown(tasks_that_free_each_others_objects_get_only_their_own,
                                   leave_task),
         cmocka_unit_test_teardown(what_a_removed_group_left_is_freed_in_batches, leave_task),
+        cmocka_unit_test_teardown(a_large_object_may_be_the_last_that_a_removed_group_left,
+                                  leave_task),
+        cmocka_unit_test_teardown(kept_objects_go_before_the_ceiling_refuses, leave_task),
+        cmocka_unit_test_teardown(the_stash_of_a_removed_group_does_not_pass_to_a_new_one,
+                                  leave_task),
         cmocka_unit_test_teardown(the_fallback_gets_refusals_and_foreign_pointers, leave_task),
     };
 
