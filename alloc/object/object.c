@@ -184,15 +184,12 @@ FAST_PATH void *try_alloc_cached_span(struct byte_stock *stock, size_t size)
 FAST_PATH bool refill(struct byte_stock *stock, size_t size)
 {
     cgm_refusal refusal;
-    struct heap *heap = stock->heap;
-    unsigned size_class = size_class_of(size);
+    struct heap *heap;
 
-    /* Whether the tenant should move is asked once for each slab. */
     return byte_stock_seems_open(stock) &&
-           (heap->payer == stock->owner || slab_can_carve(heap->current[size_class]) ||
-            !own_slabs_are_due(stock->owner)) &&
+           (stock->heap->payer == stock->owner || !own_slabs_are_due(stock->owner)) &&
            (heap = heap_for(this_thread, stock->owner)) != NULL &&
-           heap_refill(heap, size_class, stock->owner, &refusal);
+           heap_refill(heap, size_class_of(size), stock->owner, &refusal);
 }
 
 void *object_refill_and_alloc(struct byte_stock *stock, size_t size, size_t paid_bytes)

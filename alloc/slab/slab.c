@@ -9,7 +9,7 @@
 /* A reused slab of smaller objects drops its old free list, to hand them out in address order. */
 #define KEEP_LIST_MIN_BYTES KIB
 
-#define BATCH_OBJECTS 256
+#define BATCH_OBJECTS 128
 
 page_mask kernel_pages_touching(page_mask pages)
 {
