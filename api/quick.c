@@ -158,7 +158,7 @@ NOINLINE static void free_plainly(const cgm_fallback *fallback, void *object, st
         fallback->release(fallback, object);
 }
 
-/* While the checks or a profile are on. */
+/* While the checks or a profile are on, nothing may reach the stash, even if it is still open. */
 NOINLINE static void free_diverted(const cgm_fallback *fallback, void *object)
 {
     struct page_map_leaf *leaf = fast_leaf_of(object);

@@ -20,6 +20,13 @@ static void *allocate_for_task(const cgm_fallback *fallback, size_t size)
     return object;
 }
 
+static void *refuse(const cgm_fallback *fallback, size_t size)
+{
+    (void)fallback;
+    (void)size;
+    return NULL;
+}
+
 static void release_any(const cgm_fallback *fallback, void *object)
 {
     (void)fallback;
@@ -76,7 +83,7 @@ static void stash_one(void)
     cgm_quick_free(&runtime, cgm_quick_alloc(&runtime, 64));
 }
 
-static void a_scope_applies_at_once_to_new_objects(void **state)
+static void a_scope_and_a_kill_apply_at_once_to_new_objects(void **state)
 {
     cgm_group inner = new_tenant(CGM_UNLIMITED);
 
@@ -95,6 +102,8 @@ static void a_scope_applies_at_once_to_new_objects(void **state)
     object = cgm_quick_alloc(&runtime, 64);
     assert_int_equal(cgm_owner(object), inner);
     cgm_free(object);
+    assert_ok(cgm_kill(inner));
+    assert_null(cgm_quick_alloc(&(cgm_fallback){refuse, release_any}, 64));
 }
 
 static void kept_objects_go_before_a_limit_is_met(void **state)
@@ -280,7 +289,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(a_thread_that_ends_gives_up_its_stash, leave_task),
         cmocka_unit_test_teardown(a_few_freed_objects_are_kept_and_reused_first, leave_task),
-        cmocka_unit_test_teardown(a_scope_applies_at_once_to_new_objects, leave_task),
+        cmocka_unit_test_teardown(a_scope_and_a_kill_apply_at_once_to_new_objects, leave_task),
         cmocka_unit_test_teardown(kept_objects_go_before_a_limit_is_met, leave_task),
         cmocka_unit_test_teardown(tasks_that_free_each_others_objects_get_only_their_own,
                                   leave_task),
