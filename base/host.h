@@ -10,6 +10,8 @@
 
 #include <time.h>
 
+struct text;
+
 INTERNAL const char *_Atomic host_single_threaded_flag;
 INTERNAL const char *(*host_describe_error)(int error);                 /* Must not allocate. */
 INTERNAL int (*host_read_clock)(clockid_t clock, struct timespec *now); /* Not hooked. */
@@ -25,9 +27,19 @@ struct host_module {
     bool stays_loaded; /* False if in doubt. */
 };
 
-/* These two have no default. The second takes the loader's lock, and knows only exported names. */
+/*
+ * These have no default. dlclose unmaps a library before it forgets it, and generated code may take
+ * its place. So look up only addresses on the caller's stack, after host_is_unloading has said no.
+ */
+INTERNAL bool (*host_is_unloading)(void);
 INTERNAL bool (*host_find_module)(uintptr_t address, struct host_module *module);
-INTERNAL const char *(*host_function_name)(uintptr_t address);
+
+/*
+ * Adds the name of the exported function at an address in a file, if a file with that build id is
+ * loaded. It takes the loader's lock.
+ */
+INTERNAL bool (*host_add_function_name)(struct text *text, const void *build_id,
+                                        size_t build_id_bytes, uintptr_t address);
 
 /* False whenever the process may have a second thread. */
 static inline bool host_is_single_threaded(void)

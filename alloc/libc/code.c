@@ -1,6 +1,7 @@
 #include "alloc/libc/code.h"
 
 #include "alloc/libc/module.h"
+#include "base/text.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -47,6 +48,17 @@ static bool came_with_program(const struct link_map *sought)
     return map != NULL;
 }
 
+/* The loader tells debuggers, in one record for each namespace. */
+bool code_is_unloading(void)
+{
+    const struct r_debug_extended *space = (const void *)modules_debug_record();
+    bool has_next = space != NULL && __atomic_load_n(&space->base.r_version, __ATOMIC_ACQUIRE) > 1;
+
+    while (space != NULL && __atomic_load_n(&space->base.r_state, __ATOMIC_ACQUIRE) != RT_DELETE)
+        space = has_next ? __atomic_load_n(&space->r_next, __ATOMIC_ACQUIRE) : NULL;
+    return space != NULL;
+}
+
 /* It takes no lock, so it is safe inside dlopen and after fork. */
 bool code_find_module(uintptr_t address, struct host_module *module)
 {
@@ -72,6 +84,12 @@ bool code_find_module(uintptr_t address, struct host_module *module)
 }
 
 #else
+
+/* Here every search takes the lock that dlclose holds. */
+bool code_is_unloading(void)
+{
+    return false;
+}
 
 /* `start` holds the address that is sought. */
 static int match(struct dl_phdr_info *info, size_t size, void *argument)
@@ -105,9 +123,36 @@ bool code_find_module(uintptr_t address, struct host_module *module)
 
 #endif
 
-const char *code_function_name(uintptr_t address)
-{
-    Dl_info info;
+struct naming {
+    struct text *text;
+    const void *build_id;
+    size_t build_id_bytes;
+    uintptr_t address;
+};
 
-    return dladdr((void *)address, &info) != 0 ? info.dli_sname : NULL;
+/* The name is copied in here, where the loader's lock keeps its module loaded. */
+static int add_name(struct dl_phdr_info *info, size_t size, void *argument)
+{
+    const struct naming *naming = argument;
+    struct host_module loaded = {.bias = info->dlpi_addr};
+
+    (void)size;
+    find_build_id(&loaded, info->dlpi_phdr, info->dlpi_phnum);
+    if (loaded.build_id_bytes < naming->build_id_bytes ||
+        memcmp(loaded.build_id, naming->build_id, naming->build_id_bytes) != 0)
+        return 0;
+
+    const char *name = module_function_at(info, naming->address);
+
+    if (name != NULL)
+        text_add(naming->text, "%s", name);
+    return name != NULL;
+}
+
+bool code_add_function_name(struct text *text, const void *build_id, size_t build_id_bytes,
+                            uintptr_t address)
+{
+    struct naming naming = {text, build_id, build_id_bytes, address};
+
+    return build_id_bytes != 0 && dl_iterate_phdr(add_name, &naming) != 0;
 }

@@ -53,6 +53,17 @@ static const struct link_map *first_map(void)
     return &_r_debug == NULL ? NULL : _r_debug.r_map;
 }
 
+/* A program that names _r_debug has a copy, which the loader does not keep up to date. */
+const struct r_debug *modules_debug_record(void)
+{
+    const struct link_map *program = first_map();
+    uintptr_t address = program == NULL || program->l_ld == NULL
+                            ? 0
+                            : module_number(&(struct module){.map = program}, DT_DEBUG);
+
+    return address != 0 ? (const struct r_debug *)address : &_r_debug;
+}
+
 struct module module_first(void)
 {
     return module_of(first_map());
@@ -306,6 +317,28 @@ function *modules_find_wrapped(const char *name)
     return (function *)module_address(&module, name);
 }
 
+static Elf64_Dyn *dynamic_section(const struct dl_phdr_info *info)
+{
+    for (size_t i = 0; i < info->dlpi_phnum; i++) {
+        if (info->dlpi_phdr[i].p_type == PT_DYNAMIC)
+            return (Elf64_Dyn *)(info->dlpi_addr + info->dlpi_phdr[i].p_vaddr);
+    }
+    return NULL;
+}
+
+const char *module_function_at(const struct dl_phdr_info *info, uintptr_t address)
+{
+    const struct module module = module_at(info->dlpi_addr, dynamic_section(info));
+    size_t count = module_symbol_count(&module);
+
+    for (const Elf64_Sym *symbol = module.symbols; count-- > 0; symbol++) {
+        if (ELF64_ST_TYPE(symbol->st_info) == STT_FUNC && symbol->st_shndx != SHN_UNDEF &&
+            address - symbol->st_value < symbol->st_size)
+            return module.strings + symbol->st_name;
+    }
+    return NULL;
+}
+
 struct search {
     const char *name;
     bool (*accepts)(const struct module *);
@@ -315,16 +348,12 @@ struct search {
 static int search_module(struct dl_phdr_info *info, size_t info_bytes, void *argument)
 {
     struct search *search = argument;
-    struct link_map map = {.l_addr = info->dlpi_addr, .l_name = (char *)info->dlpi_name};
-
-    (void)info_bytes;
-    for (size_t i = 0; i < info->dlpi_phnum; i++) {
-        if (info->dlpi_phdr[i].p_type == PT_DYNAMIC)
-            map.l_ld = (Elf64_Dyn *)(info->dlpi_addr + info->dlpi_phdr[i].p_vaddr);
-    }
-
+    const struct link_map map = {.l_addr = info->dlpi_addr,
+                                 .l_name = (char *)info->dlpi_name,
+                                 .l_ld = dynamic_section(info)};
     struct module module = module_of(&map);
 
+    (void)info_bytes;
     if (module_defines(&module, search->name) && search->accepts(&module))
         search->address = module_address(&module, search->name);
     return search->address != 0;

@@ -32,6 +32,8 @@ typedef void function(void);
 struct module module_first(void);
 struct module module_next(const struct module *module);
 
+const struct r_debug *modules_debug_record(void); /* May be NULL in a static program. */
+
 /* Neither is found in a static program. */
 struct module module_of_ours(void);
 struct module module_of_libc(void);
@@ -71,6 +73,9 @@ bool module_may_define(const struct module *module, uint32_t hash);
 bool module_imports(const struct module *module, const char *name);
 size_t module_symbol_count(const struct module *module);
 size_t module_lazy_import_end(const struct module *module); /* Lazy imports have lower indices. */
+
+/* The exported function at an address in the file, or NULL. For a callback of dl_iterate_phdr. */
+const char *module_function_at(const struct dl_phdr_info *info, uintptr_t address);
 
 /* The definition that our wrapper of a libc function hides. NULL in a static program. */
 function *modules_find_wrapped(const char *name);

@@ -85,8 +85,9 @@ void start_up(void)
     if (is_first) {
         store_relaxed(&host_single_threaded_flag, &__libc_single_threaded);
         host_describe_error = strerrordesc_np;
+        host_is_unloading = code_is_unloading;
         host_find_module = code_find_module;
-        host_function_name = code_function_name;
+        host_add_function_name = code_add_function_name;
         find_real_clock();
         describe_owner = add_owners_path;
         apply_environment();

@@ -3,10 +3,10 @@
 #include "alloc/profile/profile.h"
 #include "alloc/profile/sample_file.h"
 #include "alloc/profile/table.h"
+#include "base/host.h"
 #include "base/lock.h"
 
 #include <errno.h>
-#include <string.h>
 
 #define LINES_MAX 100
 
@@ -54,18 +54,15 @@ static void add_line(const struct line *line, struct text *text)
     uint32_t offset = profile_frame_module(line->key - 1);
     uint64_t address = profile_frame_address(line->key - 1);
     const struct profile_module *module = record_at(offset);
-    struct host_module loaded;
-    const char *name = NULL;
 
-    /* The module may have been unloaded, and another put in its place. */
-    if (offset != 0 && host_find_module(module->bias + address, &loaded) &&
-        loaded.bias == module->bias && module->build_id_bytes != 0 &&
-        loaded.build_id_bytes >= module->build_id_bytes &&
-        memcmp(loaded.build_id, module->build_id, module->build_id_bytes) == 0)
-        name = host_function_name(module->bias + address);
-    text_add(text, "%12" PRIu64 " %8" PRIu64 " %s:%p func:%s\n", line->amount.bytes,
+    text_add(text, "%12" PRIu64 " %8" PRIu64 " %s:%p func:", line->amount.bytes,
              (line->amount.count + PROFILE_ONE_OBJECT / 2) / PROFILE_ONE_OBJECT,
-             offset == 0 ? "?" : module->path, (void *)address, name == NULL ? "?" : name);
+             offset == 0 ? "?" : module->path, (void *)address);
+
+    bool is_named = offset != 0 &&
+                    host_add_function_name(text, module->build_id, module->build_id_bytes, address);
+
+    text_add(text, "%s\n", is_named ? "" : "?");
 }
 
 static struct line *largest(const struct table *lines)

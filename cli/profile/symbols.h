@@ -10,6 +10,8 @@
 
 #include <stdbool.h>
 
+#define LEFT_OUT_NAME "[outer frames left out]"
+
 struct binary {
     size_t id;
     char *path;

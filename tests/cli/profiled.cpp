@@ -108,14 +108,17 @@ static void tenants()
     wait_for_input();
 }
 
+static std::atomic<void *> plugin_code;
+
 static void use_plugin(const char *path, size_t bytes)
 {
     void *plugin = dlopen(path, RTLD_NOW);
 
     if (plugin == nullptr)
         abort();
+    plugin_code = dlsym(plugin, "hold");
     if (bytes != 0)
-        reinterpret_cast<void (*)(size_t)>(dlsym(plugin, "hold"))(bytes);
+        reinterpret_cast<void (*)(size_t)>(plugin_code.load())(bytes);
     dlclose(plugin);
 }
 
@@ -131,7 +134,8 @@ static void family(char **arguments)
     wait(nullptr);
 }
 
-// Calls a function from code that no file holds, with frames registered as a JIT would.
+// Calls a function from code that no file holds, with frames registered as a JIT would. The code
+// takes the plugin's place if that is free, which it is before the loader has forgotten the plugin.
 static void call_from_generated_code()
 {
 #if defined(__x86_64__)
@@ -139,8 +143,8 @@ static void call_from_generated_code()
 #else
     static const uint32_t code[] = {0xa9bf7bfd, 0xd63f0020, 0xa8c17bfd, 0xd65f03c0};
 #endif
-    auto *page = static_cast<char *>(
-        mmap(nullptr, sizeof(code), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    auto *page = static_cast<char *>(mmap(plugin_code, sizeof(code), PROT_READ | PROT_WRITE,
+                                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     auto address = reinterpret_cast<uint64_t>(page + 2048);
     uint64_t frames[] = {12, 0x0000107801'0001, 20 | uint64_t{20} << 32, address, 1, 0};
 
@@ -175,6 +179,7 @@ static void hazards(const char *plugin)
         });
     };
 
+    call_from_generated_code();
     repeat(call_from_generated_code);
     repeat([plugin] { use_plugin(plugin, 0); });
     repeat([] { dl_iterate_phdr(allocate_for_module, nullptr); });
@@ -190,6 +195,29 @@ static void hazards(const char *plugin)
     is_done = true;
     for (auto &thread : threads)
         thread.join();
+}
+
+// Prints memory.allocinfo once the plugin is loaded for good, and reads it while it comes and goes.
+static void allocinfo(const char *plugin)
+{
+    static char text[65536];
+    std::atomic<bool> is_done{false};
+
+    use_plugin(plugin, MIB);
+
+    std::thread loader([&] {
+        for (int i = 0; i < 3000; i++)
+            use_plugin(plugin, 0);
+        dlopen(plugin, RTLD_NOW);
+        is_done = true;
+    });
+
+    for (bool is_last = false; !is_last;) {
+        is_last = is_done;
+        cgm_read(cgm_home(), "memory.allocinfo", text, sizeof(text));
+    }
+    loader.join();
+    fputs(text, stdout);
 }
 
 SITE void descend(int depth) // NOLINT(misc-no-recursion)
@@ -223,6 +251,8 @@ int main(int, char **arguments)
         family(arguments);
     else if (mode == "hazards")
         hazards(arguments[2]);
+    else if (mode == "allocinfo")
+        allocinfo(arguments[2]);
     else if (mode == "many_tenants")
         many_tenants();
     else if (mode == "deep")

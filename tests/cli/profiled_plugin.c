@@ -3,7 +3,7 @@
 
 static void *volatile kept;
 
-__attribute__((noinline)) static void HOLDER(size_t bytes)
+__attribute__((noinline)) void HOLDER(size_t bytes)
 {
     kept = malloc(bytes);
 }

@@ -61,6 +61,11 @@ class Contents(ProfileTest):
         self.call([PROFILED, "hazards", PLUGINS[0]], env=EXACT)
         self.assertRegex(self.profile("--format", "folded")[0], r"(?m)^\[generated code\];third ")
 
+    def test_allocinfo_names_a_plugins_function_though_it_comes_and_goes(self):
+        text = self.call([PROFILED, "allocinfo", PLUGINS[0]], env=EXACT).stdout
+        self.assertRegex(text, rf"(?m)^ +{MIB} +1 \S+_a.so:0x\w+ func:held_by_plugin_a$")
+        self.assertRegex(text, r"(?m)func:\?$")
+
     def test_a_stack_that_is_cut_short_says_so(self):
         for depth in "10", "100":
             self.call([PROFILED, "deep", depth], env=EXACT)

@@ -8,7 +8,9 @@
 #include <alloca.h>
 #include <dlfcn.h>
 #include <glob.h>
+#include <link.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <unistd.h>
 #include <unwind.h>
 
@@ -179,6 +181,63 @@ static void code_without_tables_ends_a_stack_with_no_slow_walk(void **state)
     call_through(PLUGIN_WITHOUT_TABLES, PLUGIN_OLD);
 }
 
+#if __GLIBC_PREREQ(2, 35)
+
+/* The loader's record of the plugin's namespace. */
+static struct r_debug_extended *namespace_of(const struct link_map *map)
+{
+    struct r_debug_extended *space = NULL;
+
+    for (const Elf64_Dyn *entry = _DYNAMIC; entry->d_tag != DT_NULL; entry++) {
+        if (entry->d_tag == DT_DEBUG)
+            space = (void *)entry->d_un.d_ptr;
+    }
+    while (map->l_prev != NULL)
+        map = map->l_prev;
+    while (space != NULL && space->base.r_map != map)
+        space = space->r_next;
+    assert_non_null(space);
+    return space;
+}
+
+static void allocate(void)
+{
+    sink = cgm_alloc(100, 0, 0);
+}
+
+/* This stages the middle of a dlclose: the loader still has the plugin, but its header is gone. */
+static void no_library_is_read_while_one_is_being_unloaded(void **state)
+{
+    void *plugins[] = {dlopen(PLUGIN_OLD, RTLD_NOW), dlmopen(LM_ID_NEWLM, PLUGIN_NEW, RTLD_NOW)};
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_COUNT(plugins); i++) {
+        const struct link_map *map = plugins[i];
+
+        assert_non_null(map);
+
+        void (*call)(action_fn *) = (void (*)(action_fn *))dlsym(plugins[i], "call");
+        struct r_debug_extended *space = namespace_of(map);
+        char *header = (char *)map->l_addr;
+
+        space->base.r_state = RT_DELETE;
+        assert_ok(mprotect(header, 1, PROT_NONE));
+        call(allocate);
+        assert_ok(mprotect(header, 1, PROT_READ));
+        space->base.r_state = RT_CONSISTENT;
+
+        const struct profile_site *site = live_site();
+
+        assert_non_null(site);
+        assert_int_equal(site->frames[site->frame_count - 1], PROFILE_FRAME_LEFT_OUT);
+        cgm_free(sink);
+        call(allocate_and_compare);
+        assert_ok(dlclose(plugins[i]));
+    }
+}
+
+#endif
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -187,6 +246,9 @@ int main(void)
         cmocka_unit_test(a_stack_goes_on_beyond_a_realigned_frame),
         cmocka_unit_test(a_rebuilt_plugin_does_not_inherit_the_rules_of_the_last),
         cmocka_unit_test(code_without_tables_ends_a_stack_with_no_slow_walk),
+#if __GLIBC_PREREQ(2, 35)
+        cmocka_unit_test(no_library_is_read_while_one_is_being_unloaded),
+#endif
     };
     char pattern[sizeof(folder) + 2];
     glob_t files;
