@@ -27,11 +27,7 @@ struct host_module {
     bool stays_loaded; /* False if in doubt. */
 };
 
-/*
- * These have no default. dlclose unmaps a library before it forgets it, and generated code may take
- * its place. So look up only addresses on the caller's stack, after host_is_unloading has said no.
- */
-INTERNAL bool (*host_is_unloading)(void);
+/* These two have no default. The address must be on the caller's stack, which keeps it loaded. */
 INTERNAL bool (*host_find_module)(uintptr_t address, struct host_module *module);
 
 /*

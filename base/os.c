@@ -4,8 +4,10 @@
 #include "base/syscall.h"
 
 #include <errno.h>
+#include <linux/futex.h>
 #include <linux/membarrier.h>
 #include <sched.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <time.h>
 
@@ -141,6 +143,15 @@ bool os_can_commit(size_t bytes)
 size_t os_mapped_bytes(void)
 {
     return load_relaxed(&mapped_bytes);
+}
+
+/* This requeues no waiter, but compares first. Sandboxes allow futex, and seldom another way. */
+bool os_has_word(const void *address, const char bytes[static 4])
+{
+    uint32_t word;
+
+    memcpy(&word, bytes, sizeof(word));
+    return SYSCALL(futex, address, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, &word, word) == 0;
 }
 
 unsigned os_cpu(void)

@@ -42,6 +42,9 @@ bool os_can_commit(size_t bytes);
 
 size_t os_mapped_bytes(void);
 
+/* Whether the four bytes at an address are these. False if they are unaligned or cannot be read. */
+bool os_has_word(const void *address, const char bytes[static 4]);
+
 unsigned os_cpu(void);
 uint64_t os_coarse_ms(void);
 void os_sleep_us(uint64_t delay_us);

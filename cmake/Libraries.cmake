@@ -29,9 +29,29 @@ function(cgm_add_objects name)
         -fno-builtin-malloc -fno-semantic-interposition -fno-plt -fno-lto -fno-strict-aliasing)
 endfunction()
 
+# Profiles use a private copy of libgcc's unwinder, whose searches we vet: see alloc/profile/unwind.h.
+execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libgcc_eh.a
+    OUTPUT_VARIABLE unwinder OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+set(vet_unwinder --wrap=_Unwind_Find_FDE)
+
 function(cgm_publish name)
     target_include_directories(${name} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
     target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+endfunction()
+
+# One object, so that a static link takes the whole malloc family or none of it, with our
+# internal names and the unwinder's made local, so that they cannot collide with a program's.
+function(cgm_add_archive name entries)
+    set(parts $<TARGET_OBJECTS:${entries}> $<TARGET_OBJECTS:cgmalloc_common>)
+    set(whole ${PROJECT_BINARY_DIR}/${name}${CMAKE_C_OUTPUT_EXTENSION})
+    add_custom_command(OUTPUT ${whole}
+        COMMAND ${CMAKE_LINKER} -r ${vet_unwinder} -o ${whole} ${parts} ${unwinder}
+        COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${whole}
+        DEPENDS ${entries} cgmalloc_common ${parts}
+        COMMAND_EXPAND_LISTS VERBATIM)
+    add_library(${name} STATIC ${ARGN} ${whole})
+    cgm_publish(${name})
+    set_target_properties(${name} PROPERTIES LINKER_LANGUAGE C)
 endfunction()
 
 cgm_add_objects(cgmalloc_common ${common_sources})
@@ -40,6 +60,11 @@ cgm_add_objects(cgmalloc_core_entries ${entry_sources})
 add_library(cgmalloc_core STATIC
     $<TARGET_OBJECTS:cgmalloc_common> $<TARGET_OBJECTS:cgmalloc_core_entries>)
 cgm_publish(cgmalloc_core)
+
+target_link_options(cgmalloc_core INTERFACE LINKER:${vet_unwinder})
+
+# The core as the Rust crate links it.
+cgm_add_archive(cgmalloc_embedded cgmalloc_core_entries EXCLUDE_FROM_ALL)
 
 if(CGM_SANITIZE)
     return()
@@ -57,10 +82,6 @@ target_compile_options(cgmalloc_shared_only PRIVATE -fexceptions)
 set_source_files_properties(alloc/libc/malloc.c alloc/libc/shared/new.c api/quick.c api/runtime.c
     PROPERTIES COMPILE_OPTIONS -falign-functions=64)
 
-# Profiles use a private copy of libgcc's unwinder: see alloc/profile/unwind.h.
-execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libgcc_eh.a
-    OUTPUT_VARIABLE unwinder OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-
 add_library(cgmalloc SHARED ${objects} $<TARGET_OBJECTS:cgmalloc_shared_only>)
 add_library(cgmalloc::cgmalloc ALIAS cgmalloc)
 cgm_publish(cgmalloc)
@@ -71,16 +92,7 @@ set_target_properties(cgmalloc PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
 # initfirst: our fork handlers must be registered before any that allocate.
 # separate-code: we edit our symbol table, and no page may be writable and executable at once.
 target_link_options(cgmalloc PRIVATE LINKER:-z,nodelete,-z,now,-z,initfirst,-z,separate-code
-    LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/cgmalloc.map)
+    LINKER:${vet_unwinder} LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/cgmalloc.map)
 
-# One object, so that a static link takes the whole malloc family or none of it, with our
-# internal names made local, so that they cannot collide with a program's.
-set(whole ${PROJECT_BINARY_DIR}/cgmalloc${CMAKE_C_OUTPUT_EXTENSION})
-add_custom_command(OUTPUT ${whole}
-    COMMAND ${CMAKE_LINKER} -r -o ${whole} ${objects} ${unwinder}
-    COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${whole}
-    DEPENDS cgmalloc_entries cgmalloc_common ${objects}
-    COMMAND_EXPAND_LISTS VERBATIM)
-add_library(cgmalloc_static STATIC ${whole})
-cgm_publish(cgmalloc_static)
-set_target_properties(cgmalloc_static PROPERTIES OUTPUT_NAME cgmalloc LINKER_LANGUAGE C)
+cgm_add_archive(cgmalloc_static cgmalloc_entries)
+set_target_properties(cgmalloc_static PROPERTIES OUTPUT_NAME cgmalloc)

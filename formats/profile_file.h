@@ -25,7 +25,6 @@
 
 /* A frame is a module's offset, over 8, above an address as that module's own file gives it. */
 #define PROFILE_ADDRESS_BITS 40
-#define PROFILE_FRAME_LEFT_OUT 1 /* In no module. It ends a stack that could not be followed. */
 
 struct profile_header {
     char magic[PROFILE_MAGIC_BYTES];

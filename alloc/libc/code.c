@@ -1,6 +1,7 @@
 #include "alloc/libc/code.h"
 
 #include "alloc/libc/module.h"
+#include "base/os.h"
 #include "base/text.h"
 
 #include <dlfcn.h>
@@ -30,10 +31,14 @@ static void find_build_id(struct host_module *module, const Elf64_Phdr *segments
     }
 }
 
-static bool holds_us(const struct host_module *module)
+static bool holds_us(uintptr_t start, uintptr_t end)
 {
-    return module->name[0] != '\0' && module->start <= (uintptr_t)code_find_module &&
-           (uintptr_t)code_find_module < module->end;
+    return start <= (uintptr_t)code_find_module && (uintptr_t)code_find_module < end;
+}
+
+static bool is_our_library(const struct host_module *module)
+{
+    return module->name[0] != '\0' && holds_us(module->start, module->end);
 }
 
 #if __GLIBC_PREREQ(2, 35)
@@ -48,15 +53,18 @@ static bool came_with_program(const struct link_map *sought)
     return map != NULL;
 }
 
-/* The loader tells debuggers, in one record for each namespace. */
-bool code_is_unloading(void)
+static bool look_up(uintptr_t address, struct dl_find_object *found)
 {
-    const struct r_debug_extended *space = (const void *)modules_debug_record();
-    bool has_next = space != NULL && __atomic_load_n(&space->base.r_version, __ATOMIC_ACQUIRE) > 1;
+    return _dl_find_object((void *)address, found) == 0 && found->dlfo_link_map != NULL;
+}
 
-    while (space != NULL && __atomic_load_n(&space->base.r_state, __ATOMIC_ACQUIRE) != RT_DELETE)
-        space = has_next ? __atomic_load_n(&space->r_next, __ATOMIC_ACQUIRE) : NULL;
-    return space != NULL;
+/*
+ * dlclose unmaps a library before it forgets it, and generated code may take its place. Then its
+ * header is gone. Another library can bring a new one only once the first is forgotten.
+ */
+static bool is_still_there(uintptr_t address, struct dl_find_object *found)
+{
+    return os_has_word(found->dlfo_map_start, ELFMAG) && look_up(address, found);
 }
 
 /* It takes no lock, so it is safe inside dlopen and after fork. */
@@ -64,7 +72,13 @@ bool code_find_module(uintptr_t address, struct host_module *module)
 {
     struct dl_find_object found;
 
-    if (_dl_find_object((void *)address, &found) != 0 || found.dlfo_link_map == NULL)
+    if (!look_up(address, &found))
+        return false;
+
+    bool stays_loaded = holds_us((uintptr_t)found.dlfo_map_start, (uintptr_t)found.dlfo_map_end) ||
+                        came_with_program(found.dlfo_link_map);
+
+    if (!stays_loaded && !is_still_there(address, &found))
         return false;
 
     const Elf64_Ehdr *header = found.dlfo_map_start;
@@ -73,9 +87,8 @@ bool code_find_module(uintptr_t address, struct host_module *module)
                                    .end = (uintptr_t)found.dlfo_map_end,
                                    .bias = found.dlfo_link_map->l_addr,
                                    .name = found.dlfo_link_map->l_name};
-    module->is_our_library = holds_us(module);
-    module->stays_loaded =
-        module->name[0] == '\0' || module->is_our_library || came_with_program(found.dlfo_link_map);
+    module->is_our_library = is_our_library(module);
+    module->stays_loaded = stays_loaded || module->name[0] == '\0';
     if (module->name[0] == '\0')
         find_build_id(module, (const void *)getauxval(AT_PHDR), getauxval(AT_PHNUM));
     else if (memcmp(header->e_ident, ELFMAG, SELFMAG) == 0 && header->e_phoff == sizeof(*header))
@@ -84,12 +97,6 @@ bool code_find_module(uintptr_t address, struct host_module *module)
 }
 
 #else
-
-/* Here every search takes the lock that dlclose holds. */
-bool code_is_unloading(void)
-{
-    return false;
-}
 
 /* `start` holds the address that is sought. */
 static int match(struct dl_phdr_info *info, size_t size, void *argument)
@@ -106,7 +113,7 @@ static int match(struct dl_phdr_info *info, size_t size, void *argument)
                                            .end = start + segment->p_memsz,
                                            .bias = info->dlpi_addr,
                                            .name = info->dlpi_name};
-            module->is_our_library = holds_us(module);
+            module->is_our_library = is_our_library(module);
             module->stays_loaded = module->name[0] == '\0' || module->is_our_library;
             find_build_id(module, info->dlpi_phdr, info->dlpi_phnum);
             return 1;

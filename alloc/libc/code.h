@@ -4,7 +4,6 @@
 
 #include "base/host.h"
 
-bool code_is_unloading(void);
 bool code_find_module(uintptr_t address, struct host_module *module);
 bool code_add_function_name(struct text *text, const void *build_id, size_t build_id_bytes,
                             uintptr_t address);

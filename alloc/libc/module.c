@@ -53,17 +53,6 @@ static const struct link_map *first_map(void)
     return &_r_debug == NULL ? NULL : _r_debug.r_map;
 }
 
-/* A program that names _r_debug has a copy, which the loader does not keep up to date. */
-const struct r_debug *modules_debug_record(void)
-{
-    const struct link_map *program = first_map();
-    uintptr_t address = program == NULL || program->l_ld == NULL
-                            ? 0
-                            : module_number(&(struct module){.map = program}, DT_DEBUG);
-
-    return address != 0 ? (const struct r_debug *)address : &_r_debug;
-}
-
 struct module module_first(void)
 {
     return module_of(first_map());
@@ -84,18 +73,22 @@ bool module_is_libc(const struct module *module)
     return module->map != NULL && are_equal(module_file_name(module), "libc.so.6");
 }
 
-/* Neither we nor libc are ever unloaded, so one search is enough. */
+/*
+ * Neither we nor libc are ever unloaded, so one search is enough, and start-up makes it. A libc
+ * that a static program loads later, as iconv does, is not the program's.
+ */
 static const struct link_map *first_that(bool (*matches)(const struct module *),
                                          const struct link_map *_Atomic *found)
 {
+    static const struct link_map none;
     const struct link_map *map = load_relaxed(found);
 
-    if (map != NULL)
-        return map;
-    for (map = first_map(); map != NULL && !matches(&(struct module){.map = map});)
-        map = map->l_next;
-    store_relaxed(found, map);
-    return map;
+    if (map == NULL) {
+        for (map = first_map(); map != NULL && !matches(&(struct module){.map = map});)
+            map = map->l_next;
+        store_relaxed(found, map != NULL ? map : &none);
+    }
+    return map != &none ? map : NULL;
 }
 
 struct module module_of_ours(void)

@@ -32,8 +32,6 @@ typedef void function(void);
 struct module module_first(void);
 struct module module_next(const struct module *module);
 
-const struct r_debug *modules_debug_record(void); /* May be NULL in a static program. */
-
 /* Neither is found in a static program. */
 struct module module_of_ours(void);
 struct module module_of_libc(void);

@@ -85,7 +85,6 @@ void start_up(void)
     if (is_first) {
         store_relaxed(&host_single_threaded_flag, &__libc_single_threaded);
         host_describe_error = strerrordesc_np;
-        host_is_unloading = code_is_unloading;
         host_find_module = code_find_module;
         host_add_function_name = code_add_function_name;
         find_real_clock();

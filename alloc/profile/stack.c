@@ -36,7 +36,6 @@ struct last_module {
     struct host_module loaded;
     uint32_t record;
     bool is_out_of_room;
-    bool may_ask; /* Otherwise only the remembered places of lasting modules can be used. */
 };
 
 static uint64_t mix_bytes(uint64_t key, const char *bytes, size_t count)
@@ -165,7 +164,7 @@ FAST_PATH const struct place *find_place(struct last_module *last, uintptr_t add
 {
     const struct place *known = (const void *)table_find(&places, address & ~IS_FRAME);
 
-    return known != NULL || !last->may_ask ? known : find_place_by_module(last, address);
+    return known != NULL ? known : find_place_by_module(last, address);
 }
 
 static void add_frame(struct stack *stack, const struct place *place)
@@ -174,7 +173,7 @@ static void add_frame(struct stack *stack, const struct place *place)
         stack->frames[stack->count++] = place->frame;
 }
 
-/* False if a frame is odd or cannot be looked up, or none is the caller's. */
+/* False if a frame is odd, or none is the caller's. */
 FAST_PATH bool walk_by_rules(struct stack *stack, struct last_module *last, const void *caller)
 {
     struct registers frame = unwind_begin();
@@ -184,8 +183,6 @@ FAST_PATH bool walk_by_rules(struct stack *stack, struct last_module *last, cons
     for (;;) {
         const struct place *place = find_place(last, frame.address);
 
-        if (place == NULL)
-            return false;
         has_met_caller |= frame.address + 1 == (uintptr_t)caller;
         if (has_met_caller)
             add_frame(stack, place);
@@ -214,15 +211,10 @@ static void walk_by_tables(struct stack *stack, struct last_module *last, const 
 
 bool stack_capture(struct stack *stack, const void *caller)
 {
-    /* Waiting for a dlclose could deadlock: this thread may hold a lock that it needs. */
-    struct last_module last = {.may_ask = !host_is_unloading()};
+    struct last_module last = {0};
 
-    if (!walk_by_rules(stack, &last, caller)) {
-        if (last.may_ask)
-            walk_by_tables(stack, &last, caller);
-        else
-            stack->frames[stack->count++] = PROFILE_FRAME_LEFT_OUT;
-    }
+    if (!walk_by_rules(stack, &last, caller))
+        walk_by_tables(stack, &last, caller);
     return !last.is_out_of_room;
 }
 

@@ -1,5 +1,8 @@
 #include "alloc/profile/unwind.h"
 
+#include "base/host.h"
+#include "base/os.h"
+
 #include <unwind.h>
 
 /* Registers, as DWARF numbers them. */
@@ -16,6 +19,9 @@
 #define COLUMN_COUNT 98
 #define SIGRETURN_START "\x68\x11\x80\xD2" /* mov x8, 139 */
 #endif
+
+#define DW_CFA_UNDEFINED 0x07
+#define DW_CFA_DEF_CFA 0x0C
 
 enum whereabouts {
     IN_PLACE,
@@ -34,28 +40,64 @@ struct table_row {
     unsigned char whereabouts[COLUMN_COUNT];
 };
 
-/*
- * libgcc's, though its header declares neither. `bases` gets three pointers. The second is missing
- * where the core is linked with libgcc_s.
- */
-const void *_Unwind_Find_FDE(void *address, void *bases);                            /* NOLINT */
+/* What libgcc adds to a table's addresses. */
+struct bases {
+    void *text, *data, *function;
+};
+
+/* libgcc's, though its header declares neither. The second is missing from libgcc_s. */
+const void *__real__Unwind_Find_FDE(void *address, struct bases *bases);             /* NOLINT */
 __attribute__((weak)) void *__frame_state_for(void *address, struct table_row *row); /* NOLINT */
+
+/* libgcc would believe the loader about a library that is being unloaded. */
+static const void *find_table(void *address, struct bases *bases)
+{
+    struct host_module module;
+
+    return host_find_module((uintptr_t)address, &module) ? __real__Unwind_Find_FDE(address, bases)
+                                                         : NULL;
+}
 
 static bool has_table(uintptr_t address)
 {
-    void *bases[3];
-
-    return _Unwind_Find_FDE((void *)address, bases) != NULL;
+    return find_table((void *)address, &(struct bases){0}) != NULL;
 }
 
-/* Without a table, libgcc goes on only if it finds this code. It too reads the code to see. */
-static bool may_return_from_signal(const char *code)
+/*
+ * Without a table, libgcc goes on only if it finds this code. But there may be none to read: a
+ * coroutine's first return address is often a dummy, and a JIT's code may be execute-only.
+ */
+static bool may_return_from_signal(uintptr_t address)
 {
-    for (const char *expected = SIGRETURN_START; *expected != '\0'; expected++) {
-        if (*code++ != *expected)
-            return false;
-    }
-    return true;
+    return os_has_word((const void *)(address + 1), SIGRETURN_START);
+}
+
+/* The table of a function that has no caller: a CIE and an FDE, as in .eh_frame. */
+static const struct outermost {
+    uint32_t common_bytes, zero;
+    uint8_t header[5], instructions[11];
+    uint32_t own_bytes, back_to_common;
+    uint64_t unused_range[2];
+} outermost = {
+    .common_bytes = offsetof(struct outermost, own_bytes) - sizeof(uint32_t),
+    .header = {1, 0, 1, 1, COLUMN_RETURN}, /* Version 1, with no extras and no scaling. */
+    .instructions = {DW_CFA_DEF_CFA, COLUMN_SP, 0, DW_CFA_UNDEFINED, COLUMN_RETURN},
+    .own_bytes = sizeof(struct outermost) - offsetof(struct outermost, back_to_common),
+    .back_to_common = offsetof(struct outermost, back_to_common),
+};
+
+/* The linker sends libgcc's own searches here. After a NULL it reads the code, so few may get one.
+ */
+const void *__wrap__Unwind_Find_FDE(void *address, struct bases *bases); /* NOLINT */
+
+const void *__wrap__Unwind_Find_FDE(void *address, struct bases *bases) /* NOLINT */
+{
+    const void *table = find_table(address, bases);
+
+    if (table != NULL || may_return_from_signal((uintptr_t)address))
+        return table;
+    *bases = (struct bases){0};
+    return &outermost.own_bytes;
 }
 
 /* 0 unless the register is saved within reach of a rule. */
@@ -76,8 +118,7 @@ struct rule unwind_rule_at(uintptr_t address)
     const struct table_row *row = rows;
 
     if (!has_table(address))
-        return (struct rule){
-            .kind = may_return_from_signal((const char *)address + 1) ? RULE_ODD : RULE_OUTERMOST};
+        return (struct rule){.kind = may_return_from_signal(address) ? RULE_ODD : RULE_OUTERMOST};
     if (__frame_state_for == NULL || __frame_state_for((void *)address, rows) == NULL ||
         row->return_column != COLUMN_RETURN)
         return (struct rule){.kind = RULE_ODD};

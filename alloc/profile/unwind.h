@@ -2,7 +2,8 @@
  * unwind.h: how to get from a frame to its caller, as a private copy of libgcc's unwinder tells.
  *
  * No JIT registers frames with that copy, so it never takes the lock under which the program's own
- * copy calls malloc. It may take the loader's lock, so hold none of ours.
+ * copy calls malloc. It may take the loader's lock, so hold none of ours. Its searches for a table
+ * pass through us, so that it reads no memory that may be gone.
  *
  * Its walk decodes the tables afresh for every frame. Nearly all frames need only three registers
  * and a rule that fits in a word, which is worth remembering.

@@ -17,10 +17,17 @@ fn main() {
     run(Command::new("cmake")
         .args(["-B", &out, "-S"])
         .arg(&checkout));
-    run(Command::new("cmake").args(["--build", &out, "--target", "cgmalloc_core", "-j", &jobs]));
+    run(Command::new("cmake").args([
+        "--build",
+        &out,
+        "--target",
+        "cgmalloc_embedded",
+        "-j",
+        &jobs,
+    ]));
 
     println!("cargo:rustc-link-search=native={out}");
-    println!("cargo:rustc-link-lib=static=cgmalloc_core");
+    println!("cargo:rustc-link-lib=static=cgmalloc_embedded");
     for source in "CMakeLists.txt accounting alloc api base cmake formats include".split(' ') {
         println!("cargo:rerun-if-changed={}", checkout.join(source).display());
     }

@@ -47,7 +47,7 @@ static struct fold fold_of(const struct stack *stack)
     /* Its first frame is somewhere in the middle, and would pass for a thread's start. */
     if (stack->place_count == PROFILE_FRAMES_MAX) {
         fold.names = grown(fold.names, fold.depth, sizeof(*fold.names));
-        fold.names[fold.depth++] = LEFT_OUT_NAME;
+        fold.names[fold.depth++] = "[outer frames left out]";
     }
     for (size_t i = stack->place_count; i-- > 0;) {
         const struct place *place = place_resolve(stack->places[i]);

@@ -155,8 +155,6 @@ static void add_frame(struct place *place, const char *symbol, const char *file,
     struct frame frame = {.file = file == NULL ? NULL : escaped_copy(file), .line = line};
     char text[128] = "[generated code]";
 
-    if (place->binary == NULL && place->address == PROFILE_FRAME_LEFT_OUT)
-        symbol = LEFT_OUT_NAME;
     if (symbol == NULL && place->binary != NULL)
         snprintf(text, sizeof(text), "%.100s+0x%" PRIx64, basename(place->binary->path),
                  place->address);

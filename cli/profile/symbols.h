@@ -10,8 +10,6 @@
 
 #include <stdbool.h>
 
-#define LEFT_OUT_NAME "[outer frames left out]"
-
 struct binary {
     size_t id;
     char *path;

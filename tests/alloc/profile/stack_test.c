@@ -181,59 +181,93 @@ static void code_without_tables_ends_a_stack_with_no_slow_walk(void **state)
     call_through(PLUGIN_WITHOUT_TABLES, PLUGIN_OLD);
 }
 
-#if __GLIBC_PREREQ(2, 35)
-
-/* The loader's record of the plugin's namespace. */
-static struct r_debug_extended *namespace_of(const struct link_map *map)
+static void descend_plainly(void)
 {
-    struct r_debug_extended *space = NULL;
-
-    for (const Elf64_Dyn *entry = _DYNAMIC; entry->d_tag != DT_NULL; entry++) {
-        if (entry->d_tag == DT_DEBUG)
-            space = (void *)entry->d_un.d_ptr;
-    }
-    while (map->l_prev != NULL)
-        map = map->l_prev;
-    while (space != NULL && space->base.r_map != map)
-        space = space->r_next;
-    assert_non_null(space);
-    return space;
+    descend(2, 16);
 }
 
-static void allocate(void)
+static void descend_oddly(void)
 {
-    sink = cgm_alloc(100, 0, 0);
+    with_realigned_frame(16);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_signal}, NULL);
+    raise(SIGUSR1);
 }
 
-/* This stages the middle of a dlclose: the loader still has the plugin, but its header is gone. */
-static void no_library_is_read_while_one_is_being_unloaded(void **state)
+/* Makes a function that calls its argument, and that no file holds. */
+static void call_from_page(char *page, int protection)
 {
-    void *plugins[] = {dlopen(PLUGIN_OLD, RTLD_NOW), dlmopen(LM_ID_NEWLM, PLUGIN_NEW, RTLD_NOW)};
+#if defined(__x86_64__)
+    static const uint8_t code[] = {0x50, 0xff, 0xd7, 0x59, 0xc3}; /* push, call *rdi, pop, ret */
+#else
+    static const uint32_t code[] = {0xa9bf7bfd, 0xd63f0000, 0xa8c17bfd, 0xd65f03c0};
+#endif
+    char *start = page + 1; /* It returns to an aligned address, as a signal's handler would. */
+
+    start = (char *)align_up((uintptr_t)start, sizeof(code[0]));
+    assert_ok(mprotect(page, 1, PROT_READ | PROT_WRITE));
+    memcpy(start, code, sizeof(code));
+    __builtin___clear_cache(start, start + sizeof(code));
+    assert_ok(mprotect(page, 1, protection));
+    ((void (*)(action_fn *))start)(descend_plainly);
+    ((void (*)(action_fn *))start)(descend_oddly);
+}
+
+/* It is unreadable on a CPU with protection keys. */
+static void execute_only_code_ends_a_stack(void **state)
+{
+    char *page = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
     (void)state;
-    for (size_t i = 0; i < ARRAY_COUNT(plugins); i++) {
-        const struct link_map *map = plugins[i];
+    call_from_page(page, PROT_EXEC);
+    assert_ok(munmap(page, 1));
+}
 
-        assert_non_null(map);
+/* As in the first frame of some coroutines. */
+NOINLINE static void with_return_address(uintptr_t dummy)
+{
+    volatile uintptr_t *slot = (uintptr_t *)__builtin_frame_address(0) + 1;
+    uintptr_t real = *slot;
 
-        void (*call)(action_fn *) = (void (*)(action_fn *))dlsym(plugins[i], "call");
-        struct r_debug_extended *space = namespace_of(map);
-        char *header = (char *)map->l_addr;
+    *slot = dummy;
+    descend_plainly();
+    descend_oddly();
+    *slot = real;
+}
 
-        space->base.r_state = RT_DELETE;
-        assert_ok(mprotect(header, 1, PROT_NONE));
-        call(allocate);
-        assert_ok(mprotect(header, 1, PROT_READ));
-        space->base.r_state = RT_CONSISTENT;
+static void a_dummy_return_address_ends_a_stack(void **state)
+{
+    (void)state;
+    with_return_address(0xDEADDEADDEADDEAD);
+    with_return_address(0x100);
+}
 
-        const struct profile_site *site = live_site();
+#if __GLIBC_PREREQ(2, 35)
 
-        assert_non_null(site);
-        assert_int_equal(site->frames[site->frame_count - 1], PROFILE_FRAME_LEFT_OUT);
-        cgm_free(sink);
-        call(allocate_and_compare);
-        assert_ok(dlclose(plugins[i]));
-    }
+/* This stages the middle of a dlclose: the loader still lists the plugin, but its pages are gone.
+ */
+static void code_that_takes_a_plugins_place_is_not_the_plugins(void **state)
+{
+    void *plugin = dlopen(PLUGIN_OLD, RTLD_NOW);
+    struct dl_find_object found;
+
+    (void)state;
+    assert_ok(_dl_find_object(dlsym(plugin, "call"), &found));
+
+    char *start = found.dlfo_map_start;
+    size_t bytes = align_up((size_t)((char *)found.dlfo_map_end - start), (size_t)getpagesize());
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+    char *saved = mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+
+    assert_ok(mprotect(start, bytes, PROT_READ));
+    memcpy(saved, start, bytes);
+    assert_ptr_equal(mmap(start, bytes, PROT_NONE, flags | MAP_FIXED, -1, 0), start);
+    call_from_page(start + bytes - getpagesize(), PROT_READ | PROT_EXEC);
+
+    assert_ok(mprotect(start, bytes, PROT_READ | PROT_WRITE | PROT_EXEC));
+    memcpy(start, saved, bytes);
+    __builtin___clear_cache(start, start + bytes);
+    assert_ok(munmap(saved, bytes));
+    assert_ok(dlclose(plugin));
 }
 
 #endif
@@ -246,8 +280,10 @@ int main(void)
         cmocka_unit_test(a_stack_goes_on_beyond_a_realigned_frame),
         cmocka_unit_test(a_rebuilt_plugin_does_not_inherit_the_rules_of_the_last),
         cmocka_unit_test(code_without_tables_ends_a_stack_with_no_slow_walk),
+        cmocka_unit_test(execute_only_code_ends_a_stack),
+        cmocka_unit_test(a_dummy_return_address_ends_a_stack),
 #if __GLIBC_PREREQ(2, 35)
-        cmocka_unit_test(no_library_is_read_while_one_is_being_unloaded),
+        cmocka_unit_test(code_that_takes_a_plugins_place_is_not_the_plugins),
 #endif
     };
     char pattern[sizeof(folder) + 2];

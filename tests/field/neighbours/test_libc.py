@@ -103,6 +103,16 @@ class Fork(NeighbourTest):
             with self.subTest(user):
                 self.assert_prints(self.start([program, user], [LIBRARY]), "")
 
+    def test_a_static_programs_popen_is_not_that_of_a_libc_that_it_loads(self):
+        source = self.folder / "static.c"
+        source.write_text(
+            "#include <iconv.h>\n#include <stdio.h>\n"
+            'int main(void) { return iconv_open("ISO-8859-2", "UTF-8") == (iconv_t)-1\n'
+            '    || pclose(popen("echo ran", "w")); }\n')
+        for flag in ("-static", "-static-pie"):
+            with self.subTest(flag):
+                self.assert_prints(self.start([self.build(str(source), ARCHIVE, flag)]), "ran\n")
+
     def test_a_static_program_has_popen_and_fork_handlers(self):
         source = self.folder / "static.c"
         source.write_text(
