@@ -11,7 +11,7 @@ target_link_options(alloc_stack PRIVATE -static-libgcc LINKER:--wrap=_Unwind_Bac
 function(add_stack_plugin name bytes build_id)
     add_library(alloc_stack_${name} MODULE stack_plugin.c)
     target_compile_options(alloc_stack_${name} PRIVATE -DFRAME_BYTES=${bytes} ${ARGN})
-    target_link_options(alloc_stack_${name} PRIVATE LINKER:--build-id=${build_id})
+    target_link_options(alloc_stack_${name} PRIVATE LINKER:--build-id=${build_id},-z,separate-code)
     add_dependencies(alloc_stack alloc_stack_${name})
     target_compile_definitions(alloc_stack PRIVATE
         PLUGIN_${name}="$<TARGET_FILE:alloc_stack_${name}>")

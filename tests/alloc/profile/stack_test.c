@@ -248,25 +248,21 @@ static void a_dummy_return_address_ends_a_stack(void **state)
 static void code_that_takes_a_plugins_place_is_not_the_plugins(void **state)
 {
     void *plugin = dlopen(PLUGIN_OLD, RTLD_NOW);
+    char *page = (char *)((uintptr_t)dlsym(plugin, "call") & -(uintptr_t)getpagesize());
     struct dl_find_object found;
+    char saved[32];
 
     (void)state;
-    assert_ok(_dl_find_object(dlsym(plugin, "call"), &found));
+    assert_ok(_dl_find_object(page, &found));
 
-    char *start = found.dlfo_map_start;
-    size_t bytes = align_up((size_t)((char *)found.dlfo_map_end - start), (size_t)getpagesize());
-    int flags = MAP_PRIVATE | MAP_ANONYMOUS;
-    char *saved = mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+    size_t bytes = (size_t)((char *)found.dlfo_map_end - (char *)found.dlfo_map_start);
 
-    assert_ok(mprotect(start, bytes, PROT_READ));
-    memcpy(saved, start, bytes);
-    assert_ptr_equal(mmap(start, bytes, PROT_NONE, flags | MAP_FIXED, -1, 0), start);
-    call_from_page(start + bytes - getpagesize(), PROT_READ | PROT_EXEC);
-
-    assert_ok(mprotect(start, bytes, PROT_READ | PROT_WRITE | PROT_EXEC));
-    memcpy(start, saved, bytes);
-    __builtin___clear_cache(start, start + bytes);
-    assert_ok(munmap(saved, bytes));
+    memcpy(saved, page, sizeof(saved));
+    assert_ok(mprotect(found.dlfo_map_start, bytes, PROT_NONE));
+    call_from_page(page, PROT_READ | PROT_EXEC);
+    assert_ok(mprotect(found.dlfo_map_start, bytes, PROT_READ | PROT_WRITE | PROT_EXEC));
+    memcpy(page, saved, sizeof(saved));
+    __builtin___clear_cache(page, page + sizeof(saved));
     assert_ok(dlclose(plugin));
 }
 
