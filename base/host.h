@@ -20,14 +20,14 @@ INTERNAL int (*host_read_clock)(clockid_t clock, struct timespec *now); /* Not h
 struct host_module {
     uintptr_t start, end;
     uintptr_t bias;   /* An address in memory, less the same in the file. */
-    const char *name; /* Empty for the executable. */
+    const char *name; /* Empty for the file that the kernel started. */
     const char *build_id;
     size_t build_id_bytes;
     bool is_our_library;
     bool stays_loaded; /* False if in doubt. */
 };
 
-/* These two have no default. The address must be on the caller's stack, which keeps it loaded. */
+/* These last two have no default. Any address will do, but only a frame's stays loaded. */
 INTERNAL bool (*host_find_module)(uintptr_t address, struct host_module *module);
 
 /*

@@ -145,13 +145,17 @@ size_t os_mapped_bytes(void)
     return load_relaxed(&mapped_bytes);
 }
 
-/* This requeues no waiter, but compares first. Sandboxes allow futex, and seldom another way. */
+/* A wait whose time is long past only compares. Sandboxes allow it, since threads need it. */
 bool os_has_word(const void *address, const char bytes[static 4])
 {
     uint32_t word;
 
     memcpy(&word, bytes, sizeof(word));
-    return SYSCALL(futex, address, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, &word, word) == 0;
+
+    long result = SYSCALL(futex, address, FUTEX_WAIT_BITSET_PRIVATE, word, &(struct timespec){0}, 0,
+                          FUTEX_BITSET_MATCH_ANY);
+
+    return result == -ETIMEDOUT || result == -EINTR;
 }
 
 unsigned os_cpu(void)

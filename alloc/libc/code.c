@@ -1,5 +1,6 @@
 #include "alloc/libc/code.h"
 
+#include "alloc/libc/fork.h"
 #include "alloc/libc/module.h"
 #include "base/os.h"
 #include "base/text.h"
@@ -53,9 +54,18 @@ static bool came_with_program(const struct link_map *sought)
     return map != NULL;
 }
 
+static bool constructors_have_begun;
+
+__attribute__((constructor(101))) static void note_constructors(void)
+{
+    constructors_have_begun = true;
+}
+
+/* A static program's C library calls malloc while its list of modules is half made. */
 static bool look_up(uintptr_t address, struct dl_find_object *found)
 {
-    return _dl_find_object((void *)address, found) == 0 && found->dlfo_link_map != NULL;
+    return (constructors_have_begun || module_of_libc().map != NULL) &&
+           _dl_find_object((void *)address, found) == 0 && found->dlfo_link_map != NULL;
 }
 
 /*
@@ -75,7 +85,8 @@ bool code_find_module(uintptr_t address, struct host_module *module)
     if (!look_up(address, &found))
         return false;
 
-    bool stays_loaded = holds_us((uintptr_t)found.dlfo_map_start, (uintptr_t)found.dlfo_map_end) ||
+    bool stays_loaded = found.dlfo_link_map == module_first().map ||
+                        holds_us((uintptr_t)found.dlfo_map_start, (uintptr_t)found.dlfo_map_end) ||
                         came_with_program(found.dlfo_link_map);
 
     if (!stays_loaded && !is_still_there(address, &found))
@@ -88,11 +99,15 @@ bool code_find_module(uintptr_t address, struct host_module *module)
                                    .bias = found.dlfo_link_map->l_addr,
                                    .name = found.dlfo_link_map->l_name};
     module->is_our_library = is_our_library(module);
-    module->stays_loaded = stays_loaded || module->name[0] == '\0';
+    module->stays_loaded = stays_loaded;
     if (module->name[0] == '\0')
         find_build_id(module, (const void *)getauxval(AT_PHDR), getauxval(AT_PHNUM));
     else if (memcmp(header->e_ident, ELFMAG, SELFMAG) == 0 && header->e_phoff == sizeof(*header))
         find_build_id(module, (const void *)(header + 1), header->e_phnum);
+
+    /* After "ld.so PROGRAM", the kernel takes the loader for the executable. */
+    if (module->name[0] == '\0' && getauxval(AT_BASE) == 0 && module_of_libc().map != NULL)
+        module->name = (const char *)getauxval(AT_EXECFN);
     return true;
 }
 
@@ -160,6 +175,9 @@ bool code_add_function_name(struct text *text, const void *build_id, size_t buil
                             uintptr_t address)
 {
     struct naming naming = {text, build_id, build_id_bytes, address};
+    int cancel_state = fork_hold_off();
+    bool is_named = build_id_bytes != 0 && dl_iterate_phdr(add_name, &naming) != 0;
 
-    return build_id_bytes != 0 && dl_iterate_phdr(add_name, &naming) != 0;
+    fork_allow(cancel_state);
+    return is_named;
 }

@@ -50,12 +50,32 @@ const void *__real__Unwind_Find_FDE(void *address, struct bases *bases);        
 __attribute__((weak)) void *__frame_state_for(void *address, struct table_row *row); /* NOLINT */
 
 /* libgcc would believe the loader about a library that is being unloaded. */
-static const void *find_table(void *address, struct bases *bases)
+static const void *look_up(void *address, struct bases *bases)
 {
     struct host_module module;
 
     return host_find_module((uintptr_t)address, &module) ? __real__Unwind_Find_FDE(address, bases)
                                                          : NULL;
+}
+
+/* Only calls by name count. A function ends in one if what it calls never returns. */
+static bool ends_in_call(const uint8_t *end)
+{
+#if defined(__x86_64__)
+    return end[-5] == 0xE8 || (end[-6] == 0xFF && end[-5] == 0x15);
+#else
+    return (end[-1] & 0xFC) == 0x94;
+#endif
+}
+
+/* A coroutine may be made to return into a function's start. The one before is not its caller. */
+static const void *find_table(void *address, struct bases *bases)
+{
+    uint8_t *next = (uint8_t *)address + 1;
+    const void *table = look_up(address, bases);
+    bool is_at_end = table != NULL && table != look_up(next, &(struct bases){0});
+
+    return is_at_end && !ends_in_call(next) ? NULL : table;
 }
 
 static bool has_table(uintptr_t address)
@@ -161,7 +181,7 @@ NOINLINE uint32_t unwind_whole_stack(uint64_t *addresses, uint32_t count_max, co
     struct walk walk = {addresses, 0, count_max, (uintptr_t)caller};
 
     /* The unwinder aborts if it cannot find our own tables, as in some static programs. */
-    if (has_table((uintptr_t)__builtin_return_address(0)))
+    if (has_table((uintptr_t)__builtin_return_address(0) - 1))
         _Unwind_Backtrace(add_frame, &walk);
     if (walk.count == 0)
         addresses[walk.count++] = (uintptr_t)caller - 1;

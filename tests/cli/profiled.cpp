@@ -220,6 +220,32 @@ static void allocinfo(const char *plugin)
     fputs(text, stdout);
 }
 
+// Forks while another thread reads memory.allocinfo. Each child needs the loader's lock.
+static void allocinfo_and_fork(const char *plugin)
+{
+    static char text[65536];
+    std::atomic<bool> is_done{false};
+
+    first(MIB);
+
+    std::thread reader([&] {
+        while (!is_done)
+            cgm_read(cgm_home(), "memory.allocinfo", text, sizeof(text));
+    });
+
+    for (int i = 0, status = 0; i < 100; i++) {
+        if (fork() == 0) {
+            alarm(20);
+            use_plugin(plugin, 0);
+            _exit(0);
+        }
+        if (wait(&status) < 0 || status != 0)
+            abort();
+    }
+    is_done = true;
+    reader.join();
+}
+
 SITE void descend(int depth) // NOLINT(misc-no-recursion)
 {
     if (depth == 0)
@@ -253,6 +279,8 @@ int main(int, char **arguments)
         hazards(arguments[2]);
     else if (mode == "allocinfo")
         allocinfo(arguments[2]);
+    else if (mode == "allocinfo_and_fork")
+        allocinfo_and_fork(arguments[2]);
     else if (mode == "many_tenants")
         many_tenants();
     else if (mode == "deep")

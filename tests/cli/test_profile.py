@@ -66,6 +66,10 @@ class Contents(ProfileTest):
         self.assertRegex(text, rf"(?m)^ +{MIB} +1 \S+_a.so:0x\w+ func:held_by_plugin_a$")
         self.assertRegex(text, r"(?m)func:\?$")
 
+    def test_a_child_that_is_forked_during_a_read_of_allocinfo_can_load_a_plugin(self):
+        self.call([PROFILED, "allocinfo_and_fork", PLUGINS[0]], env=EXACT)
+        self.assertEqual(self.held()["first"], MIB)
+
     def test_a_stack_that_is_cut_short_says_so(self):
         for depth in "10", "100":
             self.call([PROFILED, "deep", depth], env=EXACT)

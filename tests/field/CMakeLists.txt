@@ -68,6 +68,7 @@ endfunction()
 
 if(NOT CMAKE_CROSSCOMPILING)
     add_neighbours_test(libc test_libc)
+    add_neighbours_test(profiled test_profiled)
     add_neighbours_test(operators test_operators.Libstdcxx)
     add_neighbours_test(operators_libcxx test_operators.Libcxx slow)
     add_neighbours_test(allocators test_allocators slow)

@@ -14,6 +14,12 @@
 #include <unistd.h>
 #include <unwind.h>
 
+#if defined(__x86_64__)
+#define RETURN_COLUMN "16"
+#else
+#define RETURN_COLUMN "30"
+#endif
+
 typedef void action_fn(void);
 
 static char folder[] = "/tmp/cgm-stack-XXXXXX";
@@ -234,11 +240,45 @@ NOINLINE static void with_return_address(uintptr_t dummy)
     *slot = real;
 }
 
+/* A function with an endless frame, and right behind it the one that a coroutine returns into. */
+__asm__(".pushsection .text\n.balign 16\n.cfi_startproc\n.cfi_def_cfa_offset 0x3000000\n"
+        ".cfi_offset " RETURN_COLUMN ", -8\n.rept 8\nnop\n.endr\n.cfi_endproc\n"
+        "finish:\n.cfi_startproc\nret\n.cfi_endproc\n.popsection");
+INTERNAL void finish(void);
+
 static void a_dummy_return_address_ends_a_stack(void **state)
 {
     (void)state;
+    with_return_address((uintptr_t)finish);
     with_return_address(0xDEADDEADDEADDEAD);
     with_return_address(0x100);
+}
+
+static jmp_buf way_back;
+
+NOINLINE _Noreturn static void count_frames_and_jump(void)
+{
+    uint64_t frames[PROFILE_FRAMES_MAX];
+
+    longjmp(way_back,
+            (int)unwind_whole_stack(frames, ARRAY_COUNT(frames), __builtin_return_address(0)));
+}
+
+NOINLINE static void end_in_a_call(void)
+{
+    count_frames_and_jump();
+}
+
+static void a_stack_goes_on_beyond_a_call_that_never_returns(void **state)
+{
+    (void)state;
+    switch (setjmp(way_back)) {
+    case 0:
+        end_in_a_call();
+        break;
+    case 1:
+        fail_msg("it ended there");
+    }
 }
 
 #if __GLIBC_PREREQ(2, 35)
@@ -278,6 +318,7 @@ int main(void)
         cmocka_unit_test(code_without_tables_ends_a_stack_with_no_slow_walk),
         cmocka_unit_test(execute_only_code_ends_a_stack),
         cmocka_unit_test(a_dummy_return_address_ends_a_stack),
+        cmocka_unit_test(a_stack_goes_on_beyond_a_call_that_never_returns),
 #if __GLIBC_PREREQ(2, 35)
         cmocka_unit_test(code_that_takes_a_plugins_place_is_not_the_plugins),
 #endif
