@@ -160,7 +160,7 @@ static int add_name(struct dl_phdr_info *info, size_t size, void *argument)
 
     (void)size;
     find_build_id(&loaded, info->dlpi_phdr, info->dlpi_phnum);
-    if (loaded.build_id_bytes < naming->build_id_bytes ||
+    if (loaded.build_id == NULL || loaded.build_id_bytes < naming->build_id_bytes ||
         memcmp(loaded.build_id, naming->build_id, naming->build_id_bytes) != 0)
         return 0;
 

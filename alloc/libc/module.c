@@ -322,7 +322,7 @@ static Elf64_Dyn *dynamic_section(const struct dl_phdr_info *info)
 const char *module_function_at(const struct dl_phdr_info *info, uintptr_t address)
 {
     const struct module module = module_at(info->dlpi_addr, dynamic_section(info));
-    size_t count = module_symbol_count(&module);
+    size_t count = module.symbols == NULL ? 0 : module_symbol_count(&module);
 
     for (const Elf64_Sym *symbol = module.symbols; count-- > 0; symbol++) {
         if (ELF64_ST_TYPE(symbol->st_info) == STT_FUNC && symbol->st_shndx != SHN_UNDEF &&
