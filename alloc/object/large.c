@@ -3,7 +3,7 @@
 #include "base/syscall.h"
 
 /* From this size, a copy costs more than a turn at the span lock to find room to grow in. */
-#define ROOMY_MIN_BYTES (64 * KIB)
+#define ROOMY_MIN_BYTES (32 * KIB)
 
 /* Growth is geometric, so that copying stays linear. A limit on pages keeps the slack small. */
 static size_t span_bytes_for(owner_id payer, size_t usable_bytes, bool will_grow)
@@ -52,14 +52,20 @@ struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment
     if (will_grow && usable_bytes >= ROOMY_MIN_BYTES && usable_bytes < MAPPING_MIN_BYTES &&
         !payer_is_thrifty(heap->payer))
         span = take_roomy(heap->payer, bytes);
+
+    /* Cached, it would split the room that the next one needs. But the checks look in caches. */
+    bool skips_cache = span != NULL && !heap_checks;
+
     if (span == NULL && alignment <= PAGE_BYTES && bytes <= CACHED_SPAN_MAX_BYTES)
         span = large_take_cached(heap, bytes);
     if (span == NULL)
         span = usable_bytes >= MAPPING_MIN_BYTES || alignment > HUGE_PAGE_BYTES
                    ? pay_and_map(heap->payer, bytes, alignment, refusal)
                    : heap_take_span(heap, bytes, max_u64(alignment, PAGE_BYTES), refusal);
-    if (span != NULL)
-        large_set_usable(heap, span, usable_bytes);
+    if (span == NULL)
+        return NULL;
+    span->skips_cache = skips_cache;
+    large_set_usable(heap, span, usable_bytes);
     return span;
 }
 

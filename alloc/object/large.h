@@ -54,7 +54,8 @@ FAST_PATH void large_release(struct heap *heap, owner_id payer, struct span *spa
     if (unlikely(span->is_zeroed) && span->bytes <= CACHED_SPAN_MAX_BYTES)
         heap_judge_density(heap, span);
     large_set_usable(heap, span, 0);
-    if (unlikely(span->state == SPAN_MAPPING || span->bytes > CACHED_SPAN_MAX_BYTES)) {
+    if (unlikely(span->state == SPAN_MAPPING || span->bytes > CACHED_SPAN_MAX_BYTES ||
+                 span->skips_cache)) {
         payer_give_back(payer, span, span->bytes);
         return;
     }

@@ -31,6 +31,7 @@ struct span {
 
     /* Written by whoever took the span. This layer does not read them. */
     bool is_zeroed;
+    bool skips_cache;
     uint32_t tag;
     size_t usable_bytes; /* 0 unless the span is a live object. */
 

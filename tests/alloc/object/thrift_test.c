@@ -152,6 +152,27 @@ static void a_growing_buffer_moves_to_where_it_can_go_on_growing(void **state)
         free(holes[i]);
 }
 
+static void a_buffer_that_is_built_again_and_again_grows_in_the_same_place(void **state)
+{
+    (void)state;
+    uintptr_t place = 0;
+
+    if (CGM_DEBUG)
+        skip();
+    malloc_trim(0);
+    free(malloc(4 * MIB));
+    for (size_t i = 0; i < 6; i++) {
+        char *buffer = realloc(malloc(100), 32 * KIB);
+
+        if (i == 0)
+            place = (uintptr_t)buffer;
+        for (size_t bytes = 36 * KIB; bytes < 400 * KIB; bytes += bytes / 8)
+            buffer = realloc(buffer, bytes);
+        assert_int_equal((uintptr_t)buffer, place);
+        free(buffer);
+    }
+}
+
 static void *free_pile(void *pile)
 {
     test_pile_free(pile);
@@ -234,6 +255,7 @@ int main(void)
         cmocka_unit_test(a_small_heap_passes_whole_to_the_next_thread),
         cmocka_unit_test(a_growing_heap_takes_pages_for_many_large_objects_at_once),
         cmocka_unit_test(a_growing_buffer_moves_to_where_it_can_go_on_growing),
+        cmocka_unit_test(a_buffer_that_is_built_again_and_again_grows_in_the_same_place),
         cmocka_unit_test(a_large_tenants_spans_pass_between_threads_in_batches),
         cmocka_unit_test(a_tenant_that_only_gets_transfers_leaves_nothing_paid_ahead),
         cmocka_unit_test(objects_that_a_sleeper_keeps_at_hand_do_not_make_a_cache_busy),
