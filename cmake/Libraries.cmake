@@ -17,6 +17,12 @@ foreach(source IN LISTS shared_sources entry_sources interposing_sources)
     list(REMOVE_ITEM common_sources ${source})
 endforeach()
 
+# Intel's CPUs from Skylake to Cascade Lake decode a jump afresh each time if it meets a 32-byte
+# boundary. GNU as avoids that with prefixes. clang would add instructions.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    set(place_jumps -Wa,-mbranches-within-32B-boundaries)
+endif()
+
 function(cgm_add_objects name)
     add_library(${name} OBJECT ${ARGN})
     set_target_properties(${name} PROPERTIES
@@ -26,7 +32,8 @@ function(cgm_add_objects name)
     # Without -fno-builtin-malloc, the compiler may turn part of calloc into a call to calloc.
     # The archive is linked ahead of time, which needs machine code, hence -fno-lto.
     target_compile_options(${name} PRIVATE -Wpedantic -Wconversion -Wmissing-prototypes
-        -fno-builtin-malloc -fno-semantic-interposition -fno-plt -fno-lto -fno-strict-aliasing)
+        -fno-builtin-malloc -fno-semantic-interposition -fno-plt -fno-lto -fno-strict-aliasing
+        ${place_jumps})
 endfunction()
 
 # Profiles use a private copy of libgcc's unwinder, whose searches we vet: see alloc/profile/unwind.h.
