@@ -2,7 +2,7 @@
 
 #include "base/syscall.h"
 
-/* From this size, a copy costs more than a turn at the span lock to find room to grow in. */
+/* A copy of this size costs more than a turn at the span lock to find room to grow in. */
 #define ROOMY_MIN_BYTES (32 * KIB)
 
 /* Growth is geometric, so that copying stays linear. A limit on pages keeps the slack small. */
@@ -40,16 +40,16 @@ static struct span *take_roomy(owner_id payer, size_t bytes)
     return NULL;
 }
 
-struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment, bool will_grow,
-                        cgm_refusal *refusal)
+struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment,
+                        size_t outgrown_bytes, cgm_refusal *refusal)
 {
-    size_t bytes = span_bytes_for(heap->payer, usable_bytes, will_grow);
+    size_t bytes = span_bytes_for(heap->payer, usable_bytes, outgrown_bytes != 0);
     struct span *span = NULL;
 
     /* The gap that alignment leaves takes room in the page map, which a limit must cover. */
     if (unlikely(alignment > PAGE_BYTES) && payer_is_limited(heap->payer))
         bytes += align_down(min_u64(alignment, HUGE_PAGE_BYTES) / PAGE_MAP_SHARE, PAGE_BYTES);
-    if (will_grow && usable_bytes >= ROOMY_MIN_BYTES && usable_bytes < MAPPING_MIN_BYTES &&
+    if (outgrown_bytes >= ROOMY_MIN_BYTES && usable_bytes < MAPPING_MIN_BYTES &&
         !payer_is_thrifty(heap->payer))
         span = take_roomy(heap->payer, bytes);
 

@@ -44,9 +44,9 @@ FAST_PATH struct span *large_take_cached(struct heap *heap, size_t bytes)
     return span;
 }
 
-/* `will_grow` leaves room to grow into. On failure, `*refusal` says why. */
-struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment, bool will_grow,
-                        cgm_refusal *refusal);
+/* If it replaces a smaller object, it gets room to grow. On failure, `*refusal` says why. */
+struct span *large_take(struct heap *heap, size_t usable_bytes, size_t alignment,
+                        size_t outgrown_bytes, cgm_refusal *refusal);
 
 /* `heap` is one of `payer`'s that the thread holds. */
 FAST_PATH void large_release(struct heap *heap, owner_id payer, struct span *span)

@@ -88,9 +88,10 @@ static bool take_from(struct heap *heap, struct request *request, owner_id owner
         return request->object != NULL;
     }
 
-    struct span *span = large_take(heap, bytes, request->alignment, request->will_grow, refusal);
+    struct span *span =
+        large_take(heap, bytes, request->alignment, request->outgrown_bytes, refusal);
 
-    request->will_grow = false; /* A second try asks for no spare room. */
+    request->outgrown_bytes = 0; /* A second try asks for no spare room. */
     if (span == NULL)
         return false;
     span->tag = owner;

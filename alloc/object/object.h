@@ -52,8 +52,8 @@ INTERNAL struct foreign_allocator {
 struct request {
     struct thread *thread;
     size_t usable_bytes;
-    size_t alignment; /* 0 for the usual. */
-    bool will_grow;
+    size_t alignment;      /* 0 for the usual. */
+    size_t outgrown_bytes; /* The size of the smaller object that it replaces, or 0. */
 
     /* Results. */
     void *object;

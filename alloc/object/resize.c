@@ -87,7 +87,7 @@ static void unreserve_pages(void *resize)
 
 static void *grow(struct resize *resize, struct charge *charge)
 {
-    resize->request.will_grow = true;
+    resize->request.outgrown_bytes = resize->found.usable_bytes;
     if (resize->found.span == NULL)
         return acquire(charge, object_reserve, object_unreserve, &resize->request)
                    ? move_to_reserved(resize)

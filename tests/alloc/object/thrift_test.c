@@ -161,16 +161,35 @@ static void a_buffer_that_is_built_again_and_again_grows_in_the_same_place(void 
         skip();
     malloc_trim(0);
     free(malloc(4 * MIB));
+
+    void *start = malloc(32 * KIB);
+    void *wall = malloc(32 * KIB); /* So that each buffer has to move once. */
+
+    free(start);
     for (size_t i = 0; i < 6; i++) {
-        char *buffer = realloc(malloc(100), 32 * KIB);
+        char *buffer = realloc(malloc(32 * KIB), 48 * KIB);
 
         if (i == 0)
             place = (uintptr_t)buffer;
-        for (size_t bytes = 36 * KIB; bytes < 400 * KIB; bytes += bytes / 8)
+        for (size_t bytes = 56 * KIB; bytes < 400 * KIB; bytes += bytes / 8)
             buffer = realloc(buffer, bytes);
         assert_int_equal((uintptr_t)buffer, place);
         free(buffer);
     }
+    free(wall);
+}
+
+static void a_small_buffer_that_leaps_in_size_leaves_the_pool_alone(void **state)
+{
+    (void)state;
+    free(malloc(4 * MIB));
+    free(realloc(malloc(100), 100 * KIB));
+
+    size_t taken_bytes = spans.taken_bytes;
+    void *buffer = realloc(malloc(100), 100 * KIB);
+
+    assert_int_equal(spans.taken_bytes, taken_bytes);
+    free(buffer);
 }
 
 static void *free_pile(void *pile)
@@ -256,6 +275,7 @@ int main(void)
         cmocka_unit_test(a_growing_heap_takes_pages_for_many_large_objects_at_once),
         cmocka_unit_test(a_growing_buffer_moves_to_where_it_can_go_on_growing),
         cmocka_unit_test(a_buffer_that_is_built_again_and_again_grows_in_the_same_place),
+        cmocka_unit_test(a_small_buffer_that_leaps_in_size_leaves_the_pool_alone),
         cmocka_unit_test(a_large_tenants_spans_pass_between_threads_in_batches),
         cmocka_unit_test(a_tenant_that_only_gets_transfers_leaves_nothing_paid_ahead),
         cmocka_unit_test(objects_that_a_sleeper_keeps_at_hand_do_not_make_a_cache_busy),
