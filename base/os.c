@@ -2,6 +2,7 @@
 
 #include "base/host.h"
 #include "base/syscall.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <linux/futex.h>
@@ -146,16 +147,35 @@ size_t os_mapped_bytes(void)
 }
 
 /* A wait whose time is long past only compares. Sandboxes allow it, since threads need it. */
+static long compare_in_kernel(uintptr_t address, uint32_t word)
+{
+    return SYSCALL(futex, address, FUTEX_WAIT_BITSET_PRIVATE, word, &(struct timespec){0}, 0,
+                   FUTEX_BITSET_MATCH_ANY);
+}
+
 bool os_has_word(const void *address, const char bytes[static 4])
 {
     uint32_t word;
 
     memcpy(&word, bytes, sizeof(word));
 
-    long result = SYSCALL(futex, address, FUTEX_WAIT_BITSET_PRIVATE, word, &(struct timespec){0}, 0,
-                          FUTEX_BITSET_MATCH_ANY);
+    long result = compare_in_kernel((uintptr_t)address, word);
 
     return result == -ETIMEDOUT || result == -EINTR;
+}
+
+bool os_can_read(const void *byte)
+{
+    return compare_in_kernel(align_down((uintptr_t)byte, sizeof(uint32_t)), 0) != -EFAULT;
+}
+
+void os_full_path(const char *name, char *path, size_t path_bytes)
+{
+    long length = name[0] == '/' || os_is_sandboxed() ? 0 : SYSCALL(getcwd, path, path_bytes);
+    size_t folder_bytes = length > 0 ? (size_t)length - 1 : 0;
+    struct text text = text_in(path + folder_bytes, path_bytes - folder_bytes);
+
+    text_add(&text, "%s%s", folder_bytes != 0 ? "/" : "", name);
 }
 
 unsigned os_cpu(void)

@@ -44,6 +44,10 @@ size_t os_mapped_bytes(void);
 
 /* Whether the four bytes at an address are these. False if they are unaligned or cannot be read. */
 bool os_has_word(const void *address, const char bytes[static 4]);
+bool os_can_read(const void *byte);
+
+/* Puts the working folder before a relative name, unless a sandbox may forbid asking for it. */
+void os_full_path(const char *name, char *path, size_t path_bytes);
 
 unsigned os_cpu(void);
 uint64_t os_coarse_ms(void);

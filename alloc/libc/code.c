@@ -1,14 +1,27 @@
 #include "alloc/libc/code.h"
 
-#include "alloc/libc/fork.h"
 #include "alloc/libc/module.h"
+#include "alloc/libc/walk.h"
 #include "base/os.h"
 #include "base/text.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <link.h>
 #include <string.h>
 #include <sys/auxv.h>
+
+static char program_path[PATH_MAX]; /* Empty if the kernel can tell it. */
+
+/*
+ * After "ld.so PROGRAM", the kernel takes the loader for the executable. The name is then in the
+ * program's arguments, which it may overwrite, and is relative to a folder that it may leave.
+ */
+void code_note_program(void)
+{
+    if (getauxval(AT_BASE) == 0 && module_of_libc().map != NULL)
+        os_full_path((const char *)getauxval(AT_EXECFN), program_path, sizeof(program_path));
+}
 
 static void find_build_id(struct host_module *module, const Elf64_Phdr *segments, size_t count)
 {
@@ -104,10 +117,8 @@ bool code_find_module(uintptr_t address, struct host_module *module)
         find_build_id(module, (const void *)getauxval(AT_PHDR), getauxval(AT_PHNUM));
     else if (memcmp(header->e_ident, ELFMAG, SELFMAG) == 0 && header->e_phoff == sizeof(*header))
         find_build_id(module, (const void *)(header + 1), header->e_phnum);
-
-    /* After "ld.so PROGRAM", the kernel takes the loader for the executable. */
-    if (module->name[0] == '\0' && getauxval(AT_BASE) == 0 && module_of_libc().map != NULL)
-        module->name = (const char *)getauxval(AT_EXECFN);
+    if (module->name[0] == '\0')
+        module->name = program_path;
     return true;
 }
 
@@ -131,6 +142,8 @@ static int match(struct dl_phdr_info *info, size_t size, void *argument)
             module->is_our_library = is_our_library(module);
             module->stays_loaded = module->name[0] == '\0' || module->is_our_library;
             find_build_id(module, info->dlpi_phdr, info->dlpi_phnum);
+            if (module->name[0] == '\0')
+                module->name = program_path;
             return 1;
         }
     }
@@ -140,7 +153,7 @@ static int match(struct dl_phdr_info *info, size_t size, void *argument)
 bool code_find_module(uintptr_t address, struct host_module *module)
 {
     module->start = address;
-    return dl_iterate_phdr(match, module) != 0;
+    return walk_modules(match, module) != 0;
 }
 
 #endif
@@ -175,9 +188,6 @@ bool code_add_function_name(struct text *text, const void *build_id, size_t buil
                             uintptr_t address)
 {
     struct naming naming = {text, build_id, build_id_bytes, address};
-    int cancel_state = fork_hold_off();
-    bool is_named = build_id_bytes != 0 && dl_iterate_phdr(add_name, &naming) != 0;
 
-    fork_allow(cancel_state);
-    return is_named;
+    return build_id_bytes != 0 && walk_modules(add_name, &naming) != 0;
 }

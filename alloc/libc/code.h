@@ -4,6 +4,7 @@
 
 #include "base/host.h"
 
+void code_note_program(void); /* At start-up. */
 bool code_find_module(uintptr_t address, struct host_module *module);
 bool code_add_function_name(struct text *text, const void *build_id, size_t build_id_bytes,
                             uintptr_t address);

@@ -3,6 +3,7 @@
 #include "accounting/pressure/callback.h"
 #include "accounting/pressure/events.h"
 #include "accounting/stock/home.h"
+#include "alloc/libc/walk.h"
 #include "alloc/object/thread.h"
 #include "alloc/profile/profile.h"
 #include "alloc/slab/kmem_cache.h"
@@ -40,6 +41,7 @@ static void before_fork(void)
 {
     pthread_mutex_lock(&gate);
     _IO_list_lock();
+    walks_before_fork();
     callbacks_before_fork();
     events_before_fork();
     kmem_caches_lock_all();
@@ -58,6 +60,7 @@ static void after_fork_in_parent(void)
     kmem_caches_unlock_all();
     events_after_fork(false);
     callbacks_after_fork(false);
+    walks_after_fork(false);
     _IO_list_unlock();
     pthread_mutex_unlock(&gate);
 }
@@ -72,6 +75,7 @@ static void after_fork_in_child(void)
     kmem_caches_unlock_all();
     events_after_fork(true);
     callbacks_after_fork(true);
+    walks_after_fork(true);
     _IO_list_resetlock();
     gate = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     threads_reset_after_fork();

@@ -15,7 +15,6 @@ void fork_register_handlers(void);
  *   The name service's, abort's Nothing allocates under these.
  *
  * We cannot reach the second and third, so their users are wrapped in this pair. It may nest.
- * So is our own use of the loader's lock, which a child would inherit and never get back.
  */
 int fork_hold_off(void);
 void fork_allow(int cancel_state);

@@ -1,5 +1,7 @@
 #include "alloc/libc/module.h"
 
+#include "alloc/libc/walk.h"
+
 #define NOT_DEFAULT_VERSION 0x8000
 
 /* A static program may have neither. */
@@ -356,6 +358,6 @@ uintptr_t modules_find_loaded(const char *name, bool (*accepts)(const struct mod
 {
     struct search search = {name, accepts, 0};
 
-    dl_iterate_phdr(search_module, &search);
+    walk_modules(search_module, &search);
     return search.address;
 }

@@ -90,6 +90,7 @@ void start_up(void)
         find_real_clock();
         describe_owner = add_owners_path;
         apply_environment();
+        code_note_program();
         thread_watch_exits();
         store_release(&is_started, true);
     }

@@ -53,22 +53,14 @@ static uint64_t mix_bytes(uint64_t key, const char *bytes, size_t count)
 static const char *full_path(const char *name)
 {
     static char path[PATH_MAX];
-    long length = 0;
 
-    if (name[0] == '/' || os_is_sandboxed())
-        return name;
-    if (name[0] == '\0') {
-        length = SYSCALL(readlinkat, AT_FDCWD, "/proc/self/exe", path, sizeof(path) - 1);
+    if (name[0] != '\0' || os_is_sandboxed()) {
+        os_full_path(name, path, sizeof(path));
+    } else {
+        long length = SYSCALL(readlinkat, AT_FDCWD, "/proc/self/exe", path, sizeof(path) - 1);
+
         path[length < 0 ? 0 : length] = '\0';
-        return path;
     }
-    length = SYSCALL(getcwd, path, sizeof(path));
-    if (length <= 0)
-        return name;
-
-    struct text text = text_in(path + length - 1, sizeof(path) - (size_t)length + 1);
-
-    text_add(&text, "/%s", name);
     return path;
 }
 

@@ -58,13 +58,17 @@ static const void *look_up(void *address, struct bases *bases)
                                                          : NULL;
 }
 
-/* Only calls by name count. A function ends in one if what it calls never returns. */
+/* A function ends in a call if that never returns. It is by name, by register or by a field. */
 static bool ends_in_call(const uint8_t *end)
 {
+    if (!os_can_read(end - 6) || !os_can_read(end - 1))
+        return false;
 #if defined(__x86_64__)
-    return end[-5] == 0xE8 || (end[-6] == 0xFF && end[-5] == 0x15);
+    return end[-5] == 0xE8 || (end[-6] == 0xFF && end[-5] == 0x15) ||
+           (end[-2] == 0xFF && (end[-1] & 0xF8) == 0xD0) ||
+           (end[-3] == 0xFF && (end[-2] & 0xF8) == 0x50);
 #else
-    return (end[-1] & 0xFC) == 0x94;
+    return (end[-1] & 0xFC) == 0x94 || (end[-1] == 0xD6 && end[-2] == 0x3F);
 #endif
 }
 

@@ -220,20 +220,29 @@ static void allocinfo(const char *plugin)
     fputs(text, stdout);
 }
 
-// Forks while another thread reads memory.allocinfo. Each child needs the loader's lock.
-static void allocinfo_and_fork(const char *plugin)
+// As a symbolizer may, which holds the loader's lock while it runs a tool.
+static int fork_in_a_walk(dl_phdr_info *, size_t, void *)
 {
-    static char text[65536];
+    usleep(50000);
+    if (fork() == 0)
+        _exit(0);
+    return wait(nullptr);
+}
+
+// Forks while another thread does something that takes the loader's lock. Each child needs it too.
+static void fork_beside(void (*action)(), const char *plugin)
+{
     std::atomic<bool> is_done{false};
 
+    alarm(100);
     first(MIB);
 
-    std::thread reader([&] {
+    std::thread other([&] {
         while (!is_done)
-            cgm_read(cgm_home(), "memory.allocinfo", text, sizeof(text));
+            action();
     });
 
-    for (int i = 0, status = 0; i < 100; i++) {
+    for (int i = 0, status = 0; i < 200; i++) {
         if (fork() == 0) {
             alarm(20);
             use_plugin(plugin, 0);
@@ -242,8 +251,24 @@ static void allocinfo_and_fork(const char *plugin)
         if (wait(&status) < 0 || status != 0)
             abort();
     }
+    dl_iterate_phdr(fork_in_a_walk, nullptr);
     is_done = true;
-    reader.join();
+    other.join();
+}
+
+static void read_allocinfo()
+{
+    static char text[65536];
+
+    cgm_read(cgm_home(), "memory.allocinfo", text, sizeof(text));
+}
+
+static void fail_in_new()
+{
+    static volatile size_t too_many_bytes = SIZE_MAX;
+
+    if (operator new(too_many_bytes, std::nothrow) != nullptr)
+        abort();
 }
 
 SITE void descend(int depth) // NOLINT(misc-no-recursion)
@@ -280,7 +305,9 @@ int main(int, char **arguments)
     else if (mode == "allocinfo")
         allocinfo(arguments[2]);
     else if (mode == "allocinfo_and_fork")
-        allocinfo_and_fork(arguments[2]);
+        fork_beside(read_allocinfo, arguments[2]);
+    else if (mode == "new_and_fork")
+        fork_beside(fail_in_new, arguments[2]);
     else if (mode == "many_tenants")
         many_tenants();
     else if (mode == "deep")

@@ -66,8 +66,12 @@ class Contents(ProfileTest):
         self.assertRegex(text, rf"(?m)^ +{MIB} +1 \S+_a.so:0x\w+ func:held_by_plugin_a$")
         self.assertRegex(text, r"(?m)func:\?$")
 
-    def test_a_child_that_is_forked_during_a_read_of_allocinfo_can_load_a_plugin(self):
+    def test_a_fork_during_a_read_of_allocinfo_hangs_neither_process(self):
         self.call([PROFILED, "allocinfo_and_fork", PLUGINS[0]], env=EXACT)
+        self.assertEqual(self.held()["first"], MIB)
+
+    def test_a_fork_while_new_fails_hangs_neither_process(self):
+        self.call([PROFILED, "new_and_fork", PLUGINS[0]], env=EXACT)
         self.assertEqual(self.held()["first"], MIB)
 
     def test_a_stack_that_is_cut_short_says_so(self):

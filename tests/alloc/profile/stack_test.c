@@ -269,16 +269,32 @@ NOINLINE static void end_in_a_call(void)
     count_frames_and_jump();
 }
 
+static action_fn *volatile far_end = count_frames_and_jump;
+
+NOINLINE static void end_in_an_indirect_call(void)
+{
+    far_end();
+    __builtin_unreachable();
+}
+
+static bool stack_goes_beyond(action_fn *caller)
+{
+    switch (setjmp(way_back)) {
+    case 0:
+        caller();
+        return false;
+    case 1:
+        return false;
+    default:
+        return true;
+    }
+}
+
 static void a_stack_goes_on_beyond_a_call_that_never_returns(void **state)
 {
     (void)state;
-    switch (setjmp(way_back)) {
-    case 0:
-        end_in_a_call();
-        break;
-    case 1:
-        fail_msg("it ended there");
-    }
+    assert_true(stack_goes_beyond(end_in_a_call));
+    assert_true(stack_goes_beyond(end_in_an_indirect_call));
 }
 
 #if __GLIBC_PREREQ(2, 35)

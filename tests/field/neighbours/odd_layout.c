@@ -1,5 +1,7 @@
 /* Holds 1 MiB under a function that the linker can be told to put in a segment of its own. */
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 static void *volatile kept;
 static volatile int returns;
@@ -15,8 +17,12 @@ __attribute__((noinline, section(".far"))) void outer(void)
     returns++;
 }
 
-int main(void)
+int main(int count, char **words)
 {
+    /* As a daemon does. */
+    memset(words[count - 1], 'x', strlen(words[count - 1]));
+    if (chdir("/") != 0)
+        return 1;
     outer();
     return returns != 1;
 }

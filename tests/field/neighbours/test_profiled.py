@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 from harness import ARCHIVE, CLI, LIBRARY, PLUGIN, NeighbourTest
 
@@ -9,12 +10,12 @@ FAR = "-Wl,--section-start=.far=0x10000000"
 
 
 class Stacks(NeighbourTest):
-    def assert_whole_stack(self, command, preload=()):
+    def assert_whole_stack(self, command, preload=(), frames="main;outer;inner"):
         folder = f"profile{len(list(self.folder.glob('profile*')))}"
         settings = {"CGMALLOC_PROFILE": folder, "CGMALLOC_PROFILE_INTERVAL": "1"}
         self.assert_prints(self.start(command, preload, **settings), "")
         stacks = self.start([CLI, "profile", folder, "--format", "folded"]).stdout
-        self.assertRegex(stacks, r"(?m);main;outer;inner 1048576$")
+        self.assertRegex(stacks, rf"(?m)(^|;){frames} 1048576$")
 
     def test_a_static_program(self):
         for flags in (["-static"], ["-static-pie"], ["-static", FAR]):
@@ -28,6 +29,10 @@ class Stacks(NeighbourTest):
         loader = re.search(r"interpreter: (.+)]", headers)[1]
         self.assert_whole_stack([program], [LIBRARY])
         self.assert_whole_stack([loader, program], [LIBRARY])
+        self.assert_whole_stack([loader, f"./{Path(program).name}"], [LIBRARY])
+
+    def test_execute_only_code_that_ends_in_a_call(self):
+        self.assert_whole_stack([self.build("execute_only.c", FAR)], [LIBRARY], "outer;inner")
 
     def test_a_plugin_in_a_sandbox_that_allows_few_futex_operations(self):
         plugin = self.build("odd_layout.c", *PLUGIN)
