@@ -27,7 +27,7 @@ struct host_module {
     bool stays_loaded; /* False if in doubt. */
 };
 
-/* These last two have no default. Any address will do, but only a frame's stays loaded. */
+/* The rest have no default. Any address will do, but only a frame's stays loaded. */
 INTERNAL bool (*host_find_module)(uintptr_t address, struct host_module *module);
 
 /*
@@ -36,6 +36,10 @@ INTERNAL bool (*host_find_module)(uintptr_t address, struct host_module *module)
  */
 INTERNAL bool (*host_add_function_name)(struct text *text, const void *build_id,
                                         size_t build_id_bytes, uintptr_t address);
+
+/* Around a call that may take the loader's lock: see alloc/libc/walk.h. */
+INTERNAL bool (*host_begin_walk)(void);
+INTERNAL void (*host_end_walk)(bool is_locked);
 
 /* False whenever the process may have a second thread. */
 static inline bool host_is_single_threaded(void)

@@ -2,7 +2,6 @@
 
 #include "base/host.h"
 #include "base/syscall.h"
-#include "base/text.h"
 
 #include <errno.h>
 #include <linux/futex.h>
@@ -172,10 +171,13 @@ bool os_can_read(const void *byte)
 void os_full_path(const char *name, char *path, size_t path_bytes)
 {
     long length = name[0] == '/' || os_is_sandboxed() ? 0 : SYSCALL(getcwd, path, path_bytes);
-    size_t folder_bytes = length > 0 ? (size_t)length - 1 : 0;
-    struct text text = text_in(path + folder_bytes, path_bytes - folder_bytes);
+    size_t at = length > 0 && (size_t)length < path_bytes ? (size_t)length : 0;
+    size_t name_bytes = strnlen(name, path_bytes - at - 1);
 
-    text_add(&text, "%s%s", folder_bytes != 0 ? "/" : "", name);
+    if (at != 0)
+        path[at - 1] = '/';
+    memcpy(path + at, name, name_bytes);
+    path[at + name_bytes] = '\0';
 }
 
 unsigned os_cpu(void)

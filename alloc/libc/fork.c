@@ -8,6 +8,7 @@
 #include "alloc/profile/profile.h"
 #include "alloc/slab/kmem_cache.h"
 #include "base/meta.h"
+#include "base/os.h"
 
 #include <pthread.h>
 
@@ -36,12 +37,27 @@ void fork_allow(int cancel_state)
     pthread_setcancelstate(cancel_state, &cancel_state);
 }
 
+/*
+ * A walk may be waiting for the loader's lock, and its holder for one of these two, so we let go
+ * between tries. The holder may also be this thread, so after a second we go ahead.
+ */
+static void lock_libc(void)
+{
+    for (long patience_ms = 2;; patience_ms *= 2) {
+        pthread_mutex_lock(&gate);
+        _IO_list_lock();
+        if (walks_stop(patience_ms) || patience_ms >= 512)
+            return;
+        _IO_list_unlock();
+        pthread_mutex_unlock(&gate);
+        os_sleep_us(1000);
+    }
+}
+
 /* Fork takes every lock in rank order, so that the child finds every structure whole. */
 static void before_fork(void)
 {
-    pthread_mutex_lock(&gate);
-    _IO_list_lock();
-    walks_before_fork();
+    lock_libc();
     callbacks_before_fork();
     events_before_fork();
     kmem_caches_lock_all();

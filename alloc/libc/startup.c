@@ -5,6 +5,7 @@
 #include "alloc/libc/fork.h"
 #include "alloc/libc/module.h"
 #include "alloc/libc/sandbox.h"
+#include "alloc/libc/walk.h"
 #include "alloc/object/object.h"
 #include "base/resident.h"
 
@@ -87,6 +88,8 @@ void start_up(void)
         host_describe_error = strerrordesc_np;
         host_find_module = code_find_module;
         host_add_function_name = code_add_function_name;
+        host_begin_walk = walk_begin;
+        host_end_walk = walk_end;
         find_real_clock();
         describe_owner = add_owners_path;
         apply_environment();

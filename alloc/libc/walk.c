@@ -1,35 +1,45 @@
 #include "alloc/libc/walk.h"
 
-#include "base/host.h"
+#include "base/lock.h"
 
 #include <pthread.h>
 
-/*
- * A walk that takes this long is waiting for the loader's lock, and does not hold it. The holder
- * may be the very thread that forks, from its own dl_iterate_phdr, so the fork must go ahead.
- */
-#define PATIENCE_SECONDS 1
+#define NS_PER_SECOND 1000000000L
 
 static pthread_rwlock_t walks = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static bool are_stopped; /* Only the thread that forks uses it. */
 
-int walk_modules(int (*visit)(struct dl_phdr_info *, size_t, void *), void *argument)
+bool walk_begin(void)
 {
-    bool is_locked = pthread_rwlock_rdlock(&walks) == 0; /* Not if this thread is forking. */
-    int result = dl_iterate_phdr(visit, argument);
+    lock_assert_none_held();
+    return pthread_rwlock_rdlock(&walks) == 0; /* Not if this thread is forking. */
+}
 
+void walk_end(bool is_locked)
+{
     if (is_locked)
         pthread_rwlock_unlock(&walks);
+}
+
+int walk_modules(int (*visit)(struct dl_phdr_info *, size_t, void *), void *argument)
+{
+    bool is_locked = walk_begin();
+    int result = dl_iterate_phdr(visit, argument);
+
+    walk_end(is_locked);
     return result;
 }
 
-void walks_before_fork(void)
+bool walks_stop(long patience_ms)
 {
     struct timespec deadline;
 
     host_read_clock(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec += PATIENCE_SECONDS;
+    deadline.tv_nsec += patience_ms * 1000000;
+    deadline.tv_sec += deadline.tv_nsec / NS_PER_SECOND;
+    deadline.tv_nsec %= NS_PER_SECOND;
     are_stopped = pthread_rwlock_clockwrlock(&walks, CLOCK_MONOTONIC, &deadline) == 0;
+    return are_stopped;
 }
 
 void walks_after_fork(bool is_child)

@@ -54,8 +54,14 @@ static const void *look_up(void *address, struct bases *bases)
 {
     struct host_module module;
 
-    return host_find_module((uintptr_t)address, &module) ? __real__Unwind_Find_FDE(address, bases)
-                                                         : NULL;
+    if (!host_find_module((uintptr_t)address, &module))
+        return NULL;
+
+    bool is_locked = host_begin_walk(); /* Before gcc 12, it walks over every library. */
+    const void *table = __real__Unwind_Find_FDE(address, bases);
+
+    host_end_walk(is_locked);
+    return table;
 }
 
 /* A function ends in a call if that never returns. It is by name, by register or by a field. */

@@ -34,6 +34,10 @@ class Stacks(NeighbourTest):
     def test_execute_only_code_that_ends_in_a_call(self):
         self.assert_whole_stack([self.build("execute_only.c", FAR)], [LIBRARY], "outer;inner")
 
+    def test_a_plugin_whose_path_has_a_tab(self):
+        plugin = Path(self.build("odd_layout.c", *PLUGIN)).rename(self.folder / "built\tplugin")
+        self.assert_whole_stack([self.build("only_waits.c"), plugin], [LIBRARY])
+
     def test_a_plugin_in_a_sandbox_that_allows_few_futex_operations(self):
         plugin = self.build("odd_layout.c", *PLUGIN)
         self.assert_whole_stack([self.build("only_waits.c"), plugin], [LIBRARY])
