@@ -27,10 +27,14 @@ static pthread_barrier_t turn;
 
 static void *hold_one_of_each_size(void *arg)
 {
+    static pthread_mutex_t alone = PTHREAD_MUTEX_INITIALIZER;
     struct test_pile pile = {0};
 
+    /* Threads that borrow at once need a heap each, so the count would follow the load. */
+    pthread_mutex_lock(&alone);
     for (size_t size = 16; size <= 128; size += 16)
         test_require(test_pile_add(&pile, cgm_self(), size));
+    pthread_mutex_unlock(&alone);
     pthread_barrier_wait(&turn);
     pthread_barrier_wait(&turn);
     test_pile_free(&pile);
