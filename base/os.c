@@ -168,7 +168,7 @@ bool os_can_read(const void *byte)
     return compare_in_kernel(align_down((uintptr_t)byte, sizeof(uint32_t)), 0) != -EFAULT;
 }
 
-void os_full_path(const char *name, char *path, size_t path_bytes)
+int os_full_path(const char *name, char *path, size_t path_bytes)
 {
     long length = name[0] == '/' || os_is_sandboxed() ? 0 : SYSCALL(getcwd, path, path_bytes);
     size_t at = length > 0 && (size_t)length < path_bytes ? (size_t)length : 0;
@@ -178,6 +178,9 @@ void os_full_path(const char *name, char *path, size_t path_bytes)
         path[at - 1] = '/';
     memcpy(path + at, name, name_bytes);
     path[at + name_bytes] = '\0';
+    if (length < 0)
+        return (int)-length;
+    return at == (size_t)length && name[name_bytes] == '\0' ? 0 : ENAMETOOLONG;
 }
 
 unsigned os_cpu(void)

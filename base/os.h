@@ -46,8 +46,11 @@ size_t os_mapped_bytes(void);
 bool os_has_word(const void *address, const char bytes[static 4]);
 bool os_can_read(const void *byte);
 
-/* Puts the working folder before a relative name, unless a sandbox may forbid asking for it. */
-void os_full_path(const char *name, char *path, size_t path_bytes);
+/*
+ * Puts the working folder before a relative name, unless a sandbox may forbid asking for it.
+ * Returns 0 or an error number. Even then, `path` holds as much as is known and fits.
+ */
+int os_full_path(const char *name, char *path, size_t path_bytes);
 
 unsigned os_cpu(void);
 uint64_t os_coarse_ms(void);

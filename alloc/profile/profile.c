@@ -28,7 +28,7 @@ static _Atomic uint8_t fine_filter[1 << FINE_FILTER_BITS];
 static THREAD_LOCAL uint64_t random_state; /* 0 until the thread has drawn a distance. */
 
 /* Set before profile_is_on; then read-only. */
-static char folder_path[PATH_MAX];
+static char folder_path[PATH_MAX]; /* Absolute: the program may change directory before it forks. */
 static uint64_t interval;
 static bool *is_own_memory; /* The kernel clears it in a child. NULL if it would not. */
 
@@ -175,21 +175,6 @@ __attribute__((destructor)) static void catch_up_at_exit(void)
     global_unlock(RANK_PROFILE);
 }
 
-/* The program may change its directory before it forks. */
-static int remember_folder(const char *folder)
-{
-    long length = folder[0] == '/' ? 0 : SYSCALL(getcwd, folder_path, sizeof(folder_path));
-
-    if (length < 0)
-        return (int)-length;
-    if ((size_t)length + strlen(folder) >= sizeof(folder_path))
-        return ENAMETOOLONG;
-    if (length != 0)
-        folder_path[length - 1] = '/';
-    memcpy(folder_path + length, folder, strlen(folder) + 1);
-    return 0;
-}
-
 static void mark_own_memory(void)
 {
     bool *page = os_map(sizeof(*page), 0, false);
@@ -206,8 +191,10 @@ int profile_open(const char *folder, uint64_t interval_bytes)
 {
     global_lock(RANK_PROFILE);
 
-    int error = interval != 0 ? EBUSY : os_is_sandboxed() ? EPERM : remember_folder(folder);
+    int error = interval != 0 ? EBUSY : os_is_sandboxed() ? EPERM : 0;
 
+    if (error == 0)
+        error = os_full_path(folder, folder_path, sizeof(folder_path));
     if (error == 0)
         error = sample_file_create(folder_path, (uint32_t)SYSCALL(getpid), interval_bytes);
     if (error == 0) {

@@ -7,7 +7,6 @@
 #include "base/lock.h"
 #include "base/os.h"
 #include "base/syscall.h"
-#include "base/text.h"
 
 #include <fcntl.h>
 #include <limits.h>

@@ -10,12 +10,12 @@ FAR = "-Wl,--section-start=.far=0x10000000"
 
 
 class Stacks(NeighbourTest):
-    def assert_whole_stack(self, command, preload=(), frames="main;outer;inner"):
+    def assert_whole_stack(self, command, preload=(), frames=";main;outer;inner"):
         folder = f"profile{len(list(self.folder.glob('profile*')))}"
         settings = {"CGMALLOC_PROFILE": folder, "CGMALLOC_PROFILE_INTERVAL": "1"}
         self.assert_prints(self.start(command, preload, **settings), "")
         stacks = self.start([CLI, "profile", folder, "--format", "folded"]).stdout
-        self.assertRegex(stacks, rf"(?m)(^|;){frames} 1048576$")
+        self.assertRegex(stacks, rf"(?m){frames} 1048576$")
 
     def test_a_static_program(self):
         for flags in (["-static"], ["-static-pie"], ["-static", FAR]):
@@ -32,7 +32,8 @@ class Stacks(NeighbourTest):
         self.assert_whole_stack([loader, f"./{Path(program).name}"], [LIBRARY])
 
     def test_execute_only_code_that_ends_in_a_call(self):
-        self.assert_whole_stack([self.build("execute_only.c", FAR)], [LIBRARY], "outer;inner")
+        program = self.build("execute_only.c", FAR)
+        self.assert_whole_stack([program], [LIBRARY], "(^|;)outer;inner")
 
     def test_a_plugin_whose_path_has_a_tab(self):
         plugin = Path(self.build("odd_layout.c", *PLUGIN)).rename(self.folder / "built\tplugin")
