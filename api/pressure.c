@@ -7,19 +7,20 @@
 #include "api/api.h"
 #include "base/os.h"
 
-static int add_callback(cgm_group group, struct callback_key key, bool is_direct)
+static int add_callback(cgm_group group, struct callback_key key, enum callback_set set)
 {
     AUTO_PUT struct obj_cgroup *objcg = NULL;
     int error = api_open(group, &objcg);
 
-    return api_status(error != 0 ? error : api_blame_os(callback_add(objcg, key, is_direct)));
+    return api_status(error != 0 ? error : api_blame_os(callback_add(objcg, key, set)));
 }
 
 int cgm_add_shrinker(cgm_group group, cgm_shrink_fn *shrink, void *arg, unsigned flags)
 {
     if (shrink == NULL || (flags & ~CGM_SHRINK_DIRECT) != 0)
         return api_status(EINVAL);
-    return add_callback(group, (struct callback_key){.shrink = shrink, .arg = arg}, flags != 0);
+    return add_callback(group, (struct callback_key){.shrink = shrink, .arg = arg},
+                        flags != 0 ? DIRECT_SHRINKERS : ALL_SHRINKERS);
 }
 
 int cgm_remove_shrinker(cgm_group group, cgm_shrink_fn *shrink, void *arg)
@@ -32,7 +33,7 @@ int cgm_add_max_hook(cgm_group group, cgm_max_fn *hook, void *arg, unsigned flag
 {
     if (hook == NULL || flags != 0)
         return api_status(EINVAL);
-    return add_callback(group, (struct callback_key){.hook = hook, .arg = arg}, false);
+    return add_callback(group, (struct callback_key){.hook = hook, .arg = arg}, MAX_HOOKS);
 }
 
 int cgm_remove_max_hook(cgm_group group, cgm_max_fn *hook, void *arg)
@@ -71,13 +72,11 @@ int cgm_checkpoint(unsigned flags)
 
 int cgm_watch(cgm_group group, unsigned flags)
 {
-    int descriptor = -1;
+    AUTO_PUT struct obj_cgroup *objcg = NULL;
+    int error = flags != 0 ? EINVAL : api_open(group, &objcg);
+    int descriptor = error != 0 ? -error : events_watch(group);
 
-    api_begin();
-
-    int error = flags != 0 ? EINVAL : api_blame_os(events_watch(group, &descriptor));
-
-    return api_status(error) == 0 ? descriptor : -1;
+    return descriptor >= 0 ? descriptor : api_status(api_blame_os(-descriptor));
 }
 
 int cgm_unwatch(int descriptor)
@@ -99,14 +98,11 @@ int cgm_record_event(cgm_group group, cgm_key event)
 
 int cgm_record_stall(cgm_group group, uint64_t microseconds)
 {
-    struct obj_cgroup *objcg;
+    AUTO_PUT struct obj_cgroup *objcg = NULL;
     int error = api_open(group, &objcg);
+    uint64_t now_us = os_now_us();
 
-    if (error == 0) {
-        uint64_t now_us = os_now_us();
-
+    if (error == 0)
         stall_add(obj_cgroup_slot(objcg), sub_or_zero(now_us, microseconds), now_us);
-        obj_cgroup_put(objcg);
-    }
     return api_status(error);
 }

@@ -161,9 +161,8 @@ void event_record(uint32_t slot, unsigned event);
 void events_before_fork(void);
 void events_after_fork(bool in_child);
 
-/* callback.c */
-void callbacks_before_fork(void);
-void callbacks_after_fork(bool in_child);
+/* callback.c: under RANK_CALLBACKS, forgets the runs of the threads that have vanished. */
+void callbacks_after_fork_in_child(void);
 
 /* ---- alloc/profile/profile.c: see alloc/object/sampling.h. None allocates or sets errno. ---- */
 

@@ -1,7 +1,7 @@
 # The shared library, the archive, and the core that interposes nothing.
 find_package(Threads REQUIRED)
-# liburcu's lists and reference count are all in its headers, so there is nothing to link.
-find_path(URCU_INCLUDE_DIR urcu/ref.h)
+# liburcu's lists are all in its headers, so there is nothing to link.
+find_path(URCU_INCLUDE_DIR urcu/list.h)
 if(NOT URCU_INCLUDE_DIR)
     message(FATAL_ERROR "cgmalloc needs liburcu's headers. On Debian and Ubuntu, install liburcu-dev.")
 endif()

@@ -27,17 +27,6 @@ static void report_group(cgm_group group)
            limit, path);
 }
 
-static void report_ancestors(uint32_t slot)
-{
-    uint32_t levels[CGM_DEPTH_MAX + 1];
-    size_t count = 0;
-
-    FOR_EACH_LEVEL (level, group_parent(slot))
-        levels[count++] = level;
-    while (count > 0)
-        report_group(group_handle(levels[--count]));
-}
-
 static void report_subtree(cgm_group top)
 {
     uint64_t large_bytes = usage_of(top) / REPORT_LARGE_SHARE;
@@ -58,12 +47,17 @@ static void report_subtree(cgm_group top)
 void abort_at_max(struct shortage shortage)
 {
     uint32_t slot = shortage.slot;
+    uint32_t ancestors[CGM_DEPTH_MAX + 1];
+    size_t count = 0;
     char path[REPORT_PATH_BYTES];
     struct text text = text_in(path, sizeof(path));
 
     group_add_path(group_handle(slot), &text);
     report("%14s %14s %14s  %s", "current", "peak", "max", "group");
-    report_ancestors(slot);
+    FOR_EACH_LEVEL (level, group_parent(slot))
+        ancestors[count++] = level;
+    while (count > 0)
+        report_group(group_handle(ancestors[--count]));
     report_subtree(group_handle(slot));
     report_and_abort("%s has no room for %" PRIu64 " bytes%s, and its memory.at_max is abort", path,
                      shortage.bytes,

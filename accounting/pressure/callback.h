@@ -1,9 +1,9 @@
 /*
  * callback.h: keeps the program's shrinkers and max hooks, and runs them.
  *
- * A thread finds a callback under the callbacks lock, takes a reference, and runs it without the
- * lock. A callback keeps its group's slot in use, and removal waits for the
- * references. Callers hold no lock unless a comment says so.
+ * A thread copies a callback under the callbacks lock, and runs the copy without the lock. So a
+ * removal frees the record at once, and then waits for the threads that have a copy. A callback
+ * keeps its group's slot in use. Callers hold no lock.
  */
 #ifndef ACCOUNTING_PRESSURE_CALLBACK_H
 #define ACCOUNTING_PRESSURE_CALLBACK_H
@@ -23,9 +23,9 @@ enum callback_set {
 
 /* One for each slot. */
 struct callback_node {
-    struct cds_list_head callbacks; /* Oldest first. Even readers need the lock. */
-    uint32_t next_overdue;          /* These two belong to the list of overdue groups in high.c. */
-    _Atomic bool is_overdue;
+    struct callback *oldest; /* Even readers need the lock. */
+    uint32_t next_overdue;   /* These two belong to the list of overdue groups in high.c. */
+    bool is_overdue;
 
     /* Written by any reclaimer. A lost update costs only fairness. */
     _Atomic uint32_t resume_slot; /* Where the last reclaim of this subtree stopped. */
@@ -55,8 +55,8 @@ static inline uint32_t groups_with_callbacks(uint32_t slot, enum callback_set se
     return load_relaxed(&thin_tree_at(&callback_trees[set], slot)->group_count);
 }
 
-/* These two return 0 or an error number. Adding takes its own reference to `objcg`. */
-int callback_add(struct obj_cgroup *objcg, struct callback_key key, bool is_direct);
+/* These two return 0 or an error number. `set` is the smallest that the callback belongs to. */
+int callback_add(struct obj_cgroup *objcg, struct callback_key key, enum callback_set set);
 int callback_remove(cgm_group group, struct callback_key key);
 
 /* For a group that this process has removed. Waits as callback_remove does. */
@@ -65,24 +65,28 @@ void callbacks_remove_all(cgm_group group);
 /* Drops the callbacks of groups that other processes have removed, a few at a time. */
 void callbacks_sweep(void);
 
-/* Call these around walks. Entering fails if this thread has entered: reclaim does not nest. */
-bool callbacks_try_enter(void);
-void callbacks_leave(void);
-bool callbacks_are_entered(void);
-
-/* Visits a live group's callbacks, oldest first, and skips those added after it began. */
+/* One thread's way through a live group's callbacks, oldest first. */
 struct callback_walk {
-    uint32_t slot;
+    struct obj_cgroup *objcg; /* Holds a reference. */
     enum callback_set set;
-    uint64_t newest_serial;
-    struct callback *pinned; /* The walk holds a reference to it. NULL once the walk has ended. */
+    uint32_t left; /* How many more it may run, so that it ends even if they add others. */
+
+    /* Under the callbacks lock. */
+    struct cds_list_head link;
+    struct callback *next;
+    struct callback_key running;   /* Zero between two runs. */
+    bool is_removed;               /* The callback that it is running has been removed. */
+    struct callback_walk *remover; /* The walk whose callback is waiting for that run to end. */
 };
 
-struct callback_walk callback_walk_begin(uint32_t slot, enum callback_set set);
-void callback_walk_advance(struct callback_walk *walk);
+/* Reclaim does not nest, so no walk may begin while the thread has one. */
+INTERNAL THREAD_LOCAL struct callback_walk *this_walk;
+
+/* False if the group has no such callbacks. Otherwise callback_walk_end must follow. */
+bool callback_walk_begin(struct callback_walk *walk, uint32_t slot, enum callback_set set);
 void callback_walk_end(struct callback_walk *walk);
 
-/* Returns a hook's answer, or 0. Leaves errno alone. */
-int callback_run(struct callback *callback, uint64_t bytes);
+/* Lowers `left`. Returns a hook's answer, or 0. Leaves errno alone. */
+int callback_run_next(struct callback_walk *walk, uint64_t bytes);
 
 #endif

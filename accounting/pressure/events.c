@@ -49,15 +49,6 @@ static void unlock_bucket(struct bucket *bucket)
     lock_release(&bucket->lock, RANK_WATCHES);
 }
 
-/*
- * This and the event counts are sequentially consistent. One thread counts an event and then reads
- * this, and a new watcher raises this and then reads the counts, so one of them sees the other.
- */
-static bool is_watched(uint32_t slot)
-{
-    return atomic_load(&ledger_group(slot)->options[OPTION_WATCHED]) != 0;
-}
-
 /* A count that has reached the top stays there. */
 static void count_watch(uint32_t slot, int delta)
 {
@@ -69,30 +60,30 @@ static void count_watch(uint32_t slot, int delta)
         continue;
 }
 
-static void wake(uint32_t slot)
+/*
+ * The count of watches and those of events are sequentially consistent. One thread counts an event
+ * and then reads the first, and a new watcher does the reverse, so one of them sees the other.
+ */
+bool events_wake(uint32_t slot)
 {
     static const uint64_t one = 1;
-    cgm_group group = group_handle(slot);
 
+    if (atomic_load(&ledger_group(slot)->options[OPTION_WATCHED]) == 0)
+        return false;
     if (ledger_is_shared()) {
         SYSCALL(utimensat, AT_FDCWD, ledger_file_path());
-        return;
+        return true;
     }
 
     struct bucket *bucket = lock_bucket(slot);
 
     for (struct watch *watch = watch_at(bucket->watches.next); watch != NULL;
          watch = watch_at(watch->link.next)) {
-        if (watch->group == group && !watch->is_inherited)
+        if (watch->group == group_handle(slot) && !watch->is_inherited)
             SYSCALL(write, watch->descriptor, &one, sizeof(one));
     }
     unlock_bucket(bucket);
-}
-
-void events_wake(uint32_t slot)
-{
-    if (is_watched(slot))
-        wake(slot);
+    return true;
 }
 
 void event_record(uint32_t slot, unsigned event)
@@ -102,16 +93,11 @@ void event_record(uint32_t slot, unsigned event)
         atomic_fetch_add(&ledger_group(level)->events[event], 1);
 
     FOR_EACH_LEVEL (level, slot) {
-        if (!is_watched(level))
-            continue;
-        wake(level);
-        /* One touch of the file reaches every watch. */
-        if (ledger_is_shared())
-            break;
+        if (events_wake(level) && ledger_is_shared())
+            break; /* One touch of the file reaches every watch. */
     }
 }
 
-/* A descriptor, or a negated error number. */
 static int open_inotify(void)
 {
     /* The path must still lead to our ledger. */
@@ -134,33 +120,27 @@ static int open_inotify(void)
     return (int)result;
 }
 
-int events_watch(cgm_group group, int *descriptor)
+int events_watch(cgm_group group)
 {
-    AUTO_PUT struct obj_cgroup *objcg = NULL;
-    int error = obj_cgroup_open(group, &objcg);
+    int descriptor = ledger_is_shared() ? open_inotify() : (int)SYSCALL(eventfd2, 0, EVENTFD_FLAGS);
 
-    if (error != 0)
-        return error;
+    if (descriptor < 0)
+        return descriptor;
 
     struct watch *watch = meta_alloc(sizeof(*watch));
 
-    if (watch == NULL)
-        return ENOMEM;
-    *descriptor = ledger_is_shared() ? open_inotify() : (int)SYSCALL(eventfd2, 0, EVENTFD_FLAGS);
-    if (*descriptor < 0) {
-        meta_free(watch, sizeof(*watch));
-        return -*descriptor;
+    if (watch == NULL) {
+        SYSCALL(close, descriptor);
+        return -ENOMEM;
     }
-    watch->group = group;
-    watch->descriptor = *descriptor;
-    watch->creator = (pid_t)SYSCALL(getpid, 0);
+    *watch = (struct watch){.group = group, descriptor, (pid_t)SYSCALL(getpid, 0), false};
 
     struct bucket *bucket = lock_bucket(handle_slot(group));
 
     cds_hlist_add_head(&watch->link, &bucket->watches);
     count_watch(handle_slot(group), 1);
     unlock_bucket(bucket);
-    return 0;
+    return descriptor;
 }
 
 static struct watch *unlink_watch(int descriptor)

@@ -10,11 +10,11 @@
 #include "accounting/ledger/group.h"
 #include "base/hooks.h"
 
-/* Wakes the watches on this one group. */
-void events_wake(uint32_t slot);
+/* Wakes the watches on this one group. False if it has none. */
+bool events_wake(uint32_t slot);
 
-/* These two return 0 or an error number. */
-int events_watch(cgm_group group, int *descriptor);
-int events_unwatch(int descriptor);
+/* A descriptor, or a negated error number. The caller keeps the slot in use. */
+int events_watch(cgm_group group);
+int events_unwatch(int descriptor); /* Returns 0 or an error number. */
 
 #endif

@@ -37,7 +37,7 @@ static THREAD_LOCAL struct {
 /* Groups over high for which some thread had no room in its debts. Under the callbacks lock. */
 static uint32_t first_overdue;
 
-uint32_t high_penalty_ms(uint64_t usage, uint64_t high, uint64_t debt_bytes)
+uint32_t high_delay_ms(uint64_t usage, uint64_t high, uint64_t debt_bytes)
 {
     uint128 ratio = ((uint128)sub_or_zero(usage, high) << RATIO_SHIFT) / max_u64(high, 1);
 
@@ -46,43 +46,33 @@ uint32_t high_penalty_ms(uint64_t usage, uint64_t high, uint64_t debt_bytes)
 
     uint128 penalty_ms = (ratio * ratio * 1000 >> SQUARE_SHIFT) * debt_bytes / DEBT_BATCH_BYTES;
 
-    return penalty_ms > DELAY_MAX_MS ? DELAY_MAX_MS : (uint32_t)penalty_ms;
-}
-
-uint32_t high_delay_ms(uint64_t usage, uint64_t high, uint64_t debt_bytes)
-{
-    uint32_t penalty_ms = high_penalty_ms(usage, high, debt_bytes);
-
-    return penalty_ms <= WAIVED_MS ? 0 : penalty_ms;
+    return penalty_ms > DELAY_MAX_MS ? DELAY_MAX_MS
+           : penalty_ms > WAIVED_MS  ? (uint32_t)penalty_ms
+                                     : 0;
 }
 
 static void mark_overdue(uint32_t slot)
 {
-    if (groups_with_callbacks(slot, ALL_SHRINKERS) == 0 ||
-        load_relaxed(&callback_node(slot)->is_overdue))
+    if (groups_with_callbacks(slot, ALL_SHRINKERS) == 0)
         return;
-    global_lock(RANK_CALLBACKS);
+    HOLD_LOCK(RANK_CALLBACKS);
     struct callback_node *node = callback_node(slot);
 
-    if (!load_relaxed(&node->is_overdue)) {
-        store_relaxed(&node->is_overdue, true);
+    if (!node->is_overdue) {
+        node->is_overdue = true;
         node->next_overdue = first_overdue;
         first_overdue = slot;
     }
-    global_unlock(RANK_CALLBACKS);
 }
 
 /* Returns 0 when none is left. */
 static uint32_t take_overdue(void)
 {
-    global_lock(RANK_CALLBACKS);
+    HOLD_LOCK(RANK_CALLBACKS);
     uint32_t slot = first_overdue;
 
-    if (slot != 0) {
-        first_overdue = callback_node(slot)->next_overdue;
-        store_relaxed(&callback_node(slot)->is_overdue, false);
-    }
-    global_unlock(RANK_CALLBACKS);
+    first_overdue = callback_node(slot)->next_overdue;
+    callback_node(slot)->is_overdue = false;
     return slot;
 }
 
@@ -145,7 +135,7 @@ static uint32_t add_debt_at(uint32_t slot, uint64_t bytes, bool has_just_crossed
         debt->bytes |= (uint32_t) ~(DEBT_BATCH_BYTES - 1);
 
     if (total < DEBT_BATCH_BYTES || !group_option(ledger_group(slot), OPTION_THROTTLE) ||
-        callbacks_are_entered())
+        this_walk != NULL)
         return 0;
     /* The debt stays due, because only a checkpoint runs the shrinkers that are not direct. */
     debt->bytes = 1;
@@ -183,7 +173,7 @@ void high_reclaim_early(uint32_t slot, uint64_t bytes)
 
 static uint32_t settle(cgm_group group, uint64_t debt_bytes)
 {
-    struct obj_cgroup *objcg;
+    AUTO_PUT struct obj_cgroup *objcg = NULL;
 
     if (obj_cgroup_open(group, &objcg) != 0)
         return 0;
@@ -191,28 +181,21 @@ static uint32_t settle(cgm_group group, uint64_t debt_bytes)
     uint32_t delay_ms = reclaim_and_price(handle_slot(group), ALL_SHRINKERS, debt_bytes);
 
     stall_begins(handle_slot(group), delay_ms);
-    obj_cgroup_put(objcg);
     return delay_ms;
-}
-
-/* The loop is bounded, because other threads may keep adding to the list. */
-static void settle_overdue(void)
-{
-    uint32_t slot;
-
-    this_thread.has_overflowed = false;
-    for (uint32_t i = ledger_group_count(); i > 0 && (slot = take_overdue()) != 0; i--)
-        settle(group_handle(slot), 0);
 }
 
 uint32_t high_settle(void)
 {
     uint64_t longest_ms = 0;
 
-    if (callbacks_are_entered())
+    if (this_walk != NULL)
         return 0;
-    if (this_thread.has_overflowed)
-        settle_overdue();
+
+    /* Bounded, because other threads may keep adding to the list. */
+    for (uint32_t left = this_thread.has_overflowed ? ledger_group_count() : 0, slot;
+         left > 0 && (slot = take_overdue()) != 0; left--)
+        settle(group_handle(slot), 0);
+    this_thread.has_overflowed = false;
     for (struct debt *debt = this_thread.debts; debt < this_thread.debts + DEBTS_MAX; debt++) {
         const struct debt due = *debt;
 

@@ -9,9 +9,6 @@
 #include "base/hooks.h"
 
 /* 64 seconds times the square of the relative excess, for each 256 KiB of debt; 2 s at most. */
-uint32_t high_penalty_ms(uint64_t usage, uint64_t high, uint64_t debt_bytes);
-
-/* The penalty, unless it is too short to be worth a sleep. */
 uint32_t high_delay_ms(uint64_t usage, uint64_t high, uint64_t debt_bytes);
 
 /* A safe point: reclaims, and returns the delay that is due. */

@@ -16,20 +16,18 @@ static uint64_t limit_of(struct shortage shortage)
                                                       : resident_max();
 }
 
-static uint64_t use_of(struct shortage shortage)
-{
-    if (shortage.limit == CGM_REFUSED_BY_MAX)
-        return live_bytes(shortage.slot);
-    return shortage.limit == CGM_REFUSED_BY_FOOTPRINT ? page_counter_footprint(shortage.slot)
-                                                      : resident_bytes();
-}
-
 /* How much must go before the bytes fit. */
-static uint64_t shortage_missing_bytes(struct shortage shortage)
+static uint64_t missing_bytes(struct shortage shortage)
 {
     if (shortage.missing_bytes != 0)
         return shortage.missing_bytes;
-    return sub_or_zero(use_of(shortage) + shortage.bytes, limit_of(shortage));
+
+    uint64_t used = shortage.limit == CGM_REFUSED_BY_MAX ? live_bytes(shortage.slot)
+                    : shortage.limit == CGM_REFUSED_BY_FOOTPRINT
+                        ? page_counter_footprint(shortage.slot)
+                        : resident_bytes();
+
+    return sub_or_zero(used + shortage.bytes, limit_of(shortage));
 }
 
 bool shortage_may_shrink(struct shortage shortage)
@@ -44,10 +42,10 @@ static bool shrink_for_bytes(struct shortage shortage, unsigned attempt)
     uint64_t spare_bytes =
         attempt == 0 ? 0
                      : min_u64(shortage.bytes << min_u64(attempt - 1, 8), limit_of(shortage) / 8);
-    uint64_t wanted_bytes = shortage_missing_bytes(shortage);
+    uint64_t wanted_bytes = missing_bytes(shortage);
 
     return reclaim(shortage.slot, DIRECT_SHRINKERS, wanted_bytes, spare_bytes) >= wanted_bytes ||
-           shortage_missing_bytes(shortage) == 0;
+           missing_bytes(shortage) == 0;
 }
 
 /*
@@ -57,28 +55,24 @@ static bool shrink_for_bytes(struct shortage shortage, unsigned attempt)
 static bool shrink_for_pages(struct shortage shortage, unsigned attempt)
 {
     uint64_t step_bytes = max_u64(limit_of(shortage) >> (10 - min_u64(attempt, 8)), PAGE_BYTES);
-    uint64_t wanted_bytes = max_u64(shortage_missing_bytes(shortage), step_bytes);
+    uint64_t wanted_bytes = max_u64(missing_bytes(shortage), step_bytes);
 
     return reclaim(shortage.slot, DIRECT_SHRINKERS, wanted_bytes, 0) != 0;
 }
 
 static bool hooks_ask_for_retry(struct shortage shortage)
 {
+    struct callback_walk walk;
     bool retry = false;
 
-    if (callbacks_on(shortage.slot, MAX_HOOKS) == 0 || !callbacks_try_enter())
+    if (!callback_walk_begin(&walk, shortage.slot, MAX_HOOKS))
         return false;
 
     uint64_t start_us = os_now_us();
-    struct callback_walk walk = callback_walk_begin(shortage.slot, MAX_HOOKS);
 
-    for (; walk.pinned != NULL; callback_walk_advance(&walk)) {
-        retry |= callback_run(walk.pinned, shortage.bytes) != 0;
-        if (retry && shortage_missing_bytes(shortage) == 0)
-            break;
-    }
+    while (walk.left != 0 && !(retry && missing_bytes(shortage) == 0))
+        retry |= callback_run_next(&walk, shortage.bytes) != 0;
     callback_walk_end(&walk);
-    callbacks_leave();
     stall_ended(shortage.slot, start_us);
     return retry;
 }
@@ -92,7 +86,7 @@ bool may_make_room(uint32_t slot)
 
 bool make_room(struct shortage shortage, unsigned attempt)
 {
-    if (attempt >= RETRIES_MAX || callbacks_are_entered())
+    if (attempt >= RETRIES_MAX || this_walk != NULL)
         return false;
     if (shortage_may_shrink(shortage) &&
         (shortage.limit == CGM_REFUSED_BY_MAX && shortage.missing_bytes == 0

@@ -9,19 +9,17 @@
 #include "accounting/ledger/group.h"
 
 struct protection {
-    uint64_t min_bytes;
-    uint64_t low_bytes;
-};
+    uint32_t top;               /* The group that is being reclaimed. */
+    enum group_setting setting; /* SETTING_MIN or SETTING_LOW. */
 
-/* Keeps the sum of siblings' claims, so it is not redone for each. Zero it when usage moves. */
-struct protection_cache {
+    /* The sums of siblings' claims, so they are not redone for each. Zero them when usage moves. */
     struct sibling_claims {
         uint32_t parent;
-        struct protection sum;
+        uint64_t sum;
     } by_depth[4];
 };
 
-/* What `slot` keeps while `top` is reclaimed. The caller keeps the slot in use. */
-struct protection protection_of(uint32_t slot, uint32_t top, struct protection_cache *cache);
+/* The bytes that a group in the subtree keeps. The caller keeps the slot in use. */
+uint64_t protection_of(struct protection *protection, uint32_t slot);
 
 #endif

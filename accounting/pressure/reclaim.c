@@ -36,9 +36,8 @@ struct scan {
 
 struct pass {
     uint64_t divisor; /* 1 for a lone group, which has nobody to share with. */
-    uint64_t yielding_bytes;
     bool skipped_a_group;
-    struct protection_cache protections;
+    struct protection min, low;
 };
 
 static uint64_t remaining_bytes(const struct scan *scan)
@@ -69,16 +68,11 @@ static int64_t next_owed(const struct scan *scan, const struct pass *pass, uint3
 /* Splits the request evenly. What one shrinker does not give is asked of the later ones. */
 static uint64_t run_shrinkers(struct callback_walk *walk, uint64_t live, uint64_t bytes)
 {
-    uint64_t count = max_u64(callbacks_on(walk->slot, walk->set), 1);
     uint64_t freed = 0;
 
-    while (walk->pinned != NULL) {
-        callback_run(walk->pinned, (bytes - freed - 1) / count + 1);
-        freed = sub_or_zero(live, live_bytes(walk->slot));
-        if (freed >= bytes)
-            break;
-        count = max_u64(count - 1, 1);
-        callback_walk_advance(walk);
+    while (walk->left != 0 && freed < bytes) {
+        callback_run_next(walk, (bytes - freed - 1) / walk->left + 1);
+        freed = sub_or_zero(live, live_bytes(obj_cgroup_slot(walk->objcg)));
     }
     return freed;
 }
@@ -86,11 +80,10 @@ static uint64_t run_shrinkers(struct callback_walk *walk, uint64_t live, uint64_
 /* Returns whether the group still owes something. */
 static bool shrink_group(struct scan *scan, struct pass *pass, struct callback_walk *walk)
 {
-    uint32_t slot = walk->slot;
-    struct protection protection = protection_of(slot, scan->top, &pass->protections);
+    uint32_t slot = obj_cgroup_slot(walk->objcg);
     uint64_t live = live_bytes(slot);
-    uint64_t above_min = sub_or_zero(live, protection.min_bytes);
-    uint64_t above_low = min_u64(above_min, sub_or_zero(live, protection.low_bytes));
+    uint64_t above_min = sub_or_zero(live, protection_of(&pass->min, slot));
+    uint64_t above_low = min_u64(above_min, sub_or_zero(live, protection_of(&pass->low, slot)));
     uint64_t exposed = scan->takes_low ? above_min : above_low;
 
     scan->spared_low |= above_low < above_min;
@@ -113,7 +106,7 @@ static bool shrink_group(struct scan *scan, struct pass *pass, struct callback_w
     scan->reclaimed_bytes += freed;
     pass->skipped_a_group |= owed <= 0 && scan->idle_passes <= 4;
     if (owed <= 0 || freed != 0)
-        pass->yielding_bytes += sub_or_zero(exposed, freed);
+        scan->yielding_bytes += sub_or_zero(exposed, freed);
 
     /* A group that has nothing to give runs up no debt. */
     owed = is_alone || (owed > 0 && freed == 0) ? 0 : owed - (int64_t)freed;
@@ -121,51 +114,34 @@ static bool shrink_group(struct scan *scan, struct pass *pass, struct callback_w
     return owed > 0;
 }
 
-static bool visit(struct scan *scan, struct pass *pass, uint32_t slot)
-{
-    struct callback_walk walk = callback_walk_begin(slot, scan->set);
-
-    /* Before the walk took its reference, the slot may have been reused outside the subtree. */
-    bool owes =
-        walk.pinned != NULL && group_is_within(slot, scan->top) && shrink_group(scan, pass, &walk);
-
-    callback_walk_end(&walk);
-    return owes;
-}
-
-static uint32_t first_to_visit(const struct scan *scan)
-{
-    uint32_t slot = load_relaxed(&callback_node(scan->top)->resume_slot);
-
-    if (slot != 0 && callbacks_on(slot, scan->set) != 0 && group_is_within(slot, scan->top))
-        return slot;
-    return thin_tree_next(&callback_trees[scan->set], scan->top, scan->top);
-}
-
 /* Returns whether some group was skipped because it had credit. */
 static bool run_pass(struct scan *scan)
 {
+    const struct thin_tree *tree = &callback_trees[scan->set];
     uint32_t group_count = groups_with_callbacks(scan->top, scan->set);
     uint64_t divisor = max_u64(scan->yielding_bytes / remaining_bytes(scan), DIVISOR_MIN);
-    struct pass pass = {.divisor = group_count == 1 ? 1 : min_u64(divisor, DIVISOR_MAX)};
-    uint32_t slot = first_to_visit(scan);
+    struct pass pass = {group_count == 1 ? 1 : min_u64(divisor, DIVISOR_MAX),
+                        .min = {scan->top, .setting = SETTING_MIN},
+                        .low = {scan->top, .setting = SETTING_LOW}};
+    uint32_t slot = load_relaxed(&callback_node(scan->top)->resume_slot);
 
+    scan->yielding_bytes = 0;
+    if (callbacks_on(slot, scan->set) == 0 || !group_is_within(slot, scan->top))
+        slot = thin_tree_next(tree, scan->top, scan->top);
     for (; group_count > 0 && remaining_bytes(scan) != 0; group_count--) {
-        bool owes = visit(scan, &pass, slot);
+        struct callback_walk walk;
+        bool owes = false;
 
+        if (callback_walk_begin(&walk, slot, scan->set)) {
+            /* Before the walk held it, the slot may have been reused outside the subtree. */
+            owes = group_is_within(slot, scan->top) && shrink_group(scan, &pass, &walk);
+            callback_walk_end(&walk);
+        }
         if (!owes || remaining_bytes(scan) != 0)
-            slot = thin_tree_next(&callback_trees[scan->set], scan->top, slot);
+            slot = thin_tree_next(tree, scan->top, slot);
     }
     store_relaxed(&callback_node(scan->top)->resume_slot, slot);
-    scan->yielding_bytes = pass.yielding_bytes;
     return pass.skipped_a_group;
-}
-
-/* Frees land in stocks, and protection is worked out from the counters, which include them. */
-static void return_stocks(uint32_t slot)
-{
-    if (grants_open(grant_history(slot)) != 0)
-        drain_all_stock(slot);
 }
 
 static void run_passes(struct scan *scan, uint64_t live_at_start)
@@ -174,44 +150,39 @@ static void run_passes(struct scan *scan, uint64_t live_at_start)
     scan->idle_passes = 0;
     scan->barren_passes = 0;
     while (remaining_bytes(scan) != 0 && scan->barren_passes < BARREN_PASSES_MAX) {
+        /* Frees land in stocks, and protection is worked out from counters that include them. */
+        if (scan->idle_passes == 0 && grants_open(grant_history(scan->top)) != 0)
+            drain_all_stock(scan->top);
+
         uint64_t before = scan->reclaimed_bytes;
         bool skipped_a_group = run_pass(scan);
 
         /* A shrinker may have freed another group's objects, which its visit did not see. */
         scan->reclaimed_bytes =
             max_u64(scan->reclaimed_bytes, sub_or_zero(live_at_start, live_bytes(scan->top)));
-        if (scan->reclaimed_bytes == before) {
-            scan->idle_passes++;
-            scan->barren_passes += !skipped_a_group;
-        } else {
-            scan->idle_passes = 0;
-            scan->barren_passes = 0;
-            return_stocks(scan->top);
-        }
+        scan->idle_passes = scan->reclaimed_bytes == before ? scan->idle_passes + 1 : 0;
+        scan->barren_passes = scan->idle_passes != 0 ? scan->barren_passes + !skipped_a_group : 0;
     }
 }
 
 uint64_t reclaim(uint32_t slot, enum callback_set set, uint64_t bytes, uint64_t spare_bytes)
 {
-    if (groups_with_callbacks(slot, set) == 0 || !callbacks_try_enter())
+    if (groups_with_callbacks(slot, set) == 0 || this_walk != NULL)
         return 0;
 
-    uint64_t start_us = os_now_us();
-
-    return_stocks(slot);
-
     /* The goal is at most what is live now, so reclaim ends even if other threads refill. */
+    uint64_t start_us = os_now_us();
     uint64_t live = live_bytes(slot);
-    struct scan scan = {.top = slot, .set = set};
+    struct scan scan = {slot, set, .goal_bytes = min_u64(min_u64(bytes, live) + spare_bytes, live)};
 
-    scan.goal_bytes = min_u64(min_u64(bytes, live) + spare_bytes, live);
     run_passes(&scan, live);
     if (scan.spared_low) {
         scan.goal_bytes = min_u64(bytes, live);
         scan.takes_low = true;
         run_passes(&scan, live);
     }
-    callbacks_leave();
+    if (scan.reclaimed_bytes != 0)
+        drain_all_stock(slot); /* So that the counters show it. */
     if (scan.goal_bytes != 0)
         stall_ended(slot, start_us);
     return scan.reclaimed_bytes;
@@ -219,11 +190,9 @@ uint64_t reclaim(uint32_t slot, enum callback_set set, uint64_t bytes, uint64_t 
 
 void reclaim_excess(uint32_t slot, enum callback_set set, enum group_setting limit)
 {
-    if (groups_with_callbacks(slot, set) == 0)
-        return;
+    uint64_t limit_bytes = group_setting(ledger_group(slot), limit);
 
-    uint64_t excess = sub_or_zero(live_bytes(slot), group_setting(ledger_group(slot), limit));
-
-    if (excess != 0)
-        reclaim(slot, set, excess, 0);
+    if (groups_with_callbacks(slot, set) != 0 &&
+        txn_read_wide(&ledger_group(slot)->usage) > limit_bytes)
+        reclaim(slot, set, sub_or_zero(live_bytes(slot), limit_bytes), 0);
 }

@@ -14,7 +14,7 @@ static void before_fork(void)
     libc_before_fork();
     global_lock(RANK_CONTAINER);
     global_lock(RANK_TRIM);
-    callbacks_before_fork();
+    global_lock(RANK_CALLBACKS);
     events_before_fork();
     threads_lock_all();
     home_before_fork();
@@ -29,7 +29,7 @@ static void after_fork_in_parent(void)
     home_after_fork_in_parent();
     threads_unlock_all();
     events_after_fork(false);
-    callbacks_after_fork(false);
+    global_unlock(RANK_CALLBACKS);
     global_unlock(RANK_TRIM);
     global_unlock(RANK_CONTAINER);
     libc_after_fork(false);
@@ -43,7 +43,8 @@ static void after_fork_in_child(void)
     profile_after_fork_in_child();
     threads_unlock_all();
     events_after_fork(true);
-    callbacks_after_fork(true);
+    callbacks_after_fork_in_child();
+    global_unlock(RANK_CALLBACKS);
     global_unlock(RANK_TRIM);
     global_unlock(RANK_CONTAINER);
     libc_after_fork(true);

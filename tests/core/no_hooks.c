@@ -41,8 +41,7 @@ bool percent_follow(uint32_t slot) { return false; }
 void event_record(uint32_t slot, unsigned event) {}
 void events_before_fork(void) {}
 void events_after_fork(bool in_child) {}
-void callbacks_before_fork(void) {}
-void callbacks_after_fork(bool in_child) {}
+void callbacks_after_fork_in_child(void) {}
 
 int profile_open(const char *folder, uint64_t interval_bytes) { return ENOTSUP; }
 void profile_sample(const void *object, size_t size, size_t cost, owner_id owner,

@@ -30,11 +30,11 @@ static cgm_group protected_group(cgm_group parent, cgm_key key, uint64_t setting
 
 static uint64_t effective(cgm_group group, cgm_group top, cgm_key key)
 {
-    struct protection_cache cache = {0};
-    struct protection found = protection_of(handle_slot(group), handle_slot(top), &cache);
+    struct protection min = {handle_slot(top), .setting = SETTING_MIN};
+    struct protection low = {handle_slot(top), .setting = SETTING_LOW};
 
-    assert_int_equal(key == CGM_MIN ? found.low_bytes : found.min_bytes, 0);
-    return key == CGM_MIN ? found.min_bytes : found.low_bytes;
+    assert_int_equal(protection_of(key == CGM_MIN ? &low : &min, handle_slot(group)), 0);
+    return protection_of(key == CGM_MIN ? &min : &low, handle_slot(group));
 }
 
 static void check_vector(const struct vector *vector, cgm_key key, uint64_t mib_bytes)
@@ -98,13 +98,12 @@ static void recursion_reaches_all_of_the_flagged_subtree_and_no_further(void **s
 static void the_delay_follows_the_kernels_table(void **state)
 {
     (void)state;
-    static const uint32_t table[][2] = {{99, 0},    {100, 0},   {101, 6},    {102, 25},
+    static const uint32_t table[][2] = {{99, 0},    {100, 0},   {101, 0},    {102, 25},
                                         {105, 159}, {110, 639}, {117, 1849}, {118, 2000}};
 
     for (size_t i = 0; i < ARRAY_COUNT(table); i++)
-        assert_int_equal(high_penalty_ms(table[i][0] * MIB, 100 * MIB, BATCH_BYTES), table[i][1]);
-    assert_int_equal(high_delay_ms(101 * MIB, 100 * MIB, BATCH_BYTES), 0);
-    assert_int_equal(high_delay_ms(102 * MIB, 100 * MIB, BATCH_BYTES), 25);
+        assert_int_equal(high_delay_ms(table[i][0] * MIB, 100 * MIB, BATCH_BYTES), table[i][1]);
+    assert_int_equal(high_delay_ms(101 * MIB, 100 * MIB, 2 * BATCH_BYTES), 12);
     assert_int_equal(high_delay_ms(110 * MIB, 100 * MIB, BATCH_BYTES / 4), 159);
 }
 
