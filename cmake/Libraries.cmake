@@ -155,7 +155,7 @@ target_link_options(cgmalloc PRIVATE LINKER:-z,nodelete,-z,now,-z,initfirst,-z,s
 
 # The hints with no malloc, for `cgmalloc run --resident`.
 set(hints_sources ${shared_sources} ${interposing_sources})
-list(FILTER hints_sources INCLUDE REGEX "/(redirect|winner|cgroup_files|hints|sanitizer)[.]c$")
+list(FILTER hints_sources INCLUDE REGEX "/(redirect|winner|cgroup_files|node_heap|hints|sanitizer)[.]c$")
 cgm_add_objects(cgmalloc_hints_only ${hints_entry} ${hints_sources})
 add_library(cgmalloc_hints SHARED $<TARGET_OBJECTS:cgmalloc_hints_only>)
 target_link_libraries(cgmalloc_hints PRIVATE cgmalloc_core ${unwinder})

@@ -13,11 +13,6 @@
 #define BUDGET_VARIABLE "CGMALLOC_HINT"
 #define GO_VARIABLE "GOMEMLIMIT"
 
-#define NODE_VARIABLE "NODE_OPTIONS"
-/* Its default heap is never smaller, whatever it is shown. */
-#define NODE_FLOOR_BYTES (256 * MIB)
-#define NODE_BASE_BYTES (16 * MIB) /* What it needs outside its heap. */
-
 /* Go's limit is soft: it collects harder near it, and passes it if it must. */
 static uint64_t go_limit_bytes(uint64_t budget_bytes)
 {
@@ -40,26 +35,6 @@ static bool holds(const char *variable, const char *expected)
     return value != NULL && strcmp(value, expected) == 0;
 }
 
-/* Only an option takes node below its floor. It goes first in the list, of which the last wins. */
-static void edit_node_options(uint64_t budget_bytes, bool is_given)
-{
-    const char *before = getenv(NODE_VARIABLE);
-    const char *rest = before != NULL ? before : "";
-    uint64_t heap_bytes = greater(sub_or_zero(budget_bytes, NODE_BASE_BYTES), NODE_BASE_BYTES);
-    char option[48];
-    char *list = NULL;
-
-    if (budget_bytes >= NODE_FLOOR_BYTES || strstr(rest, "--max-heap-size") != NULL)
-        return;
-    snprintf(option, sizeof(option), "--max-old-space-size=%" PRIu64 " ", heap_bytes / MIB);
-    if (!is_given && strncmp(rest, option, strlen(option)) == 0)
-        rest += strlen(option);
-    if (asprintf(&list, "%s%s", is_given ? option : "", rest) < 0 ||
-        (*list != '\0' ? setenv(NODE_VARIABLE, list, 1) : unsetenv(NODE_VARIABLE)) != 0)
-        fail("out of memory");
-    free(list);
-}
-
 static void take_back(void)
 {
     const char *outer = getenv(BUDGET_VARIABLE);
@@ -70,7 +45,6 @@ static void take_back(void)
     snprintf(given, sizeof(given), "%" PRIu64, go_limit_bytes(strtoull(outer, NULL, 10)));
     if (holds(GO_VARIABLE, given))
         unsetenv(GO_VARIABLE);
-    edit_node_options(strtoull(outer, NULL, 10), false);
     unsetenv(BUDGET_VARIABLE);
 }
 
@@ -86,7 +60,6 @@ void hints_give(uint64_t budget_bytes)
     cgm_parse_size("100%", &ram_bytes);
     budget_bytes = lesser(budget_bytes, ram_bytes);
     set(BUDGET_VARIABLE, budget_bytes);
-    edit_node_options(budget_bytes, true);
 
     /* A limit would start a collector that the user has turned off. */
     if ((getenv(GO_VARIABLE) == NULL || holds(GO_VARIABLE, "")) && !holds("GOGC", "off"))

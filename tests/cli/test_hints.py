@@ -75,12 +75,6 @@ class Hints(HintTest):
         self.assertEqual(self.shown(run("--max 64M", SHOW), GOGC="off")[0], "")
         self.assertEqual(self.shown(run("--max 64M", SHOW), GOMEMLIMIT=""), hints_for(64))
 
-    def test_node_gets_an_option_only_below_its_smallest_default_heap(self):
-        show = shell('echo "$NODE_OPTIONS"')
-        self.assertEqual(self.shown(run("--max 256M", show)), [""])
-        self.assertEqual(self.shown(run("--max 128M", run("--max 64M", show)), NODE_OPTIONS="-x"),
-                         ["--max-old-space-size=48 -x"])
-
     def test_a_budget_beyond_the_ram_raises_nothing(self):
         self.assertEqual(self.shown(run("--max 1000T", SHOW)), self.shown(run("--max 100%", SHOW)))
 

@@ -103,17 +103,32 @@ class Runtimes(CommandTest):
         for mode in ["", "--resident"]:
             self.assert_fits_quietly(f"192M {mode}", [self.need("node"), "-e", NODE_RING])
 
-    def test_node_sizes_its_heap_as_in_a_container_and_keeps_the_users_limits(self):
-        def heap_mib(*words):
-            return int(self.call([*words, "-e", script]).stdout)
+    def node_heap_mib(self, options, *words):
+        command = [self.need("node"), *words]
+        return int(self.call(run(options, command) if options else command).stdout)
 
-        budgeted = run("--max 512M", [self.need("node")])
-        script = NODE_HEAP
-        self.assertIn(heap_mib(*budgeted), range(256, 320))
-        self.assertEqual(heap_mib(*budgeted, "--max-heap-size=100"),
-                         heap_mib("node", "--max-heap-size=100"))
-        script = NODE_WORKER
-        self.assertLessEqual(heap_mib(*budgeted), heap_mib("node"))
+    def test_node_sizes_its_heap_from_the_budget(self):
+        self.assertIn(self.node_heap_mib("--max 512M", "-e", NODE_HEAP), range(256, 320))
+        for mode in ["", "--resident"]:
+            self.assertIn(self.node_heap_mib(f"--max 128M {mode}", "-e", NODE_HEAP), range(96, 128))
+
+    def test_node_keeps_the_users_limits(self):
+        for options in ["--max 128M", "--max 512M"]:
+            for option in ["--max-heap-size=60", "--max-heap-size=200"]:
+                self.assertEqual(self.node_heap_mib(options, option, "-e", NODE_HEAP),
+                                 self.node_heap_mib("", option, "-e", NODE_HEAP))
+            self.assertGreaterEqual(
+                self.node_heap_mib(options, "--max-old-space-size=400", "-e", NODE_HEAP), 400)
+            self.assertLessEqual(self.node_heap_mib(options, "-e", NODE_WORKER),
+                                 self.node_heap_mib("", "-e", NODE_WORKER))
+
+    def test_node_gets_a_containers_heap_if_it_needs_it(self):
+        script = "const kept = []; while (kept.length < 120) kept.push(Array(131072).fill(0.5))"
+        self.call(run("--count-only --max 64M", [self.need("node"), "-e", script]))
+
+    def test_node_can_still_use_its_snapshots_and_cached_code(self):
+        tag = [self.need("node"), "-p", "v8.cachedDataVersionTag()"]
+        self.assertEqual(self.call(run("--max 128M", tag)).stdout, self.call(tag).stdout)
 
     def test_go_fits(self):
         (self.folder / "ring.go").write_text(GO_RING)

@@ -140,13 +140,10 @@ static uintptr_t in_place_of(const char *name, uintptr_t bound, const struct mod
     return (uintptr_t)open_shown;
 }
 
-void cgroup_files_show(uint64_t budget_bytes)
+void cgroup_files_show(const struct module *libuv, uint64_t budget_bytes)
 {
     const struct module first = module_first();
 
     shown_max_bytes = budget_bytes;
-    for (struct module each = first; each.map != NULL; each = module_next(&each)) {
-        if (module_defines(&each, "uv_get_constrained_memory"))
-            redirect_imports(&each, in_place_of, &first);
-    }
+    redirect_imports(libuv, in_place_of, &first);
 }

@@ -7,9 +7,9 @@
 #ifndef ALLOC_LIBC_SHARED_CGROUP_FILES_H
 #define ALLOC_LIBC_SHARED_CGROUP_FILES_H
 
-#include <stdint.h>
+#include "alloc/libc/module.h"
 
 /* Only for a constructor. */
-void cgroup_files_show(uint64_t budget_bytes);
+void cgroup_files_show(const struct module *libuv, uint64_t budget_bytes);
 
 #endif

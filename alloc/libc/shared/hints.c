@@ -3,6 +3,7 @@
 #include "alloc/libc/environment.h"
 #include "alloc/libc/module.h"
 #include "alloc/libc/shared/cgroup_files.h"
+#include "alloc/libc/shared/node_heap.h"
 #include "base/syscall.h"
 
 #include <unistd.h>
@@ -15,7 +16,12 @@ bool hints_start(void)
     budget_bytes = environment_hint();
     if (budget_bytes == CGM_UNLIMITED)
         return false;
-    cgroup_files_show(budget_bytes);
+    for (struct module each = module_first(); each.map != NULL; each = module_next(&each)) {
+        if (module_defines(&each, "uv_get_constrained_memory")) {
+            cgroup_files_show(&each, budget_bytes);
+            node_heap_fit(&each, budget_bytes);
+        }
+    }
     return true;
 }
 
