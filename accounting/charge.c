@@ -30,21 +30,20 @@ static bool try_counters(void *request, owner_id owner, struct shortage *shortag
 {
     struct counter_charge *charge = request;
     uint32_t refuser = page_counter_try_charge(charge);
-    unsigned rounds = 0;
     bool tries_harder = refuser != 0 && !will_give_way(charge, refuser);
 
     (void)owner;
     if (tries_harder)
-        refuser = drain_and_charge(charge);
+        refuser = drain_and_charge(charge, refuser);
 
     /*
      * While a dead process is reaped, what its children inherited counts twice for a moment. So if
      * we found one, and the charge still does not fit, we look again.
      */
-    for (bool again = tries_harder && ledger_is_shared();
-         refuser != 0 && again && rounds++ < REAP_ROUNDS_MAX;) {
-        again = reap_all();
-        refuser = drain_and_charge(charge);
+    for (unsigned left = tries_harder && ledger_is_shared() ? REAP_ROUNDS_MAX : 0;
+         refuser != 0 && left > 0;) {
+        left = reap_all() ? left - 1 : 0;
+        refuser = drain_and_charge(charge, refuser);
     }
     if (refuser == 0)
         return true;
@@ -221,28 +220,6 @@ static bool is_past_a_limit(const struct counter_charge *counter)
     return counter->enforcement != ENFORCE_ALL || counter->overdrawn_levels != 0;
 }
 
-/*
- * A group that goes over its limit must lose its stocks, or other threads would go on spending
- * them. Only groups that refused this charge were drained, and it may have passed others too.
- */
-static void close_stocks_over_limit(uint32_t slot)
-{
-    uint32_t highest = 0;
-
-    FOR_EACH_LEVEL (level, slot) {
-        if (txn_read_wide(&ledger_group(level)->usage) > page_counter_limit(ledger_group(level)))
-            highest = level;
-    }
-    if (highest != 0 && grants_open(grant_history(highest)) != 0)
-        drain_all_stock(highest);
-}
-
-/* Repeats the charge, or its trial, until it passes or nothing more can be done for it. */
-static bool insist(struct charge *charge)
-{
-    return charge_insist(charge, try_counters, &charge->counter);
-}
-
 bool charge_refuse_killed_thread(void)
 {
     struct thread_stock *stocks = this_task.stocks;
@@ -323,8 +300,8 @@ bool charge_begin_slow(struct charge *charge)
     charge->counter.is_trial = true;
 
     /* A kill lifts the limits, so one that came during the trial may be why it passed. */
-    if (refuse_if_killed(charge) || refuse_if_nth(charge) || !insist(charge) ||
-        refuse_if_killed(charge)) {
+    if (refuse_if_killed(charge) || refuse_if_nth(charge) ||
+        !charge_insist(charge, try_counters, &charge->counter) || refuse_if_killed(charge)) {
         obj_cgroup_put(objcg);
         return false;
     }
@@ -334,20 +311,21 @@ bool charge_begin_slow(struct charge *charge)
     return charge->is_prepaid;
 }
 
-static bool charge_through_stock(const struct charge *charge, uint64_t *over_high_bytes)
+/* Calls byte_stock_refill or byte_stock_overrun. False if the charge cannot have a stock. */
+static bool use_stock(const struct charge *charge, struct counter_charge *batch,
+                      bool (*use)(struct byte_stock *, size_t, struct counter_charge *))
 {
     struct obj_cgroup *objcg = obj_cgroup_at(charge->owner);
 
-    if (charge->stocks == NULL || is_past_a_limit(&charge->counter) || obj_cgroup_is_dying(objcg))
+    if (charge->stocks == NULL || obj_cgroup_is_dying(objcg))
         return false;
     thread_stock_lock(charge->stocks);
 
     struct byte_stock *stock = thread_stock_attach(charge->stocks, objcg);
-    bool charged =
-        stock != NULL && byte_stock_refill(stock, charge->counter.bytes, over_high_bytes);
+    bool is_done = stock != NULL && use(stock, charge->counter.bytes, batch);
 
     thread_stock_unlock(charge->stocks);
-    return charged;
+    return is_done;
 }
 
 static bool earns_overrun_stock(const struct charge *charge)
@@ -366,46 +344,60 @@ static bool earns_overrun_stock(const struct charge *charge)
     return false;
 }
 
-/* Returns what it charged above a high. */
-static uint64_t stock_past_limit(const struct charge *charge)
+void overdraft_close_stocks(void)
 {
-    struct obj_cgroup *objcg = obj_cgroup_at(charge->owner);
-    struct counter_charge added = {0};
+    struct thread_stock *stocks = this_task.stocks;
 
-    thread_stock_lock(charge->stocks);
+    if (likely(!this_task.has_overdraft_stock))
+        return;
+    this_task.has_overdraft_stock = false;
+    this_task.overrun_count = 0;
+    if (stocks == NULL)
+        return;
+    home_ensure_joined();
+    thread_stock_lock(stocks);
+    for (uint32_t i = 0; i <= stocks->mask; i++) {
+        if (stocks->table[i].may_overrun)
+            byte_stock_close(&stocks->table[i]);
+    }
+    thread_stock_unlock(stocks);
+}
 
-    struct byte_stock *stock =
-        obj_cgroup_is_dying(objcg) ? NULL : thread_stock_attach(charge->stocks, objcg);
+/*
+ * A group that goes over its limit must lose its stocks, or other threads would go on spending
+ * them. Only groups that refused this charge were drained, and it may have passed others too.
+ */
+static void follow_up(const struct counter_charge *done, uint32_t slot)
+{
+    uint32_t highest = 0;
 
-    if (stock != NULL)
-        added = byte_stock_overrun(stock, charge->counter.bytes);
-    thread_stock_unlock(charge->stocks);
-    if (added.crossed_limit)
-        close_stocks_over_limit(obj_cgroup_slot(objcg));
-    return added.over_high ? added.bytes : 0;
+    FOR_EACH_LEVEL (level, done->crossed_limit ? slot : 0) {
+        if (txn_read_wide(&ledger_group(level)->usage) > page_counter_limit(ledger_group(level)))
+            highest = level;
+    }
+    if (highest != 0 && grants_open(grant_history(highest)) != 0)
+        drain_all_stock(highest);
+    if (done->over_high)
+        high_add_debt(slot, done->bytes);
 }
 
 bool charge_commit_slow(struct charge *charge)
 {
-    struct obj_cgroup *objcg = obj_cgroup_at(charge->owner);
-    uint64_t over_high_bytes = 0;
-    bool charged = charge_through_stock(charge, &over_high_bytes);
+    AUTO_PUT struct obj_cgroup *objcg = obj_cgroup_at(charge->owner);
+    struct counter_charge batch = {0};
 
-    if (!charged) {
+    if (is_past_a_limit(&charge->counter) || !use_stock(charge, &batch, byte_stock_refill)) {
         charge->counter.is_trial = false;
-        charged = insist(charge);
-        over_high_bytes = charge->counter.over_high ? charge->counter.bytes : 0;
+        if (!charge_insist(charge, try_counters, &charge->counter))
+            return false;
+        follow_up(&charge->counter, obj_cgroup_slot(objcg));
     }
-    if (charged && charge->counter.crossed_limit)
-        close_stocks_over_limit(obj_cgroup_slot(objcg));
-    if (charged && earns_overrun_stock(charge))
-        over_high_bytes += stock_past_limit(charge);
-    else if (charged && charge->stocks != NULL)
+    if (earns_overrun_stock(charge))
+        use_stock(charge, &batch, byte_stock_overrun);
+    else if (charge->stocks != NULL)
         drain_if_cramped(objcg, charge->counter.bytes);
-    if (over_high_bytes != 0)
-        high_add_debt(obj_cgroup_slot(objcg), over_high_bytes);
-    obj_cgroup_put(objcg);
-    return charged;
+    follow_up(&batch, obj_cgroup_slot(objcg));
+    return true;
 }
 
 void charge_cancel(struct charge *charge)
@@ -443,7 +435,7 @@ void uncharge_slow(struct thread_stock *stocks, owner_id owner, size_t bytes)
 {
     home_ensure_joined();
 
-    struct obj_cgroup *billed = heir_hold(owner);
+    AUTO_PUT struct obj_cgroup *billed = heir_hold(owner);
     struct byte_stock *stock = NULL;
 
     if (stocks != NULL && !obj_cgroup_is_dying(obj_cgroup_at(owner))) {
@@ -456,5 +448,4 @@ void uncharge_slow(struct thread_stock *stocks, owner_id owner, size_t bytes)
     if (stock == NULL)
         page_counter_uncharge(billed->row, bytes);
     heir_pass_on(owner, billed, -bytes);
-    obj_cgroup_put(billed);
 }

@@ -12,6 +12,7 @@
 #ifndef ACCOUNTING_CHARGE_H
 #define ACCOUNTING_CHARGE_H
 
+#include "accounting/stock/task.h"
 #include "accounting/stock/thread_stock.h"
 #include "accounting/stock/tuning.h"
 #include "base/hooks.h"
@@ -105,6 +106,21 @@ SLOW_PATH struct obj_cgroup *charge_take_home(void);
 
 /* Returns true, with the refusal recorded, if the calling thread is in a killed group. */
 SLOW_PATH bool charge_refuse_killed_thread(void);
+
+/*
+ * The fast path asks no questions, so stocks that came out of an overdraft are closed wherever the
+ * thread may lose the right to them: as a no-fail scope ends or is put aside, or a strict one
+ * begins.
+ */
+void overdraft_close_stocks(void);
+
+/* The one way to lower the thread's nofail_depth. */
+static inline void nofail_set_depth(uint32_t depth)
+{
+    this_task.nofail_depth = depth;
+    if (depth == 0)
+        overdraft_close_stocks();
+}
 
 /* Takes back a charge that was committed. */
 SLOW_PATH void charge_undo(const struct charge *charge);

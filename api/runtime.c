@@ -1,5 +1,5 @@
 /* runtime.c: the allocator of a language whose memory does not come from malloc. */
-#include "accounting/stock/overdraft.h"
+#include "accounting/charge.h"
 #include "alloc/object/object.h"
 #include "api/api.h"
 

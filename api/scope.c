@@ -4,8 +4,8 @@
  * A scope is the owner to return to. It is counted in the thread's own stock for that owner,
  * so entering and leaving write nothing shared.
  */
+#include "accounting/charge.h"
 #include "accounting/stock/heir.h"
-#include "accounting/stock/overdraft.h"
 #include "alloc/object/thread.h"
 #include "api/api.h"
 

@@ -58,12 +58,8 @@ void thin_tree_add(struct thin_tree *tree, uint32_t slot)
 
 void thin_tree_remove(struct thin_tree *tree, uint32_t slot)
 {
-    if (sub_relaxed(&thin_tree_at(tree, slot)->item_count, 1) == 1)
-        thin_tree_unlink(tree, slot);
-}
-
-void thin_tree_unlink(struct thin_tree *tree, uint32_t slot)
-{
+    if (sub_relaxed(&thin_tree_at(tree, slot)->item_count, 1) != 1)
+        return;
     for (unsigned depth = 0; slot != 0 && depth <= CGM_DEPTH_MAX;
          depth++, slot = parent_of(tree, slot)) {
         struct branch *branch = thin_tree_at(tree, slot);

@@ -35,7 +35,6 @@ struct branch *thin_tree_at(const struct thin_tree *tree, uint32_t slot);
 bool thin_tree_prepare(struct thin_tree *tree, uint32_t slot);
 void thin_tree_add(struct thin_tree *tree, uint32_t slot);
 void thin_tree_remove(struct thin_tree *tree, uint32_t slot);
-void thin_tree_unlink(struct thin_tree *tree, uint32_t slot); /* Its item_count has become 0. */
 
 /* The group after `slot` that has items, going round and round the subtree of `top`. */
 uint32_t thin_tree_next(const struct thin_tree *tree, uint32_t top, uint32_t slot);

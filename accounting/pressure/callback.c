@@ -1,6 +1,6 @@
 #include "accounting/pressure/callback.h"
 
-#include "accounting/stock/overdraft.h"
+#include "accounting/charge.h"
 #include "base/meta.h"
 #include "base/syscall.h"
 

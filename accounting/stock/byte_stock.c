@@ -5,7 +5,7 @@
 #include "accounting/stock/tuning.h"
 #include "base/lock.h"
 
-static void poison_bounds(struct byte_stock *stock)
+void byte_stock_poison(struct byte_stock *stock)
 {
     store_relaxed(&stock->used_max, INT64_MIN);
     store_relaxed(&stock->used_min, INT64_MAX);
@@ -16,7 +16,7 @@ void byte_stock_attach(struct byte_stock *stock, struct obj_cgroup *objcg, struc
     *stock = (struct byte_stock){.owner = obj_cgroup_get(objcg)->id,
                                  .group = load_relaxed(&objcg->is_retired) ? 0 : objcg->group,
                                  .heap = heap};
-    poison_bounds(stock);
+    byte_stock_poison(stock);
 }
 
 void byte_stock_detach(struct byte_stock *stock)
@@ -41,12 +41,6 @@ uint64_t byte_stock_balance(const struct byte_stock *stock)
     return balance < 0 ? 0 : (uint64_t)balance;
 }
 
-void byte_stock_poison(struct byte_stock *stock)
-{
-    poison_bounds(stock);
-    stock->status = STOCK_POISONED;
-}
-
 void byte_stock_close(struct byte_stock *stock)
 {
     struct obj_cgroup *objcg = obj_cgroup_at(stock->owner);
@@ -62,17 +56,11 @@ void byte_stock_close(struct byte_stock *stock)
     stock->granted = used;
     stock->window_bytes = 0;
     stock->may_overrun = false;
-    if (stock->status == STOCK_CLOSED)
+    if (!stock->has_grant)
         return;
-    poison_bounds(stock);
-    stock->status = STOCK_CLOSED;
+    byte_stock_poison(stock);
+    stock->has_grant = false;
     grant_close(objcg);
-}
-
-void byte_stock_recover(struct byte_stock *stock)
-{
-    if (load_relaxed(&stock->used) > stock->granted)
-        store_relaxed(&stock->used, stock->granted);
 }
 
 static uint32_t next_window(uint32_t window_bytes, size_t missed_bytes)
@@ -88,120 +76,100 @@ static uint32_t next_window(uint32_t window_bytes, size_t missed_bytes)
 }
 
 /* Opens the stock and sizes its window. If the grant's limit is 0, it has closed it. */
-static struct grant prepare(struct byte_stock *stock, struct obj_cgroup *objcg, size_t missed_bytes)
+static struct grant prepare(struct byte_stock *stock, size_t missed_bytes)
 {
+    const struct obj_cgroup *objcg = obj_cgroup_at(stock->owner);
     struct grant grant = grant_terms(objcg, stock->may_overrun);
 
     lock_assert_held(RANK_THREAD_STOCK);
-    if (grant.limit != 0 && stock->status == STOCK_CLOSED)
-        grant = grant_try_open(objcg, stock->may_overrun);
-    if (grant.limit == 0) {
-        byte_stock_close(stock);
-        return grant;
+    if (grant.limit != 0 && !stock->has_grant) {
+        grant_open(objcg);
+        stock->has_grant = true;
+        /* Asked again, because a whole drain may have come and gone meanwhile. */
+        grant = grant_terms(objcg, stock->may_overrun);
     }
-    if (grant.uses_overdraft)
-        this_task.has_overdraft_stock = true;
-    stock->status = STOCK_OPEN;
     stock->window_bytes =
         (uint32_t)min_u64(next_window(stock->window_bytes, missed_bytes), grant.limit);
+    if (grant.limit == 0)
+        byte_stock_close(stock);
+    else if (grant.uses_overdraft)
+        this_task.has_overdraft_stock = true;
     return grant;
 }
 
-static void publish_bounds(struct byte_stock *stock)
+/* A full stock keeps half a window, so that as much can be freed as allocated before a miss. */
+static void publish_bounds(struct byte_stock *stock, struct grant grant)
 {
+    if (byte_stock_balance(stock) > stock->window_bytes) {
+        struct obj_cgroup *objcg = obj_cgroup_at(stock->owner);
+        uint64_t surplus = byte_stock_balance(stock) - stock->window_bytes / 2;
+
+        if (CGM_BYTE_STOCK_DRAINS_TO_COUNTERS || grant.overrun_levels != 0)
+            page_counter_uncharge(objcg->row, surplus);
+        else
+            page_stock_put(objcg, surplus, grant.limit);
+        stock->granted -= (int64_t)surplus;
+    }
     store_relaxed(&stock->used_max, stock->granted);
     store_relaxed(&stock->used_min, stock->granted - stock->window_bytes);
 }
 
-/* Leaves half a window, so that as much can be freed as allocated before the next miss. */
-static void shed_surplus(struct byte_stock *stock, struct obj_cgroup *objcg, struct grant grant)
-{
-    uint64_t balance = byte_stock_balance(stock);
-
-    if (balance <= stock->window_bytes)
-        return;
-
-    uint64_t surplus = balance - stock->window_bytes / 2;
-
-    if (CGM_BYTE_STOCK_DRAINS_TO_COUNTERS || grant.overrun_levels != 0)
-        page_counter_uncharge(objcg->row, surplus);
-    else
-        page_stock_put(objcg, surplus, grant.limit);
-    stock->granted -= (int64_t)surplus;
-}
-
-static void spend(struct byte_stock *stock, size_t bytes)
-{
-    store_relaxed(&stock->used, load_relaxed(&stock->used) + (int64_t)bytes);
-}
-
 bool byte_stock_claim(struct byte_stock *stock, size_t bytes)
 {
-    bool is_paid = stock->status == STOCK_CLOSED && byte_stock_balance(stock) == bytes;
+    bool is_paid = !stock->has_grant && byte_stock_balance(stock) == bytes;
 
     if (is_paid)
-        spend(stock, bytes);
+        store_relaxed(&stock->used, stock->granted);
     return is_paid;
 }
 
-bool byte_stock_refill(struct byte_stock *stock, size_t bytes, uint64_t *over_high_bytes)
+bool byte_stock_refill(struct byte_stock *stock, size_t bytes, struct counter_charge *batch)
 {
-    struct obj_cgroup *objcg = obj_cgroup_at(stock->owner);
     uint64_t balance = byte_stock_balance(stock);
-    struct grant grant = prepare(stock, objcg, bytes);
+    struct grant grant = prepare(stock, bytes);
+    uint64_t wanted = balance < bytes ? bytes - balance + stock->window_bytes / 2 : 0;
 
     if (grant.limit == 0)
         return false;
-    if (balance < bytes) {
-        uint64_t wanted = bytes - balance + stock->window_bytes / 2;
-
-        if (!page_stock_take(objcg, wanted, grant.limit, over_high_bytes)) {
-            byte_stock_close(stock);
-            return false;
-        }
-        stock->granted += (int64_t)wanted;
+    if (wanted != 0 && !page_stock_take(obj_cgroup_at(stock->owner), wanted, grant.limit, batch)) {
+        byte_stock_close(stock);
+        return false;
     }
-    spend(stock, bytes);
-    shed_surplus(stock, objcg, grant);
-    publish_bounds(stock);
+    stock->granted += (int64_t)wanted;
+    store_relaxed(&stock->used, load_relaxed(&stock->used) + (int64_t)bytes);
+    publish_bounds(stock, grant);
     return true;
 }
 
 void byte_stock_trim(struct byte_stock *stock, size_t freed_bytes)
 {
-    struct obj_cgroup *objcg = obj_cgroup_at(stock->owner);
-    struct grant grant = prepare(stock, objcg, freed_bytes);
+    struct grant grant = prepare(stock, freed_bytes);
 
-    if (grant.limit != 0) {
-        shed_surplus(stock, objcg, grant);
-        publish_bounds(stock);
-    }
+    if (grant.limit != 0)
+        publish_bounds(stock, grant);
 }
 
 /*
  * The window starts wide: a group that hovers at its limit stays past it only while the stock keeps
  * what is freed. The balance follows the usage, so that the peak still shows what a tenant needs.
  */
-struct counter_charge byte_stock_overrun(struct byte_stock *stock, size_t bytes)
+bool byte_stock_overrun(struct byte_stock *stock, size_t bytes, struct counter_charge *batch)
 {
-    struct obj_cgroup *objcg = obj_cgroup_at(stock->owner);
     uint64_t half_window = max_u64(WINDOW_USUAL_BYTES / 2, min_u64(bytes, WINDOW_MAX_BYTES / 2));
 
     stock->may_overrun = true;
     stock->window_bytes = (uint32_t)max_u64(stock->window_bytes, half_window);
 
-    struct grant grant = prepare(stock, objcg, bytes);
+    struct grant grant = prepare(stock, bytes);
     uint64_t wanted = min_u64(stock->window_bytes / 2, grant.overrun_usage / GRANT_PRIVATE_SHARE);
-    struct counter_charge charge = {.row = objcg->row,
-                                    .bytes = sub_or_zero(wanted, byte_stock_balance(stock)),
-                                    .overdrawn_levels = grant.overrun_levels};
 
     if (grant.limit == 0)
-        return (struct counter_charge){0};
-    if (charge.bytes != 0 && page_counter_try_charge(&charge) != 0)
-        charge.bytes = 0;
-    stock->granted += (int64_t)charge.bytes;
-    shed_surplus(stock, objcg, grant);
-    publish_bounds(stock);
-    return charge;
+        return false;
+    *batch = (struct counter_charge){.row = obj_cgroup_at(stock->owner)->row,
+                                     .bytes = sub_or_zero(wanted, byte_stock_balance(stock)),
+                                     .overdrawn_levels = grant.overrun_levels};
+    if (batch->bytes != 0 && page_counter_try_charge(batch) == 0)
+        stock->granted += (int64_t)batch->bytes;
+    publish_bounds(stock, grant);
+    return true;
 }

@@ -15,17 +15,11 @@
 #include "accounting/stock/obj_cgroup.h"
 #include "base/lean.h"
 
-enum stock_status {
-    STOCK_CLOSED, /* No grant. A balance can only belong to a call that is in progress. */
-    STOCK_OPEN,
-    STOCK_POISONED /* Still has its grant, but a drainer has set both bounds so that it misses. */
-};
-
 struct byte_stock {
     /* Written by the thread alone. */
     _Alignas(CACHE_LINE_BYTES) _Atomic int64_t used;
 
-    /* Written under the lock. Poisoned unless the status is STOCK_OPEN. */
+    /* Written under the lock. Poisoned without a grant, and by a drainer. */
     _Atomic int64_t used_max;
     _Atomic int64_t used_min;
 
@@ -38,7 +32,7 @@ struct byte_stock {
     /* Under the lock. */
     int64_t granted;
     uint32_t window_bytes; /* The largest balance that it keeps. */
-    uint8_t status;        /* An enum stock_status. */
+    bool has_grant;        /* Without one, a balance can only belong to a call in progress. */
     bool may_overrun;      /* Its grant may be one that is past a limit. */
 };
 
@@ -93,23 +87,20 @@ void byte_stock_detach(struct byte_stock *stock);
  */
 bool byte_stock_claim(struct byte_stock *stock, size_t bytes);
 
-/* Charges through the page stock. If that cannot be done, leaves the stock closed and empty. */
-bool byte_stock_refill(struct byte_stock *stock, size_t bytes, uint64_t *over_high_bytes);
-void byte_stock_trim(struct byte_stock *stock, size_t freed_bytes);
-
 /*
- * After an exact charge of `bytes` that passed a limit: opens the stock there, if it can be, and
- * adds to its balance. Returns the charge that this made, of 0 bytes if none.
+ * Charges through the page stock. If that cannot be done, leaves the stock closed and empty.
+ * `*batch` becomes the charge that this made of the counters, if any.
  */
-struct counter_charge byte_stock_overrun(struct byte_stock *stock, size_t bytes);
+bool byte_stock_refill(struct byte_stock *stock, size_t bytes, struct counter_charge *batch);
 
+/* The same after an exact charge of `bytes` that passed a limit: opens the stock there. */
+bool byte_stock_overrun(struct byte_stock *stock, size_t bytes, struct counter_charge *batch);
+
+void byte_stock_trim(struct byte_stock *stock, size_t freed_bytes);
 void byte_stock_poison(struct byte_stock *stock);
 
 /* Gives the balance back. Another thread must poison the stock and run the barrier first. */
 void byte_stock_close(struct byte_stock *stock);
-
-/* For the child of a fork: forgets a charge that a vanished thread was about to undo. */
-void byte_stock_recover(struct byte_stock *stock);
 
 uint64_t byte_stock_balance(const struct byte_stock *stock);
 

@@ -12,23 +12,20 @@ static const char *check_bounds(const struct byte_stock *stock)
 
     if (used > stock->granted)
         return "a byte stock has spent more than its grant";
-    if (stock->status == STOCK_OPEN)
+    if (stock->has_grant && byte_stock_seems_open(stock))
         return used_max == stock->granted && used_min == used_max - stock->window_bytes &&
                        used >= used_min
                    ? NULL
                    : "an open byte stock's bounds do not match its grant";
     if (used_max != INT64_MIN || used_min != INT64_MAX)
         return "a byte stock that is not open can be used";
-    return stock->status == STOCK_CLOSED && used != stock->granted
-               ? "a closed byte stock holds bytes"
-               : NULL;
+    return !stock->has_grant && used != stock->granted ? "a closed byte stock holds bytes" : NULL;
 }
 
 static const char *check_stock(const struct thread_stock *stocks, const struct byte_stock *stock)
 {
     if (stock->owner == OWNER_NONE)
-        return stock->status == STOCK_CLOSED &&
-                       (stocks != this_task.stocks || stock != *stocks->current)
+        return !stock->has_grant && (stocks != this_task.stocks || stock != *stocks->current)
                    ? NULL
                    : "a byte stock with no owner is in use";
 
@@ -48,15 +45,13 @@ static const char *check_stock(const struct thread_stock *stocks, const struct b
 const char *accounting_check(void)
 {
     const char *fault = NULL;
+    const struct thread_stock *stocks = stocks_lock_all();
+    uint32_t grant_count = page_stocks_visit(ROOT_GROUP, false).grant_count;
 
-    stocks_lock_all();
-    uint32_t grant_count = page_stock_grant_count();
-
-    for (const struct thread_stock *stocks = stocks_first(); stocks != NULL;
-         stocks = stocks->next) {
+    for (; stocks != NULL; stocks = stocks->next) {
         for (uint32_t i = 0; fault == NULL && i <= stocks->mask; i++) {
             fault = check_stock(stocks, &stocks->table[i]);
-            grant_count += stocks->table[i].status != STOCK_CLOSED;
+            grant_count += stocks->table[i].has_grant;
         }
     }
     if (fault == NULL && grant_count != grants_open(grant_history(ROOT_GROUP)))

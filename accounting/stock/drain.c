@@ -8,14 +8,12 @@
 
 static struct thread_stock *all_stocks; /* Under RANK_STOCK_LIST. */
 
-/* Under the drain lock. */
-SPARSE static owner_id listed_owners[LISTED_OWNERS_MAX];
-static uint64_t look_count;
-
-struct subtree {
+/* The one that a drain or an exact read is about. Under the drain lock. */
+SPARSE static struct {
     uint32_t slot;
-    uint32_t owner_count; /* In listed_owners. Too many for it, and whole tables are searched. */
-};
+    uint32_t owner_count; /* If they are too many to list, whole tables are searched. */
+    owner_id owners[LISTED_OWNERS_MAX];
+} subtree;
 
 void drain_register(struct thread_stock *stocks)
 {
@@ -25,101 +23,83 @@ void drain_register(struct thread_stock *stocks)
     page_stock_add_thread();
 }
 
-/* A thread that registers after this sees the suspension, so it need not wait for the drain. */
-static struct thread_stock *stocks_so_far(void)
-{
-    HOLD_LOCK(RANK_STOCK_LIST);
-    return all_stocks;
-}
-
 /* Call it once no new grant can open. Then a child group that is made later does not matter. */
-static struct subtree subtree_at(uint32_t top)
+static void choose_subtree(uint32_t slot)
 {
-    return (struct subtree){top, grant_holders_below(top, listed_owners, LISTED_OWNERS_MAX)};
+    subtree.slot = slot;
+    subtree.owner_count = grant_holders_below(slot, subtree.owners, LISTED_OWNERS_MAX);
 }
 
 /* Looks up each owner, or goes through the table if that is shorter. `*cursor` starts at 0. */
-static struct byte_stock *next_grant(const struct thread_stock *stocks, struct subtree subtree,
-                                     uint32_t *cursor)
+static struct byte_stock *next_grant(const struct thread_stock *stocks, uint32_t *cursor)
 {
     bool is_by_owner = subtree.owner_count <= stocks->mask;
 
     while (*cursor < (is_by_owner ? subtree.owner_count : stocks->mask + 1)) {
         uint32_t i = (*cursor)++;
-        struct byte_stock *stock = thread_stock_place(stocks, is_by_owner ? listed_owners[i] : i);
+        struct byte_stock *stock = thread_stock_place(stocks, is_by_owner ? subtree.owners[i] : i);
 
-        look_count++;
-        if (stock->status != STOCK_CLOSED && (!is_by_owner || stock->owner == listed_owners[i]) &&
+        if (stock->has_grant && (!is_by_owner || stock->owner == subtree.owners[i]) &&
             group_is_within(obj_cgroup_slot(obj_cgroup_at(stock->owner)), subtree.slot))
             return stock;
     }
     return NULL;
 }
 
-uint64_t drain_look_count(void)
+/*
+ * Closes this thread's stocks, and those of the others once they are poisoned. Returns whether it
+ * poisoned any. Taking each lock also waits out a refill that began before the suspension.
+ */
+static bool close_stocks(bool are_poisoned)
 {
-    return look_count;
-}
+    bool has_poisoned = false;
 
-/* Taking the lock also waits out a refill that began before the suspension. */
-static bool visit_grants(struct thread_stock *stocks, struct subtree subtree,
-                         void (*visit)(struct byte_stock *))
-{
-    uint32_t cursor = 0;
-    bool found = false;
+    /* A thread that registers after this sees the suspension, so it need not wait for the drain. */
+    global_lock(RANK_STOCK_LIST);
+    struct thread_stock *stocks = all_stocks;
 
-    thread_stock_lock(stocks);
-    for (struct byte_stock *stock; (stock = next_grant(stocks, subtree, &cursor)) != NULL;) {
-        visit(stock);
-        found = true;
+    global_unlock(RANK_STOCK_LIST);
+    for (; stocks != NULL; stocks = stocks->next) {
+        uint32_t cursor = 0;
+
+        thread_stock_lock(stocks);
+        for (struct byte_stock *stock; (stock = next_grant(stocks, &cursor)) != NULL;) {
+            if (are_poisoned || stocks == this_task.stocks) {
+                byte_stock_close(stock);
+            } else {
+                byte_stock_poison(stock);
+                has_poisoned = true;
+            }
+        }
+        thread_stock_unlock(stocks);
     }
-    thread_stock_unlock(stocks);
-    return found;
+    return has_poisoned;
 }
 
 /* No grant opens under a suspension, so every one that the second pass finds is poisoned. */
 static void suspend_and_drain(uint32_t slot, bool may_use_barrier)
 {
-    bool poisoned = false;
-
     grant_suspend(slot);
     if (grants_open(grant_history(slot)) == 0)
         return;
-
-    struct subtree subtree = subtree_at(slot);
-    struct thread_stock *first = stocks_so_far();
-
-    for (struct thread_stock *stocks = first; stocks != NULL; stocks = stocks->next) {
-        if (stocks == this_task.stocks)
-            visit_grants(stocks, subtree, byte_stock_close);
-        else
-            poisoned |= visit_grants(stocks, subtree, byte_stock_poison);
-    }
-    if (poisoned && may_use_barrier && os_barrier()) {
-        for (struct thread_stock *stocks = first; stocks != NULL; stocks = stocks->next)
-            visit_grants(stocks, subtree, byte_stock_close);
-    }
-    page_stock_drain(slot);
-}
-
-static void resume(void)
-{
-    grant_suspend(0);
-    global_unlock(RANK_DRAIN);
+    choose_subtree(slot);
+    if (close_stocks(false) && may_use_barrier && os_barrier())
+        close_stocks(true);
+    page_stocks_visit(slot, true);
 }
 
 void drain_all_stock(uint32_t slot)
 {
-    global_lock(RANK_DRAIN);
+    HOLD_LOCK(RANK_DRAIN);
     suspend_and_drain(slot, true);
-    resume();
+    grant_suspend(0);
 }
 
 void drain_gently(uint32_t slot)
 {
-    global_lock(RANK_DRAIN);
+    HOLD_LOCK(RANK_DRAIN);
     suspend_and_drain(slot, false);
-    resume();
+    grant_suspend(0);
 }
 
 /*
@@ -142,13 +122,8 @@ void drain_if_cramped(const struct obj_cgroup *objcg, uint64_t bytes)
     drain_all_stock(slot);
 }
 
-uint32_t drain_and_charge(struct counter_charge *charge)
+uint32_t drain_and_charge(struct counter_charge *charge, uint32_t refuser)
 {
-    uint32_t refuser = page_counter_try_charge(charge);
-
-    if (refuser == 0)
-        return 0;
-
     /* A group at its limit has no grants, so there is nothing to drain and no lock to take. */
     uint32_t drained = refuser;
     uint64_t history = grant_history(drained);
@@ -159,22 +134,23 @@ uint32_t drain_and_charge(struct counter_charge *charge)
             return refuser;
     }
 
-    global_lock(RANK_DRAIN);
+    HOLD_LOCK(RANK_DRAIN);
     do {
         drained = refuser;
         suspend_and_drain(drained, true);
         refuser = page_counter_try_charge(charge);
     } while (refuser != 0 && !group_is_within(refuser, drained));
-    resume();
+    grant_suspend(0);
     return refuser;
 }
 
-void stocks_lock_all(void)
+struct thread_stock *stocks_lock_all(void)
 {
     global_lock(RANK_DRAIN);
     global_lock(RANK_STOCK_LIST);
     for (struct thread_stock *stocks = all_stocks; stocks != NULL; stocks = stocks->next)
         thread_stock_lock(stocks);
+    return all_stocks;
 }
 
 void stocks_unlock_all(void)
@@ -183,11 +159,6 @@ void stocks_unlock_all(void)
         thread_stock_unlock(stocks);
     global_unlock(RANK_STOCK_LIST);
     global_unlock(RANK_DRAIN);
-}
-
-struct thread_stock *stocks_first(void)
-{
-    return all_stocks;
 }
 
 uint64_t live_bytes(uint32_t slot)
@@ -199,13 +170,14 @@ uint64_t live_bytes(uint32_t slot)
         return usage;
 
     stocks_lock_all();
-    struct subtree subtree = subtree_at(slot);
-    uint64_t stocked = page_stock_bytes(slot);
+    choose_subtree(slot);
+
+    uint64_t stocked = page_stocks_visit(slot, false).bytes;
 
     for (struct thread_stock *stocks = all_stocks; stocks != NULL; stocks = stocks->next) {
         uint32_t cursor = 0;
 
-        for (struct byte_stock *stock; (stock = next_grant(stocks, subtree, &cursor)) != NULL;)
+        for (struct byte_stock *stock; (stock = next_grant(stocks, &cursor)) != NULL;)
             stocked += byte_stock_balance(stock);
     }
     usage = txn_read_wide(&ledger_group(slot)->usage);
@@ -218,8 +190,12 @@ void stocks_reset_after_fork(void)
     for (struct thread_stock *stocks = all_stocks; stocks != NULL; stocks = stocks->next) {
         if (stocks == this_task.stocks)
             continue;
-        for (uint32_t i = 0; i <= stocks->mask; i++)
-            byte_stock_recover(&stocks->table[i]);
+        for (struct byte_stock *stock = stocks->table; stock <= stocks->table + stocks->mask;
+             stock++) {
+            /* Forgets a charge that the thread was about to undo. */
+            if (load_relaxed(&stock->used) > stock->granted)
+                store_relaxed(&stock->used, stock->granted);
+        }
         thread_stock_empty(stocks);
     }
 }

@@ -21,21 +21,17 @@ void drain_gently(uint32_t slot);
 void drain_if_cramped(const struct obj_cgroup *objcg, uint64_t bytes);
 
 /*
- * Charges the exact size. Returns 0, or the slot of a group that had no room for it at a moment
- * when this process held no stock in that group's subtree.
+ * Repeats a charge that `refuser` had no room for. Returns 0, or the slot of a group that had none
+ * at a moment when this process held no stock in that group's subtree.
  */
-uint32_t drain_and_charge(struct counter_charge *charge);
+uint32_t drain_and_charge(struct counter_charge *charge, uint32_t refuser);
 
 /* Usage less this process's stocks. Leaves them in place, but takes every thread's lock. */
 uint64_t live_bytes(uint32_t slot);
 
-/* How many places in threads' tables have been looked at. Not while a drain is running. */
-uint64_t drain_look_count(void);
-
-/* Locks every thread's stocks. That stops all use of the page stocks too. */
-void stocks_lock_all(void);
+/* Locks every thread's stocks. That stops all use of the page stocks too. Returns the first. */
+struct thread_stock *stocks_lock_all(void);
 void stocks_unlock_all(void);
-struct thread_stock *stocks_first(void); /* While they are locked. */
 
 /* In the child of a fork: empties the stocks of the vanished threads. */
 void stocks_reset_after_fork(void);

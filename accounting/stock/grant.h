@@ -28,16 +28,12 @@ bool group_is_overrun(uint32_t slot);
  */
 struct grant grant_terms(const struct obj_cgroup *objcg, bool may_overrun);
 
-/* Counts a new grant. If the terms then have a limit of 0, it has not been opened after all. */
-struct grant grant_try_open(const struct obj_cgroup *objcg, bool may_overrun);
+/* A drain must wait for a grant that is open already. Any other opener asks for the terms again. */
+void grant_open(const struct obj_cgroup *objcg);
+void grant_close(const struct obj_cgroup *objcg);
 
 /* The lowest group whose room is too small for a stock that serves such objects, or 0. */
 uint32_t grant_cramped_level(const struct obj_cgroup *objcg, uint64_t object_bytes);
-
-/* For a caller that has a grant open already. Any drain must wait for that one, so this cannot
- * fail. */
-void grant_open_another(const struct obj_cgroup *objcg);
-void grant_close(const struct obj_cgroup *objcg);
 
 /* The subtree's owners that may have a grant. Their number, or UINT32_MAX if above `capacity`. */
 uint32_t grant_holders_below(uint32_t top, owner_id *ids, uint32_t capacity);

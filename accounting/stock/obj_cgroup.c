@@ -80,8 +80,7 @@ static void close_extra_row(_Atomic uint32_t *row)
 
 static void unlink_from_group(const struct obj_cgroup *objcg)
 {
-    uint32_t slot = obj_cgroup_slot(objcg);
-    struct mem_cgroup *memcg = mem_cgroup_at(slot);
+    struct mem_cgroup *memcg = mem_cgroup_at(obj_cgroup_slot(objcg));
     owner_id *link = &memcg->first_owner;
 
     if (load_relaxed(&memcg->owner) == objcg->id)
@@ -91,9 +90,6 @@ static void unlink_from_group(const struct obj_cgroup *objcg)
     while (*link != objcg->id)
         link = &obj_cgroup_at(*link)->next;
     *link = objcg->next;
-    if (memcg->first_owner == OWNER_NONE &&
-        load_relaxed(&thin_tree_at(&groups_with_grants, slot)->item_count) != 0)
-        thin_tree_remove(&groups_with_grants, slot);
 }
 
 static bool is_ward(const struct obj_cgroup *objcg)

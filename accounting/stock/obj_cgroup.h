@@ -95,7 +95,7 @@ struct obj_cgroup_chunk {
 INTERNAL struct obj_cgroup_chunk *_Atomic obj_cgroup_chunks[OWNERS_MAX >> LOCAL_CHUNK_SHIFT];
 INTERNAL struct mem_cgroup *_Atomic mem_cgroup_chunks[PRIVATE_GROUPS_MAX >> LOCAL_CHUNK_SHIFT];
 
-/* Written under the table lock. A drain unlists the idle ones, so that it visits none twice. */
+/* Under the table lock, with an item for each open grant. */
 INTERNAL struct thin_tree groups_with_grants;
 
 static inline struct obj_cgroup_chunk *obj_cgroup_chunk(owner_id id)

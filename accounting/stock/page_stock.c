@@ -58,7 +58,7 @@ static struct page_grant *grant_for(struct page_stock *stock, struct obj_cgroup 
         chosen = &stock->grants[stock->next_victim++ % TENANTS_PER_STOCK];
         give_back(chosen);
     }
-    grant_open_another(objcg);
+    grant_open(objcg);
     chosen->objcg = obj_cgroup_get(objcg);
     return chosen;
 }
@@ -78,19 +78,16 @@ static uint64_t next_batch_bytes(uint64_t missing_bytes, uint64_t limit)
 }
 
 bool page_stock_take(struct obj_cgroup *objcg, uint64_t bytes, uint64_t limit,
-                     uint64_t *over_high_bytes)
+                     struct counter_charge *batch)
 {
     struct page_stock *stock = lock_local_stock();
     struct page_grant *grant = grant_for(stock, objcg);
 
     if (grant->bytes < bytes) {
-        struct counter_charge charge = {.row = objcg->row,
-                                        .bytes = next_batch_bytes(bytes - grant->bytes, limit)};
-
-        if (page_counter_try_charge(&charge) == 0)
-            grant->bytes += charge.bytes;
-        if (charge.over_high)
-            *over_high_bytes += charge.bytes;
+        *batch = (struct counter_charge){.row = objcg->row,
+                                         .bytes = next_batch_bytes(bytes - grant->bytes, limit)};
+        if (page_counter_try_charge(batch) == 0)
+            grant->bytes += batch->bytes;
     }
 
     bool consumed = grant->bytes >= bytes;
@@ -116,45 +113,23 @@ void page_stock_put(struct obj_cgroup *objcg, uint64_t bytes, uint64_t limit)
     lock_release(&stock->lock, RANK_PAGE_STOCK);
 }
 
-static bool is_within(const struct page_grant *grant, uint32_t slot)
+struct page_stock_sum page_stocks_visit(uint32_t slot, bool drains)
 {
-    return grant->objcg != NULL && group_is_within(obj_cgroup_slot(grant->objcg), slot);
-}
+    struct page_stock_sum sum = {0};
 
-void page_stock_drain(uint32_t slot)
-{
     for (unsigned i = 0; i < load_relaxed(&stock_count); i++) {
-        struct page_stock *stock = &page_stocks[i];
+        struct page_grant *grants = page_stocks[i].grants;
 
-        lock_take(&stock->lock, RANK_PAGE_STOCK);
-        for (unsigned j = 0; j < TENANTS_PER_STOCK; j++) {
-            if (is_within(&stock->grants[j], slot))
-                give_back(&stock->grants[j]);
+        lock_take(&page_stocks[i].lock, RANK_PAGE_STOCK);
+        for (struct page_grant *grant = grants; grant < grants + TENANTS_PER_STOCK; grant++) {
+            if (grant->objcg == NULL || !group_is_within(obj_cgroup_slot(grant->objcg), slot))
+                continue;
+            sum.bytes += grant->bytes;
+            sum.grant_count++;
+            if (drains)
+                give_back(grant);
         }
-        lock_release(&stock->lock, RANK_PAGE_STOCK);
+        lock_release(&page_stocks[i].lock, RANK_PAGE_STOCK);
     }
-}
-
-uint64_t page_stock_bytes(uint32_t slot)
-{
-    uint64_t bytes = 0;
-
-    for (unsigned i = 0; i < load_relaxed(&stock_count); i++) {
-        for (unsigned j = 0; j < TENANTS_PER_STOCK; j++) {
-            if (is_within(&page_stocks[i].grants[j], slot))
-                bytes += page_stocks[i].grants[j].bytes;
-        }
-    }
-    return bytes;
-}
-
-uint32_t page_stock_grant_count(void)
-{
-    uint32_t count = 0;
-
-    for (unsigned i = 0; i < load_relaxed(&stock_count); i++) {
-        for (unsigned j = 0; j < TENANTS_PER_STOCK; j++)
-            count += page_stocks[i].grants[j].objcg != NULL;
-    }
-    return count;
+    return sum;
 }

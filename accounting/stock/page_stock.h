@@ -9,17 +9,18 @@
 
 #include "accounting/stock/grant.h"
 
-/* On a miss, charges a batch; `*over_high_bytes` grows by that if it ends above a high. */
+/* On a miss, charges a batch, and `*batch` then holds the result. */
 bool page_stock_take(struct obj_cgroup *objcg, uint64_t bytes, uint64_t limit,
-                     uint64_t *over_high_bytes);
+                     struct counter_charge *batch);
 void page_stock_put(struct obj_cgroup *objcg, uint64_t bytes, uint64_t limit);
 
-/* Returns to the counters all that is held for a subtree. */
-void page_stock_drain(uint32_t slot);
+struct page_stock_sum {
+    uint64_t bytes;
+    uint32_t grant_count;
+};
 
-/* What is held for a subtree, and by how many grants in all. These need stocks_lock_all. */
-uint64_t page_stock_bytes(uint32_t slot);
-uint32_t page_stock_grant_count(void);
+/* What is held for a subtree. With `drains`, it goes back to the counters. */
+struct page_stock_sum page_stocks_visit(uint32_t slot, bool drains);
 
 /* A process uses no more page stocks than it has threads, however much they migrate. */
 void page_stock_add_thread(void);

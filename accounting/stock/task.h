@@ -17,7 +17,7 @@ struct task {
     uint32_t cramped_miss_count; /* These two are drain_if_cramped's. */
     uint32_t cramped_drain_count;
     uint32_t home_offers;     /* Calls in progress that will ask charge_take_home if refused. */
-    bool has_overdraft_stock; /* See overdraft.h. */
+    bool has_overdraft_stock; /* See overdraft_close_stocks. */
     bool turns_to_home;       /* See charge_take_home. */
     bool is_probing;          /* A charge that does not fit fails with no event and no callback. */
 };

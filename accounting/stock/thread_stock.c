@@ -23,38 +23,23 @@ static uint32_t large_places(uint32_t mask)
     return mask < THREAD_STOCK_SMALL_COUNT ? 0 : mask + 1;
 }
 
-/* Takes from the allowance or gives back to it. It orders nothing, so relaxed is enough. */
-static bool try_change_allowance(uint32_t old_mask, uint32_t new_mask)
-{
-    static _Atomic uint32_t taken_places;
-    uint32_t before = load_relaxed(&taken_places);
-    uint32_t after;
-
-    do {
-        after = before - large_places(old_mask) + large_places(new_mask);
-    } while (after <= THREAD_STOCK_LARGE_TOTAL &&
-             !atomic_compare_exchange_weak_explicit(&taken_places, &before, after,
-                                                    memory_order_relaxed, memory_order_relaxed));
-    return after <= THREAD_STOCK_LARGE_TOTAL;
-}
-
 /*
  * Only an empty table shrinks, and no two stocks can collide under a wider mask. With no memory or
  * allowance, the old table goes on serving.
  */
 static void resize(struct thread_stock *stocks, uint32_t mask)
 {
-    uint32_t widest = (uint32_t)max_u64(mask, stocks->mask);
+    static _Atomic uint32_t taken_places; /* Of the allowance. It orders nothing. */
+    uint32_t change = large_places(mask) - large_places(stocks->mask); /* Wraps to give back. */
+    bool is_allowed = add_relaxed(&taken_places, change) + change <= THREAD_STOCK_LARGE_TOTAL;
+    struct byte_stock *table =
+        is_allowed || large_places(mask) == 0 ? meta_alloc(table_bytes(mask)) : NULL;
 
     stocks->eviction_count = 0;
-    if (!try_change_allowance(stocks->mask, widest))
+    if (table == NULL) {
+        sub_relaxed(&taken_places, change);
         return;
-
-    struct byte_stock *table = meta_alloc(table_bytes(mask));
-
-    try_change_allowance(widest, table != NULL ? mask : stocks->mask);
-    if (table == NULL)
-        return;
+    }
     for (uint32_t i = 0; i <= stocks->mask; i++) {
         const struct byte_stock *stock = &stocks->table[i];
 
@@ -98,16 +83,17 @@ static struct byte_stock *place_for(struct thread_stock *stocks, owner_id owner)
 static struct byte_stock *occupy(const struct thread_stock *stocks, struct byte_stock *stock,
                                  struct obj_cgroup *objcg)
 {
-    if (stock->owner != objcg->id) {
-        byte_stock_detach(stock);
-        byte_stock_attach(stock, objcg, stocks->first_heap);
+    owner_id base = obj_cgroup_base(objcg)->id;
 
-        /* Without membarrier, nobody else can take back what the base's stock still holds. */
-        if (objcg->slabs != NULL &&
-            thread_stock_place(stocks, objcg->slabs->base)->owner == objcg->slabs->base) {
-            byte_stock_close(thread_stock_place(stocks, objcg->slabs->base));
-            thread_stock_place(stocks, objcg->slabs->base)->heap = stocks->first_heap;
-        }
+    if (stock->owner == objcg->id)
+        return stock;
+    byte_stock_detach(stock);
+    byte_stock_attach(stock, objcg, stocks->first_heap);
+
+    /* Without membarrier, nobody else can take back what the base's stock still holds. */
+    if (base != objcg->id && thread_stock_place(stocks, base)->owner == base) {
+        byte_stock_close(thread_stock_place(stocks, base));
+        thread_stock_place(stocks, base)->heap = stocks->first_heap;
     }
     return stock;
 }

@@ -1,8 +1,8 @@
 #include "alloc/object/thread.h"
 
+#include "accounting/charge.h"
 #include "accounting/stock/drain.h"
 #include "accounting/stock/home.h"
-#include "accounting/stock/overdraft.h"
 #include "alloc/slab/heap_free.h"
 #include "alloc/slab/heap_trim.h"
 #include "base/meta.h"

@@ -41,7 +41,7 @@
 #define WINDOW 2 /* Also the page stock's batch. */
 #define POISON 1000
 
-mtype = { CLOSED, OPEN, POISONED, FAIR, EARLY, DEPENDS };
+mtype = { FAIR, EARLY, DEPENDS };
 
 typedef byte_stock {
     short used;     /* As its own thread sees it. */
@@ -50,7 +50,7 @@ typedef byte_stock {
     short used_min = POISON;
     short granted;
     byte owner = TENANT_A;
-    mtype status = CLOSED;
+    bool has_grant;
     bool may_overrun;
     bool locked
 };
@@ -148,7 +148,7 @@ inline page_counter_try_charge(amount)
 
 /* ---- grant.c ---- */
 
-inline count_grant(level, delta)
+inline count_at_level(level, delta)
 {
     d_step {
         grants[level] = grants[level] + delta;
@@ -157,10 +157,10 @@ inline count_grant(level, delta)
     }
 }
 
-inline count_at_each_level(group, delta)
+inline count_grant(group, delta)
 {
-    count_grant(group, delta);
-    count_grant(PARENT, delta)
+    count_at_level(group, delta);
+    count_at_level(PARENT, delta)
 }
 
 /* The room is an estimate, so any answer is possible unless a drain or an overrun forbids it. */
@@ -181,7 +181,7 @@ inline grant_terms()
 inline grant_for()
 {
     if
-    :: !page_grant[tenant] -> page_grant[tenant] = true; count_at_each_level(tenant, 1)
+    :: !page_grant[tenant] -> page_grant[tenant] = true; count_grant(tenant, 1)
     :: else
     fi
 }
@@ -215,7 +215,7 @@ inline page_stock_put(surplus)
     fi
 }
 
-inline page_stock_drain(group)
+inline page_stocks_visit(group)
 {
     if
     :: d_step {
@@ -224,7 +224,7 @@ inline page_stock_drain(group)
             page_stock[group] = 0;
             page_grant[group] = false
         };
-        count_at_each_level(group, -1)
+        count_grant(group, -1)
     :: else
     fi
 }
@@ -266,8 +266,8 @@ inline byte_stock_close(thread)
         stock[thread].may_overrun = false
     };
     if
-    :: d_step { stock[thread].status != CLOSED -> stock[thread].status = CLOSED };
-        count_at_each_level(stock[thread].owner, -1)
+    :: d_step { stock[thread].has_grant -> stock[thread].has_grant = false };
+        count_grant(stock[thread].owner, -1)
     :: else
     fi
 }
@@ -277,24 +277,21 @@ inline prepare()
 {
     grant_terms();
     if
-    :: ok && mine.status == CLOSED ->
-        count_at_each_level(tenant, 1);
+    :: ok && !mine.has_grant ->
+        count_grant(tenant, 1);
+        mine.has_grant = true;
 #ifndef WITHOUT_ASKING_AGAIN
-        grant_terms();
+        grant_terms()
 #endif
-        if
-        :: !ok -> count_at_each_level(tenant, -1)
-        :: else
-        fi
     :: else
     fi;
     if
-    :: d_step { ok -> mine.status = OPEN }
+    :: ok
     :: else -> byte_stock_close(me)
     fi
 }
 
-inline shed_surplus_and_publish_bounds()
+inline publish_bounds()
 {
     if
     :: balance > WINDOW ->
@@ -324,7 +321,7 @@ inline byte_stock_refill()
             :: else
             fi;
             if
-            :: ok -> spend(bytes); shed_surplus_and_publish_bounds()
+            :: ok -> spend(bytes); publish_bounds()
             :: else
             fi
         };
@@ -342,7 +339,7 @@ inline claim_from_drain()
     d_step {
         if
 #ifndef WITHOUT_HONOURING_PAID_CHARGE
-        :: mine.status == CLOSED && balance == bytes -> spend(bytes); ok = true
+        :: !mine.has_grant && balance == bytes -> spend(bytes); ok = true
 #endif
         :: else
         fi;
@@ -354,7 +351,7 @@ inline byte_stock_trim()
 {
     prepare();
     if
-    :: d_step { ok -> shed_surplus_and_publish_bounds() }
+    :: d_step { ok -> publish_bounds() }
     :: else
     fi
 }
@@ -378,7 +375,7 @@ inline byte_stock_overrun()
             :: is_overrun && balance == 0 -> charge_past_limit(1); mine.granted++
             :: else
             fi;
-            shed_surplus_and_publish_bounds()
+            publish_bounds()
         }
     :: else
     fi
@@ -395,7 +392,7 @@ inline occupy()
 /* ---- drain.c ---- */
 
 #define HAS_GRANT(thread) \
-    (stock[thread].status != CLOSED && IS_WITHIN(stock[thread].owner, drained))
+    (stock[thread].has_grant && IS_WITHIN(stock[thread].owner, drained))
 
 inline close_grants(thread)
 {
@@ -413,7 +410,7 @@ inline poison_grants(thread)
     if
     :: ok ->
         stock[thread].used_max = -POISON;
-        d_step { stock[thread].used_min = POISON; stock[thread].status = POISONED }
+        stock[thread].used_min = POISON
     :: else
     fi;
     stock[thread].locked = false
@@ -434,8 +431,8 @@ inline suspend_and_drain()
             close_grants(other)
         :: else
         fi;
-        page_stock_drain(TENANT_A);
-        page_stock_drain(TENANT_B)
+        page_stocks_visit(TENANT_A);
+        page_stocks_visit(TENANT_B)
     :: else
     fi
 }
@@ -455,6 +452,7 @@ inline try_exact_charge()
     }
 }
 
+/* With the first try, which is try_counters'. */
 inline drain_and_charge()
 {
     try_exact_charge();
@@ -490,7 +488,7 @@ decided:
 
 /* ---- charge.c and alloc/object/object.h ---- */
 
-inline close_stocks_over_limit()
+inline follow_up()
 {
     if
 #ifndef WITHOUT_CLOSING_AT_THE_CROSSING
@@ -505,12 +503,12 @@ inline close_stocks_over_limit()
     crossed_limit = false
 }
 
-/* The first round charges the request, and the second is stock_past_limit. */
+/* The first round charges the request, and the second is byte_stock_overrun. */
 inline commit_past_limit()
 {
     d_step { charge_past_limit(bytes); is_trial = false; is_stocked = false };
     do
-    :: close_stocks_over_limit();
+    :: follow_up();
         if
         :: !is_stocked -> lock_own_stock(); byte_stock_overrun(); mine.locked = false;
             is_stocked = true
@@ -688,7 +686,7 @@ proctype worker(byte me; byte calls; bool is_mixed)
 
 #define STOCKED(thread, group) \
     (stock[thread].owner == group -> stock[thread].granted - stock[thread].used : 0)
-#define IS_OPEN(thread) (stock[thread].status != CLOSED)
+#define IS_OPEN(thread) stock[thread].has_grant
 #define IS_SETTLED(thread) \
     (stock[thread].used == stock[thread].granted || \
      (IS_OPEN(thread) && stock[thread].used < stock[thread].granted))
