@@ -63,37 +63,25 @@ int cgm_process_get(cgm_process_key key, uint64_t *value)
     return api_status(EINVAL);
 }
 
-static int set_membarrier(uint64_t value)
-{
-    if (value > 1 || (value == 1 && !os_barrier_works()))
-        return EINVAL;
-    /* Without membarrier stocks must be small, so take back the large ones while we can. */
-    if (value == 0) {
-        drain_all_stock(ROOT_GROUP);
-        os_barrier_disable();
-    }
-    return 0;
-}
-
 int cgm_process_set(cgm_process_key key, uint64_t value)
 {
-    uint64_t present;
-
     api_begin();
-    if (key == CGM_MEMBARRIER)
-        return api_status(set_membarrier(value));
-    if (key == CGM_READS_REAP) {
-        if (value <= 1)
-            reads_reap = value != 0;
-        return api_status(value <= 1 ? 0 : EINVAL);
+    if (key == CGM_RESIDENT_MAX) {
+        percent_note(0, PERCENT_CEILING, false);
+        resident_set_max(value);
+        if (resident_bytes() > value)
+            trim_process();
+    } else if (key == CGM_READS_REAP && value <= 1) {
+        reads_reap = value != 0;
+    } else if (key == CGM_MEMBARRIER && value == 0) {
+        /* Without membarrier stocks must be small, so take back the large ones while we can. */
+        drain_all_stock(ROOT_GROUP);
+        os_barrier_disable();
+    } else if (key == CGM_MEMBARRIER || key == CGM_READS_REAP) {
+        return api_status(value == 1 && os_barrier_works() ? 0 : EINVAL);
+    } else {
+        return api_status(key >= CGM_RESIDENT && key <= CGM_CONTAINER_KILLS ? EPERM : EINVAL);
     }
-    if (key != CGM_RESIDENT_MAX)
-        return api_status(cgm_process_get(key, &present) == 0 || errno != EINVAL ? EPERM : EINVAL);
-
-    percent_note(0, PERCENT_CEILING, false);
-    resident_set_max(value);
-    if (resident_bytes() > value)
-        trim_process();
     return 0;
 }
 

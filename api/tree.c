@@ -108,10 +108,7 @@ static void let_go_of(cgm_group removed)
     if (objcg == NULL)
         return;
     drain_all_stock(handle_slot(removed));
-    if (this_task.stocks != NULL &&
-        load_relaxed(&mem_cgroup_at(handle_slot(removed))->base) == OWNER_NONE)
-        thread_stock_sweep(this_task.stocks); /* It has a retired guest too. */
-    else if (this_task.stocks != NULL)
+    if (this_task.stocks != NULL)
         thread_stock_forget(this_task.stocks, objcg->id);
     obj_cgroup_put(objcg);
 }

@@ -19,6 +19,7 @@
 #define MOUNT_LINE_BYTES (9 * PATH_MAX)
 
 #define LOOK_MAX_MS 200
+#define NOT_FOUND (UINT64_MAX - 1) /* No file gives this number. */
 
 static _Atomic bool is_forbidden;
 
@@ -41,13 +42,6 @@ void container_forbid(void)
 }
 
 /* ---- Reading a cgroup's files ---- */
-
-/* A number in a file: the first after `label` at the start of a line. */
-struct figure {
-    const char *label;
-    uint64_t value; /* Left as it was if there is no such line. */
-    bool is_found;
-};
 
 /* Anything but a plain number, "max" included, is no limit. */
 static uint64_t parse_number(const char *text)
@@ -82,9 +76,12 @@ static void close_file(struct container *container, struct line_reader *reader)
         container->error = error;
 }
 
-/* `file` is in the directory that the first `length` bytes of the path name. */
-static void read_figures(struct container *container, size_t length, const char *file,
-                         struct figure *figures, size_t count)
+/*
+ * The sum of the numbers that follow the labels at the start of a line, or `missing` if there is no
+ * such line. `file` is in the directory that the first `length` bytes of the path name.
+ */
+static uint64_t read_sum(struct container *container, size_t length, const char *file,
+                         const char *const *labels, size_t count, uint64_t missing)
 {
     struct line_reader reader;
     char buffer[512];
@@ -93,30 +90,29 @@ static void read_figures(struct container *container, size_t length, const char 
 
     memcpy(covered, container->path + length, covered_bytes);
     if (!join(container, container->path, length, file))
-        return;
+        return missing;
     line_reader_open(&reader, container->path, buffer, sizeof(buffer));
     memcpy(container->path + length, covered, covered_bytes);
 
     size_t left = count;
+    uint64_t sum = 0;
 
     for (const char *line; left > 0 && (line = line_reader_next(&reader)) != NULL;) {
-        for (struct figure *figure = figures; figure < figures + count; figure++) {
-            if (!figure->is_found && strncmp(line, figure->label, strlen(figure->label)) == 0) {
-                *figure = (struct figure){"", parse_number(line + strlen(figure->label)), true};
+        for (size_t i = 0; i < count; i++) {
+            if (strncmp(line, labels[i], strlen(labels[i])) == 0) {
+                sum += parse_number(line + strlen(labels[i]));
                 left--;
             }
         }
     }
     close_file(container, &reader);
+    return left == count ? missing : sum;
 }
 
 static uint64_t read_number(struct container *container, size_t length, const char *file,
                             const char *label, uint64_t missing)
 {
-    struct figure figure = {label, missing, false};
-
-    read_figures(container, length, file, &figure, 1);
-    return figure.value;
+    return read_sum(container, length, file, &label, 1, missing);
 }
 
 static uint64_t read_proc(struct container *container, const char *file, const char *label,
@@ -138,16 +134,14 @@ static size_t parent_of(const struct container *container, size_t length)
 /* What the kernel would drop before it killed: page cache, and caches of names and inodes. */
 static uint64_t droppable_bytes(struct container *container, size_t length)
 {
-    bool is_v2 = container->version == CGROUP_V2;
-    struct figure figures[] = {{.label = is_v2 ? "active_file " : "total_active_file "},
-                               {.label = is_v2 ? "inactive_file " : "total_inactive_file "},
-                               {.label = "slab_reclaimable "}};
+    static const char *const v2[] = {"active_file ", "inactive_file ", "slab_reclaimable "};
+    static const char *const v1[] = {"total_active_file ", "total_inactive_file "};
 
-    read_figures(container, length, "/memory.stat", figures, ARRAY_COUNT(figures));
-    if (!is_v2) /* It does not say which of its kernel memory is cache. Most is, if there is much.
-                 */
-        figures[2].value = read_number(container, length, "/memory.kmem.usage_in_bytes", "", 0);
-    return figures[0].value + figures[1].value + figures[2].value;
+    if (container->version == CGROUP_V2)
+        return read_sum(container, length, "/memory.stat", v2, ARRAY_COUNT(v2), 0);
+    /* v1 does not say which of its kernel memory is cache. Most is, if there is much. */
+    return read_sum(container, length, "/memory.stat", v1, ARRAY_COUNT(v1), 0) +
+           read_number(container, length, "/memory.kmem.usage_in_bytes", "", 0);
 }
 
 static uint64_t read_room(struct container *container, size_t length, const char *limit_file,
@@ -196,38 +190,38 @@ static void meet_limit(struct container *container, size_t length, uint64_t limi
 void container_read(struct container *container)
 {
     bool is_v2 = container->version == CGROUP_V2;
-    struct figure v1 = {"hierarchical_memory_limit ", 0, false};
+    const char *file = is_v2 ? "/memory.max" : "/memory.limit_in_bytes";
+    uint64_t applied = NOT_FOUND;
 
     container->limit_bytes = container->room_bytes = UINT64_MAX;
     container->error = 0;
 
     /* v1 gives the limit that really applies. That of a hidden ancestor may be the lowest. */
     if (!is_v2 && container->length != 0)
-        read_figures(container, container->length, "/memory.stat", &v1, 1);
+        applied = read_number(container, container->length, "/memory.stat",
+                              "hierarchical_memory_limit ", NOT_FOUND);
 
     /* A machine's topmost cgroup has no file for a limit. */
-    container->is_hidden = container->version != CGROUP_NONE && !v1.is_found &&
+    container->is_hidden = container->version != CGROUP_NONE && applied == NOT_FOUND &&
                            (container->length == 0 || container->length != container->mount_length);
-    for (size_t length = container->length; length != 0 && v1.value != UINT64_MAX;
+    for (size_t length = container->length; length != 0 && applied != UINT64_MAX;
          length = parent_of(container, length)) {
-        struct figure limit = {"", UINT64_MAX, false};
+        uint64_t limit = read_number(container, length, file, "", NOT_FOUND);
 
-        read_figures(container, length, is_v2 ? "/memory.max" : "/memory.limit_in_bytes", &limit,
-                     1);
-        container->is_hidden &= !limit.is_found;
-        if (limit.value != UINT64_MAX && limit.value >= v1.value)
-            meet_limit(container, length, limit.value);
+        container->is_hidden &= limit == NOT_FOUND;
+        if (limit < NOT_FOUND && (applied == NOT_FOUND || limit >= applied))
+            meet_limit(container, length, limit);
     }
-    if (v1.is_found && v1.value < container->limit_bytes)
-        meet_limit(container, container->length, v1.value);
+    if (applied != NOT_FOUND && applied < container->limit_bytes)
+        meet_limit(container, container->length, applied);
 }
 
 uint64_t container_own_bytes(struct container *container)
 {
-    struct figure figures[] = {{"RssAnon:", UINT64_MAX / KIB, false}, {.label = "VmSwap:"}};
+    static const char *const labels[] = {"RssAnon:", "VmSwap:"};
 
-    read_figures(container, strlen(container->root), "/proc/self/status", figures, 2);
-    return (figures[0].value + figures[1].value) * KIB;
+    return KIB * read_sum(container, strlen(container->root), "/proc/self/status", labels,
+                          ARRAY_COUNT(labels), UINT64_MAX / KIB);
 }
 
 /* ---- Finding the cgroup ---- */
@@ -235,8 +229,7 @@ uint64_t container_own_bytes(struct container *container)
 /* Too large for the stack of a thread that may be in its first malloc, so it is mapped. */
 struct search {
     struct container candidate;
-    struct container result; /* For a caller that has no place of its own. */
-    char cgroup[PATH_MAX];   /* Ours, in the hierarchy that controls memory. */
+    char cgroup[PATH_MAX]; /* Ours, in the hierarchy that controls memory. */
     char line[MOUNT_LINE_BYTES];
 };
 
@@ -353,76 +346,51 @@ static void visit_lines(struct search *search, const char *file, struct containe
     close_file(best, &reader);
 }
 
-/* Returns a negated error number on failure. */
-static long map_search(void)
+void container_find(const char *root, struct container *container)
 {
-    return SYSCALL(mmap, NULL, sizeof(struct search), PROT_READ | PROT_WRITE,
-                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-}
+    long search = SYSCALL(mmap, NULL, sizeof(struct search), PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
-static void find(const char *root, struct container *container, long search)
-{
     memset(container, 0, offsetof(struct container, path));
     container->root = root;
     container->limit_bytes = container->room_bytes = UINT64_MAX;
     container->error = search < 0 ? (int)-search : 0;
-    if (search >= 0)
-        visit_lines((struct search *)search, "/proc/self/cgroup", container, visit_cgroup);
+    if (search < 0)
+        return;
+    visit_lines((struct search *)search, "/proc/self/cgroup", container, visit_cgroup);
     if (container->version != CGROUP_NONE)
         visit_lines((struct search *)search, "/proc/self/mountinfo", container, visit_mount);
-}
-
-void container_find(const char *root, struct container *container)
-{
-    long search = map_search();
-
-    find(root, container, search);
-    if (search >= 0)
-        SYSCALL(munmap, search, sizeof(struct search));
-}
-
-/* A cgroup without a memory controller of its own has no such file, but its parent may. */
-static uint64_t read_kills(struct container *container)
-{
-    const char *file = container->version == CGROUP_V2 ? "/memory.events" : "/memory.oom_control";
-    struct figure kills = {.label = "oom_kill "};
-
-    for (size_t length = container->length; length != 0 && !kills.is_found;
-         length = parent_of(container, length))
-        read_figures(container, length, file, &kills, 1);
-    return kills.value;
+    SYSCALL(munmap, search, sizeof(struct search));
 }
 
 int container_facts(const char *root, struct container_facts *facts)
 {
-    long search = map_search();
+    struct container found;
     struct stat directory = {0};
+    uint64_t kill_count = NOT_FOUND;
 
-    if (search < 0)
-        return (int)-search;
+    container_find(root, &found);
 
-    struct container *container = &((struct search *)search)->result;
-
-    find(root, container, search);
-
-    struct sysinfo machine = {.totalram = read_proc(container, "/proc/meminfo", "MemTotal:", 0),
+    struct sysinfo machine = {.totalram = read_proc(&found, "/proc/meminfo", "MemTotal:", 0),
                               .mem_unit = KIB};
-    int error = container->error;
+    const char *kills = found.version == CGROUP_V2 ? "/memory.events" : "/memory.oom_control";
 
-    if (error == 0 && machine.totalram == 0)
-        error = (int)-SYSCALL(sysinfo, &machine);
+    if (found.error == 0 && machine.totalram == 0)
+        found.error = (int)-SYSCALL(sysinfo, &machine);
+    if (found.error != 0)
+        return found.error;
 
-    if (error == 0) {
-        *facts = (struct container_facts){
-            .limit_bytes = container->limit_bytes,
-            .memory_bytes =
-                min_u64(container->limit_bytes, (uint64_t)machine.totalram * machine.mem_unit),
-            .kill_count = read_kills(container),
-            .is_hidden = container->is_hidden};
-        container->path[container->length] = '\0';
-        SYSCALL(newfstatat, AT_FDCWD, container->path, &directory, 0);
-        facts->id = directory.st_ino;
-    }
-    SYSCALL(munmap, search, sizeof(struct search));
-    return error;
+    /* A cgroup without a memory controller of its own has no such file, but its parent may. */
+    for (size_t length = found.length; length != 0 && kill_count == NOT_FOUND;
+         length = parent_of(&found, length))
+        kill_count = read_number(&found, length, kills, "oom_kill ", NOT_FOUND);
+    found.path[found.length] = '\0';
+    SYSCALL(newfstatat, AT_FDCWD, found.path, &directory, 0);
+    *facts = (struct container_facts){
+        .limit_bytes = found.limit_bytes,
+        .memory_bytes = min_u64(found.limit_bytes, (uint64_t)machine.totalram * machine.mem_unit),
+        .kill_count = kill_count == NOT_FOUND ? 0 : kill_count,
+        .id = directory.st_ino,
+        .is_hidden = found.is_hidden};
+    return 0;
 }

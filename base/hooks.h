@@ -133,7 +133,7 @@ void high_reclaim_early(uint32_t slot, uint64_t bytes);
 /* room.c: the total and the container. `has_budget` is whether the environment gave one. */
 void room_start(bool has_budget);
 
-/* Raises resident_bound() for `bytes` more, if the readings allow. Callers may hold any lock. */
+/* Makes the resident_claim for `bytes` more, if the readings allow. Callers may hold any lock. */
 bool room_claim(size_t bytes);
 
 /*

@@ -3,25 +3,27 @@
 #include "base/hooks.h"
 #include "base/lock.h"
 
-/* No other data depends on these figures, so relaxed access is enough. */
-static _Atomic size_t held_bytes;
-static _Atomic uint64_t max_bytes = UINT64_MAX;
-static _Atomic uint64_t bound_bytes = UINT64_MAX;
-static _Atomic uint64_t keep_bytes = UINT64_MAX;
-static _Atomic uint64_t reuse_keep_bytes = UINT64_MAX;
-static _Atomic bool has_little_room;
+struct resident_limits resident_limits = {UINT64_MAX, UINT64_MAX, UINT64_MAX, false};
+
+/*
+ * These may wrap. What is held is the difference of the first two. A claim
+ * is a bound on the first, so memory that goes back leaves no claim behind: others may use that
+ * room from now on, or the pages were never touched.
+ */
+static _Atomic uint64_t added_bytes;
+static _Atomic uint64_t removed_bytes;
+static _Atomic uint64_t claimed_bytes = INT64_MAX;
 
 bool resident_try_add(size_t bytes)
 {
-    size_t held = load_relaxed(&held_bytes);
+    uint64_t added = atomic_load(&added_bytes);
 
     count_shared_write();
     do {
-        if (bytes > sub_or_zero(resident_max(), held) ||
-            (bytes > sub_or_zero(resident_bound(), held) && !room_claim(bytes)))
+        if (bytes > sub_or_zero(resident_max(), resident_bytes()) ||
+            (bytes != 0 && resident_unclaimed(bytes) != 0 && !room_claim(bytes)))
             return false;
-    } while (!atomic_compare_exchange_weak_explicit(&held_bytes, &held, held + bytes,
-                                                    memory_order_relaxed, memory_order_relaxed));
+    } while (!atomic_compare_exchange_weak(&added_bytes, &added, added + bytes));
     notes_publish_held();
     return true;
 }
@@ -29,74 +31,41 @@ bool resident_try_add(size_t bytes)
 void resident_add(size_t bytes)
 {
     count_shared_write();
-    add_relaxed(&held_bytes, bytes);
+    atomic_fetch_add(&added_bytes, bytes);
     notes_publish_held();
 }
 
-/* The bound falls too: others may use that room from now on, or the pages were never touched. */
 void resident_sub(size_t bytes)
 {
-    uint64_t bound = resident_bound();
-
     count_shared_write();
-    while (!atomic_compare_exchange_weak_explicit(&bound_bytes, &bound, sub_or_zero(bound, bytes),
-                                                  memory_order_relaxed, memory_order_relaxed))
-        continue;
-    sub_relaxed(&held_bytes, bytes);
+    atomic_fetch_add(&removed_bytes, bytes);
     notes_publish_held();
 }
 
 size_t resident_bytes(void)
 {
-    return load_relaxed(&held_bytes);
+    for (;;) {
+        uint64_t removed = atomic_load(&removed_bytes);
+        uint64_t added = atomic_load(&added_bytes);
+
+        if (atomic_load(&removed_bytes) == removed)
+            return added - removed;
+    }
 }
 
-uint64_t resident_bound(void)
+uint64_t resident_unclaimed(uint64_t bytes)
 {
-    return load_relaxed(&bound_bytes);
+    uint64_t excess = load_relaxed(&added_bytes) + bytes - load_relaxed(&claimed_bytes);
+
+    return excess <= INT64_MAX ? excess : 0;
 }
 
-void resident_set_bound(uint64_t bytes)
+void resident_claim(uint64_t bytes)
 {
-    store_relaxed(&bound_bytes, bytes);
+    add_relaxed(&claimed_bytes, bytes);
 }
 
-void resident_raise_bound(uint64_t bytes)
+void resident_drop_claim(void)
 {
-    add_relaxed(&bound_bytes, bytes);
-}
-
-uint64_t resident_keep(void)
-{
-    return load_relaxed(&keep_bytes);
-}
-
-uint64_t resident_keep_for_reuse(void)
-{
-    return load_relaxed(&reuse_keep_bytes);
-}
-
-bool resident_is_tight(void)
-{
-    return load_relaxed(&has_little_room);
-}
-
-void resident_set_keep(uint64_t bytes, uint64_t reuse_bytes, bool is_tight)
-{
-    if (bytes == resident_keep() && reuse_bytes == resident_keep_for_reuse() &&
-        is_tight == resident_is_tight())
-        return;
-    store_relaxed(&keep_bytes, bytes);
-    store_relaxed(&reuse_keep_bytes, reuse_bytes);
-    store_relaxed(&has_little_room, is_tight);
-}
-
-uint64_t resident_max(void)
-{
-    return load_relaxed(&max_bytes);
-}
-
-void resident_set_max(uint64_t bytes)
-{
-    store_relaxed(&max_bytes, bytes);
+    store_relaxed(&claimed_bytes, load_relaxed(&added_bytes));
 }

@@ -15,23 +15,39 @@ void resident_add(size_t bytes);
 void resident_sub(size_t bytes);
 size_t resident_bytes(void);
 
-/* Growth past the bound needs room_claim's consent. There is none at first. */
-uint64_t resident_bound(void);
-void resident_set_bound(uint64_t bytes);
-void resident_raise_bound(uint64_t bytes);
+/* Growth that is not claimed needs room_claim's consent. At first, everything is claimed. */
+uint64_t resident_unclaimed(uint64_t bytes); /* How much of that many more. */
+void resident_claim(uint64_t bytes);
+void resident_drop_claim(void);
 
-/* How much free memory the room under a total or a container allows, and whether it is scarce. */
-uint64_t resident_keep(void);
-uint64_t resident_keep_for_reuse(void); /* If the program has shown that it needs it again. */
-bool resident_is_tight(void);
-void resident_set_keep(uint64_t bytes, uint64_t reuse_bytes, bool is_tight);
+/* No other data depends on these, so relaxed access is enough. */
+INTERNAL struct resident_limits {
+    _Atomic uint64_t max_bytes;
 
-uint64_t resident_max(void);
-void resident_set_max(uint64_t bytes);
+    /* How much free memory the room under a total or a container allows. */
+    _Atomic uint64_t keep_bytes;
+    _Atomic uint64_t reuse_bytes; /* If the program has shown that it needs it again. */
+    _Atomic bool is_tight;        /* That room is scarce. */
+} resident_limits;
+
+static inline uint64_t resident_keep(void)
+{
+    return load_relaxed(&resident_limits.keep_bytes);
+}
+
+static inline uint64_t resident_max(void)
+{
+    return load_relaxed(&resident_limits.max_bytes);
+}
+
+static inline void resident_set_max(uint64_t bytes)
+{
+    store_relaxed(&resident_limits.max_bytes, bytes);
+}
 
 static inline bool resident_is_capped(void)
 {
-    return resident_max() != UINT64_MAX || resident_is_tight();
+    return resident_max() != UINT64_MAX || load_relaxed(&resident_limits.is_tight);
 }
 
 static inline bool resident_is_over_max(void)

@@ -41,7 +41,7 @@ static uint64_t present_size(uint64_t age_max_ms)
     static uint64_t note, read_ms; /* Under RANK_CONTAINER. */
     struct container_facts facts;
 
-    global_lock(RANK_CONTAINER);
+    HOLD_LOCK(RANK_CONTAINER);
     if (os_coarse_ms() - read_ms >= age_max_ms) {
         read_ms = os_coarse_ms();
         note = 0;
@@ -49,11 +49,7 @@ static uint64_t present_size(uint64_t age_max_ms)
             note =
                 facts.memory_bytes / PAGE_BYTES << SIZE_SHIFT | (facts.id << LIMIT_BITS & ID_MASK);
     }
-
-    uint64_t found = note;
-
-    global_unlock(RANK_CONTAINER);
-    return found;
+    return note;
 }
 
 static uint64_t scale(uint64_t bytes, uint64_t from_note, uint64_t to_note)
@@ -84,7 +80,7 @@ bool percent_follow(uint32_t slot)
     cgm_group group = group_handle(slot);
     uint64_t note = read_note(slot);
     uint64_t now = note >> SIZE_SHIFT != 0 ? present_size(FRESH_MS) : 0;
-    struct obj_cgroup *objcg = NULL;
+    AUTO_PUT struct obj_cgroup *objcg = NULL;
 
     if (now == 0 || ((now ^ note) & ID_MASK) != 0 || (now ^ note) >> SIZE_SHIFT == 0)
         return false;
@@ -96,8 +92,6 @@ bool percent_follow(uint32_t slot)
     if (atomic_compare_exchange_strong_explicit(note_of(slot), &note, now | (note & LIMIT_MASK),
                                                 memory_order_relaxed, memory_order_relaxed))
         scale_limits(slot, note, now);
-    if (objcg != NULL)
-        obj_cgroup_put(objcg);
     return true;
 }
 

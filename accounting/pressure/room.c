@@ -199,7 +199,7 @@ enum outlook {
 /* Claims `bytes` more than the heap holds, or names the limit that has no room for them. */
 static struct shortage try_claim(uint64_t bytes, enum outlook outlook)
 {
-    uint64_t missing = sub_or_zero(resident_bytes() + bytes, resident_bound());
+    uint64_t missing = resident_unclaimed(bytes);
     uint64_t room = is_forgiven() ? UINT64_MAX : container_room(outlook != MEASURED);
 
     if (bytes > room)
@@ -228,7 +228,7 @@ static struct shortage try_claim(uint64_t bytes, enum outlook outlook)
             !total_try_claim(level, missing, limit_at(level)))
             return (struct shortage){NULL, CGM_REFUSED_BY_MAX, level, bytes, max_u64(missing, 1)};
     }
-    resident_raise_bound(missing);
+    resident_claim(missing);
     return (struct shortage){0};
 }
 
@@ -244,10 +244,13 @@ bool room_claim(size_t bytes)
     return is_claimed;
 }
 
-/* To its three highest bits, so that it seldom changes. */
-static uint64_t round_down(uint64_t bytes)
+/* To its three highest bits, so that the line that every thread reads is seldom written. */
+static void publish(_Atomic uint64_t *limit, uint64_t bytes)
 {
-    return bytes < 8 ? 0 : align_down(bytes, (uint64_t)1 << (61 - __builtin_clzll(bytes)));
+    if (bytes != UINT64_MAX)
+        bytes = bytes < 8 ? 0 : align_down(bytes, (uint64_t)1 << (log2_floor(bytes) - 2));
+    if (load_relaxed(limit) != bytes)
+        store_relaxed(limit, bytes);
 }
 
 /* Says how much free memory to keep. Returns whether the total alone is over some high. */
@@ -255,9 +258,8 @@ static bool take_stock(void)
 {
     uint64_t room = container_room(true);
     uint64_t sample_ms = load_relaxed(&reading.read_ms);
-    uint64_t keep = room / (room > load_relaxed(&reading.limit_bytes) / 2 ? KEEP_HALF_EMPTY_SHARE
-                                                                          : KEEP_HALF_FULL_SHARE);
     uint64_t whole = load_relaxed(&reading.limit_bytes);
+    uint64_t keep = room / (room > whole / 2 ? KEEP_HALF_EMPTY_SHARE : KEEP_HALF_FULL_SHARE);
     uint64_t others = sub_or_zero(whole, room + container_margin() + resident_bytes());
     uint64_t reuse = max_u64(room / KEEP_HALF_FULL_SHARE * KEEP_REUSE_FACTOR,
                              sub_or_zero(room / KEEP_ALONE_SHARE, others));
@@ -286,9 +288,11 @@ static bool take_stock(void)
     }
 
     if (room == UINT64_MAX || os_should_avoid_purges()) /* A filter might kill us for a purge. */
-        resident_set_keep(UINT64_MAX, UINT64_MAX, room < TIGHT_BYTES);
-    else
-        resident_set_keep(round_down(keep), round_down(reuse), room < TIGHT_BYTES);
+        keep = reuse = UINT64_MAX;
+    publish(&resident_limits.keep_bytes, keep);
+    publish(&resident_limits.reuse_bytes, reuse);
+    if (load_relaxed(&resident_limits.is_tight) != (room < TIGHT_BYTES))
+        store_relaxed(&resident_limits.is_tight, room < TIGHT_BYTES);
     if (load_relaxed(&reserve_is_open) && is_roomy &&
         room > 2 * reserve + load_relaxed(&reserve_shift_bytes))
         store_relaxed(&reserve_is_open, false);
@@ -296,7 +300,7 @@ static bool take_stock(void)
     /* A new reading does not know of what we had claimed and then given back. */
     if (load_relaxed(&looked_sample_ms) != sample_ms) {
         store_relaxed(&looked_sample_ms, sample_ms);
-        resident_set_bound(resident_bytes());
+        resident_drop_claim();
     }
     return is_over_high;
 }
@@ -317,7 +321,7 @@ static struct shortage claim_on_new_readings(uint64_t bytes)
 
         if (load_relaxed(&reading.limit_bytes) != UINT64_MAX)
             read_container();
-        resident_set_bound(resident_bytes());
+        resident_drop_claim();
 
         struct shortage found = try_claim(bytes, MEASURED);
 
@@ -326,7 +330,7 @@ static struct shortage claim_on_new_readings(uint64_t bytes)
             (found = try_claim(bytes, EXPECTED)).limit == CGM_REFUSED_NOTHING)
             return found;
         if (!is_heard || os_coarse_ms() >= end_ms) {
-            resident_raise_bound(bytes);
+            resident_claim(bytes);
             return (struct shortage){0};
         }
     }
@@ -369,5 +373,5 @@ void room_open_reserve(struct shortage shortage)
 void room_start(bool has_budget)
 {
     has_own_budget = has_budget;
-    resident_set_bound(0);
+    resident_drop_claim();
 }

@@ -85,8 +85,6 @@ static void unlink_from_group(const struct obj_cgroup *objcg)
 
     if (load_relaxed(&memcg->owner) == objcg->id)
         store_relaxed(&memcg->owner, objcg->slabs != NULL ? objcg->slabs->base : OWNER_NONE);
-    if (load_relaxed(&memcg->base) == objcg->id)
-        store_relaxed(&memcg->base, OWNER_NONE);
     while (*link != objcg->id)
         link = &obj_cgroup_at(*link)->next;
     *link = objcg->next;
@@ -401,6 +399,7 @@ static int supersede_locked(struct obj_cgroup **objcg, struct obj_cgroup *host)
     }
     created->slabs->payer = host != NULL ? obj_cgroup_get(host)->id : created->id;
     created->slabs->base = obj_cgroup_get(obj_cgroup_base(former))->id;
+    created->slabs->former = former->id;
     created->slabs->pages_row = pages_row;
     if (former->slabs != NULL) {
         store_relaxed(&former->is_retired, true);
@@ -410,6 +409,11 @@ static int supersede_locked(struct obj_cgroup **objcg, struct obj_cgroup *host)
     return 0;
 }
 
+static int give_own_slabs(struct obj_cgroup **objcg)
+{
+    return obj_cgroup_has_own_slabs(*objcg) ? 0 : supersede_locked(objcg, NULL);
+}
+
 static int open_locked(cgm_group group, struct obj_cgroup **objcg);
 
 /* The obj_cgroup whose slabs this group is to share, or NULL. */
@@ -417,46 +421,40 @@ static struct obj_cgroup *host_for(cgm_group group)
 {
     uint32_t limited = group_nearest_footprint_max(handle_slot(group));
     struct obj_cgroup *host;
+    bool has_host = limited != 0 && limited != handle_slot(group) &&
+                    open_locked(group_handle(limited), &host) == 0 && give_own_slabs(&host) == 0;
 
-    if (limited == 0 || limited == handle_slot(group) ||
-        open_locked(group_handle(limited), &host) != 0)
-        return NULL;
-    return obj_cgroup_has_own_slabs(host) || supersede_locked(&host, NULL) == 0 ? host : NULL;
-}
-
-static int create_locked(cgm_group group, struct obj_cgroup **created)
-{
-    uint32_t row;
-    int error = obj_cgroup_open_row(group, ROW_OBJECTS, &row);
-
-    if (error != 0)
-        return error;
-
-    struct obj_cgroup *inherited = find_locked(group);
-
-    *created = install(group, row, false);
-    if (*created == NULL) {
-        row_close(row);
-        return ENOMEM;
-    }
-    store_relaxed(&mem_cgroup_at(handle_slot(group))->base, (*created)->id);
-    add_relaxed(&table.tenant_count, 1);
-    if (inherited != NULL)
-        kill_locked(inherited);
-
-    struct obj_cgroup *host = host_for(group);
-
-    /* If this fails, the base serves until the group gets slabs of its own. */
-    if (host != NULL)
-        supersede_locked(created, host);
-    return 0;
+    return has_host ? host : NULL;
 }
 
 /* Gives no reference. */
 static int open_locked(cgm_group group, struct obj_cgroup **objcg)
 {
-    *objcg = find_locked(group);
-    return *objcg != NULL && !obj_cgroup_is_dying(*objcg) ? 0 : create_locked(group, objcg);
+    struct obj_cgroup *former = *objcg = find_locked(group);
+    uint32_t row;
+
+    if (former != NULL && !obj_cgroup_is_dying(former))
+        return 0;
+
+    int error = obj_cgroup_open_row(group, ROW_OBJECTS, &row);
+
+    if (error != 0)
+        return error;
+    *objcg = install(group, row, false);
+    if (*objcg == NULL) {
+        row_close(row);
+        return ENOMEM;
+    }
+    add_relaxed(&table.tenant_count, 1);
+    if (former != NULL) /* It came through fork. */
+        kill_locked(former);
+
+    struct obj_cgroup *host = host_for(group);
+
+    /* If this fails, the base serves until the group gets slabs of its own. */
+    if (host != NULL)
+        supersede_locked(objcg, host);
+    return 0;
 }
 
 /* Gives the caller of an open its reference, or NULL. */
@@ -472,16 +470,6 @@ int obj_cgroup_open(cgm_group group, struct obj_cgroup **objcg)
     HOLD_LOCK(RANK_OBJ_CGROUPS);
     sweep_locked(SWEEP_STEPS_AT_ADD);
     return hand_over(open_locked(group, objcg), objcg);
-}
-
-static int give_own_slabs(struct obj_cgroup **objcg)
-{
-    if (obj_cgroup_has_own_slabs(*objcg))
-        return 0;
-    /* Whoever removes the group must learn that it has a third owner. */
-    if ((*objcg)->slabs != NULL)
-        store_relaxed(&mem_cgroup_at(obj_cgroup_slot(*objcg))->base, OWNER_NONE);
-    return supersede_locked(objcg, NULL);
 }
 
 int obj_cgroup_open_with_slabs(const struct obj_cgroup *sharer, struct obj_cgroup **objcg)

@@ -28,6 +28,7 @@
 struct own_slabs {
     owner_id payer;     /* Itself; or in a guest, its host, with a reference. */
     owner_id base;      /* Holds a reference. */
+    owner_id former;    /* The one that it superseded, which may have been released since. */
     uint32_t pages_row; /* 0 in a guest. Replaced in the child of a fork. */
     uint32_t fork_pages_row;
     owner_id next_killed;
@@ -68,12 +69,8 @@ struct mem_cgroup {
     /* Stocks in the subtree that hold a grant; above bit 32, how many were ever opened. */
     _Atomic uint64_t grants;
 
-    owner_id first_owner; /* Of all that are in use. Under the table lock. */
-
-    /* Written under the table lock. The two are the same unless the group has slabs of its own. */
-    _Atomic owner_id owner; /* For new objects. */
-    _Atomic owner_id base;  /* OWNER_NONE if there is a retired guest too. */
-
+    owner_id first_owner;       /* Of all that are in use. Under the table lock. */
+    _Atomic owner_id owner;     /* For new objects. Written under the table lock. */
     _Atomic int32_t ring_count; /* The allocator's: the sum of those of the subtree's payers. */
 };
 

@@ -13,7 +13,6 @@ struct page_grant {
 
 SPARSE static struct page_stock {
     _Alignas(CACHE_LINE_BYTES) struct lock lock; /* Guards the rest. */
-    unsigned next_victim;
     struct page_grant grants[TENANTS_PER_STOCK];
 } page_stocks[PAGE_STOCKS_MAX];
 
@@ -43,24 +42,18 @@ static void give_back(struct page_grant *grant)
     *grant = (struct page_grant){0};
 }
 
+/* Each owner has one place, from which it evicts any other. */
 static struct page_grant *grant_for(struct page_stock *stock, struct obj_cgroup *objcg)
 {
-    struct page_grant *chosen = NULL;
+    struct page_grant *grant = &stock->grants[objcg->id % TENANTS_PER_STOCK];
 
-    for (struct page_grant *grant = stock->grants; grant < stock->grants + TENANTS_PER_STOCK;
-         grant++) {
-        if (grant->objcg == objcg)
-            return grant;
-        if (grant->objcg == NULL)
-            chosen = grant;
-    }
-    if (chosen == NULL) {
-        chosen = &stock->grants[stock->next_victim++ % TENANTS_PER_STOCK];
-        give_back(chosen);
-    }
+    if (grant->objcg == objcg)
+        return grant;
+    if (grant->objcg != NULL)
+        give_back(grant);
     grant_open(objcg);
-    chosen->objcg = obj_cgroup_get(objcg);
-    return chosen;
+    grant->objcg = obj_cgroup_get(objcg);
+    return grant;
 }
 
 /* Batches grow with what the process has charged, so a small one holds a small stock. */

@@ -133,12 +133,15 @@ int thread_stock_leave_dying(struct thread_stock *stocks)
 
 void thread_stock_forget(struct thread_stock *stocks, owner_id owner)
 {
-    owner_id base = obj_cgroup_base(obj_cgroup_at(owner))->id;
+    const struct own_slabs *slabs = obj_cgroup_at(owner)->slabs;
 
     thread_stock_leave_dying(stocks);
     thread_stock_lock(stocks);
     detach_if_dying(stocks, thread_stock_place(stocks, owner));
-    detach_if_dying(stocks, thread_stock_place(stocks, base));
+    if (slabs != NULL) {
+        detach_if_dying(stocks, thread_stock_place(stocks, slabs->former));
+        detach_if_dying(stocks, thread_stock_place(stocks, slabs->base));
+    }
     thread_stock_unlock(stocks);
 }
 

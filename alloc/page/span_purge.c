@@ -216,7 +216,8 @@ static void purge_above(size_t dirty_max_bytes, size_t moved_bytes)
 
 size_t purge_room_allows(void)
 {
-    return max_u64(resident_keep(), min_u64(history.reuse_bytes, resident_keep_for_reuse()));
+    return max_u64(resident_keep(),
+                   min_u64(history.reuse_bytes, load_relaxed(&resident_limits.reuse_bytes)));
 }
 
 static size_t in_use_bytes(void)
