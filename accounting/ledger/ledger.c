@@ -3,24 +3,15 @@
 #include "base/meta.h"
 #include "base/os.h"
 #include "base/resident.h"
-#include "base/syscall.h"
-#include "base/text.h"
 
 #include <errno.h>
-#include <linux/futex.h>
 #include <string.h>
-#include <sys/mman.h>
-
-#ifndef MADV_POPULATE_READ
-#define MADV_POPULATE_READ 22
-#endif
 
 #define ANNEXES_PER_PAGE (PAGE_BYTES / sizeof(struct group_annex))
 
 #define ROWS_AHEAD 8 /* More than the opening of one owner takes. */
 
 SPARSE struct ledger ledger;
-const char ledger_unreadable[] = "the file has a hole and its filesystem is full";
 
 /* One bit for each page of a private ledger's annexes, set once the page has been written. */
 SPARSE static _Atomic uint64_t written_annex_pages[PRIVATE_GROUPS_MAX / ANNEXES_PER_PAGE / 64];
@@ -95,27 +86,6 @@ void ledger_use_file(struct ledger_file *file)
     }
     for (size_t index = 0; index < SHARED_ROWS_MAX; index += 1U << ROW_CHUNK_SHIFT)
         ledger.chunks[index >> ROW_CHUNK_SHIFT].rows = &file->rows[index];
-}
-
-/* On tmpfs, even reading a hole takes a page. */
-bool ledger_can_read(const void *first, size_t bytes)
-{
-    if (!ledger_is_shared())
-        return true;
-
-    uintptr_t start = align_down((uintptr_t)first, os_page_bytes());
-    uintptr_t end = (uintptr_t)first + bytes;
-    long result = SYSCALL(madvise, start, end - start, MADV_POPULATE_READ);
-
-    if (result == 0 || result == -EFAULT)
-        return result == 0;
-
-    /* Linux before 5.14 lacks that advice. A futex requeue of no waiters only reads its word. */
-    for (uintptr_t page = start; page < end; page += os_page_bytes()) {
-        if (SYSCALL(futex, page, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, page, 0) == -EFAULT)
-            return false;
-    }
-    return true;
 }
 
 struct group_annex *ledger_annex_to_write(uint32_t slot)
@@ -206,12 +176,4 @@ int ledger_back_member(uint32_t index)
         os_back_pages(&ledger.file->logs[index], sizeof(struct ledger_log)) != 0)
         return ENOSPC;
     return os_back_pages(&ledger.file->log_annexes[index], sizeof(struct log_annex));
-}
-
-int ledger_back_first_records(void)
-{
-    if (os_back_pages(ledger.file, offsetof(struct ledger_file, members)) != 0 ||
-        ledger_back_member(0) != 0 || ledger_back_row(0) != 0)
-        return ENOSPC;
-    return ledger_back_group(0);
 }

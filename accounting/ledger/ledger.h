@@ -135,16 +135,9 @@ void ledger_unmap_private(const struct ledger *view);
 int ledger_back_group(uint32_t slot);
 int ledger_back_row(uint32_t index);
 int ledger_back_member(uint32_t index);
-int ledger_back_first_records(void); /* Of a new file. */
 
 /* Backing a file takes a system call. These make it for the next records, before any lock. */
 void ledger_prepare_group(void);
 void ledger_prepare_rows(void);
-
-/* False if reading would raise SIGBUS, as a hole in the file can when the filesystem is full. */
-bool ledger_can_read(const void *first, size_t bytes);
-
-/* What ledger_check returns in that case. It is the one fault that is not damage. */
-INTERNAL const char ledger_unreadable[];
 
 #endif

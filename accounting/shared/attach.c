@@ -1,18 +1,24 @@
 #include "accounting/shared/attach.h"
 
-#include "accounting/ledger/ledger.h"
+#include "accounting/ledger/group.h"
 #include "accounting/shared/file.h"
 #include "accounting/shared/file_lock.h"
-#include "accounting/shared/file_map.h"
+#include "accounting/shared/image.h"
 #include "base/hooks.h"
 #include "base/os.h"
 #include "base/syscall.h"
-#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <unistd.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#define FILE_BYTES sizeof(struct ledger_file)
+
+/* For setting the file up or upgrading it. Members lock the bytes between. */
+#define FORMAT_1_SET_UP_BYTE 0
+#define SET_UP_BYTE (MEMBERS_MAX + 1)
 
 /* Up to this many groups and rows, every process that joins checks the whole ledger. */
 #define ALWAYS_CHECKED_RECORDS 256
@@ -24,42 +30,125 @@
 /* From reading the format to taking its lock, a process makes about twenty system calls. */
 #define TIME_TO_JOIN_US 100000
 
-/* A copy of the file may have holes where the original had pages of zeros. */
-static bool fill_holes(int descriptor, void *table, size_t bytes)
+static bool was_busy; /* The one failure that may pass. */
+
+static bool fail_as_busy(void)
+{
+    was_busy = true;
+    return ledger_file_fail("it has format 1, and another process has it open",
+                            "it is upgraded once that has ended");
+}
+
+static long resize(int descriptor, size_t bytes)
+{
+    /* Passing this limit would raise SIGXFSZ. */
+    return os_limit(RLIMIT_FSIZE) < bytes ? -EFBIG : SYSCALL(ftruncate, descriptor, bytes);
+}
+
+static long map(int descriptor)
+{
+    long address = SYSCALL(mmap, NULL, FILE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor);
+
+    if (address >= 0) {
+        SYSCALL(madvise, address, FILE_BYTES, MADV_DONTDUMP);
+        SYSCALL(madvise, address, FILE_BYTES, MADV_RANDOM); /* No read-ahead into the holes. */
+        ledger_use_file((struct ledger_file *)address);
+    }
+    return address;
+}
+
+void ledger_file_unmap(void)
+{
+    if (ledger_is_shared())
+        SYSCALL(munmap, ledger.file, FILE_BYTES);
+    ledger_forget();
+}
+
+static bool has_no_hole(int descriptor, void *table, size_t bytes)
 {
     long offset = (char *)table - (char *)ledger.file;
 
-    return SYSCALL(lseek, descriptor, offset, SEEK_HOLE) >= offset + (long)bytes ||
-           ledger_file_try(-os_back_pages(table, bytes), "cannot fill its holes");
+    return SYSCALL(lseek, descriptor, offset, SEEK_HOLE) >= offset + (long)bytes;
 }
 
-static bool fill_all_holes(int descriptor)
+/* False if the filesystem is full. Touching the hole would then raise SIGBUS, on tmpfs even to
+ * read. */
+static bool fill(int descriptor, void *table, size_t bytes)
+{
+    (void)descriptor;
+    return os_back_pages(table, bytes) == 0;
+}
+
+/* Applies one of those two to the records in use. A new file counts none, but needs its first. */
+static bool each_table(bool (*apply)(int descriptor, void *table, size_t bytes), int descriptor)
 {
     struct ledger_file *file = ledger.file;
-    size_t members = ledger_member_count();
-    size_t groups = ledger_group_count();
 
-    return fill_holes(descriptor, file,
-                      offsetof(struct ledger_file, members) + members * sizeof(file->members[0])) &&
-           fill_holes(descriptor, file->logs, members * sizeof(file->logs[0])) &&
-           fill_holes(descriptor, file->rows, ledger_row_count() * sizeof(file->rows[0])) &&
-           fill_holes(descriptor, file->groups, groups * sizeof(file->groups[0])) &&
-           fill_holes(descriptor, file->log_annexes, members * sizeof(struct log_annex)) &&
-           fill_holes(descriptor, file->group_annexes, groups * sizeof(struct group_annex));
+    if (!apply(descriptor, file, offsetof(struct ledger_file, members)))
+        return false;
+
+    size_t members = max_u64(ledger_member_count(), 1);
+    size_t rows = max_u64(ledger_row_count(), 1);
+    size_t groups = max_u64(ledger_group_count(), ROOT_GROUP + 1);
+
+    return apply(descriptor, file->members, members * sizeof(file->members[0])) &&
+           apply(descriptor, file->logs, members * sizeof(file->logs[0])) &&
+           apply(descriptor, file->rows, rows * sizeof(file->rows[0])) &&
+           apply(descriptor, file->groups, groups * sizeof(file->groups[0])) &&
+           apply(descriptor, file->log_annexes, members * sizeof(struct log_annex)) &&
+           apply(descriptor, file->group_annexes, groups * sizeof(struct group_annex));
 }
 
-static bool check_contents(int descriptor, int locks)
-{
-    /* A large ledger that is in use was checked in full by the first process to come. */
-    bool is_first = !members_are_locked(locks, 1, MEMBERS_MAX);
-    bool is_small = ledger_group_count() + ledger_row_count() <= ALWAYS_CHECKED_RECORDS;
-    const char *fault = ledger_check(is_first || is_small);
+/* ---- A new file ---- */
 
-    if (fault == ledger_unreadable)
-        return ledger_file_try(-ENOSPC, "cannot fill its holes");
-    if (fault != NULL)
-        return ledger_file_fail("corrupt", fault);
-    return !is_first || fill_all_holes(descriptor);
+/* Every step can be repeated, so nobody waits for a process that stops or dies on the way. */
+static long format_file(int descriptor)
+{
+    long result = resize(descriptor, FILE_BYTES);
+
+    if (result >= 0)
+        result = map(descriptor);
+    if (result < 0)
+        return result;
+    if (!each_table(fill, descriptor))
+        return -ENOSPC;
+    group_format_ledger();
+    ledger.header->format = LEDGER_FORMAT;
+    return SYSCALL(pwrite64, descriptor, LEDGER_MAGIC, LEDGER_MAGIC_BYTES, 0);
+}
+
+/*
+ * Release 0.1 sets a file up under a read lock on its own byte, and would cut ours short. A write
+ * lock, ours or another newcomer's, keeps it out.
+ */
+static bool keep_format_1_out(int descriptor)
+{
+    struct flock holder = {.l_type = F_WRLCK, .l_start = FORMAT_1_SET_UP_BYTE, .l_len = 1};
+
+    return file_lock_byte(descriptor, F_OFD_SETLK, F_WRLCK, FORMAT_1_SET_UP_BYTE) == 0 ||
+           SYSCALL(fcntl, descriptor, F_OFD_GETLK, &holder) != 0 || holder.l_type != F_RDLCK;
+}
+
+/* Each process that sets up holds a read lock, so one that fails empties the file only if alone. */
+static bool set_up(int descriptor)
+{
+    if (!keep_format_1_out(descriptor))
+        return fail_as_busy();
+    if (!ledger_file_try(-file_lock_byte(descriptor, F_OFD_SETLKW, F_RDLCK, SET_UP_BYTE),
+                         "cannot lock it"))
+        return false;
+
+    long result = ledger_file_is_new(descriptor) ? format_file(descriptor) : 0;
+
+    file_lock_byte(descriptor, F_OFD_SETLK, F_UNLCK, FORMAT_1_SET_UP_BYTE);
+    file_lock_byte(descriptor, F_OFD_SETLK, F_UNLCK, SET_UP_BYTE);
+    if (result < 0 && file_lock_byte(descriptor, F_OFD_SETLK, F_WRLCK, SET_UP_BYTE) == 0) {
+        if (ledger_file_is_new(descriptor))
+            SYSCALL(ftruncate, descriptor, 0);
+        /* The mapping would keep the lock, and printing the message may block. */
+        file_lock_byte(descriptor, F_OFD_SETLK, F_UNLCK, SET_UP_BYTE);
+    }
+    return ledger_file_try(result, "cannot set it up");
 }
 
 /*
@@ -88,12 +177,11 @@ static bool upgrade(int descriptor, int locks)
     if (lease == 0)
         lease = SYSCALL(fcntl, descriptor, F_SETLEASE, F_WRLCK);
     if (lease == -EAGAIN)
-        return ledger_file_fail_as_busy();
+        return fail_as_busy();
 
     /* Release 0.1 refuses a longer file, so from here on no more of its processes come. */
-    bool is_ready = ledger_file_try(-ledger_file_resize(descriptor, sizeof(*ledger.file)),
-                                    "cannot upgrade it from format 1") &&
-                    check_contents(descriptor, locks);
+    bool is_ready =
+        ledger_file_try(resize(descriptor, FILE_BYTES), "cannot upgrade it from format 1");
 
     /* On overlayfs, where the locks are elsewhere, a lease overlooks mappings. */
     if (is_ready && (lease != 0 || locks != descriptor))
@@ -102,7 +190,7 @@ static bool upgrade(int descriptor, int locks)
     if (is_ready)
         ledger.header->format = LEDGER_FORMAT;
     else
-        ledger_file_resize(descriptor, FORMAT_1_BYTES);
+        resize(descriptor, FORMAT_1_BYTES);
     SYSCALL(fcntl, descriptor, F_SETLEASE, F_UNLCK);
     return is_ready;
 }
@@ -111,11 +199,10 @@ static bool upgrade(int descriptor, int locks)
 static bool migrate(int descriptor, int locks)
 {
     if (file_lock_byte(descriptor, F_OFD_SETLK, F_WRLCK, SET_UP_BYTE) != 0)
-        return ledger_file_fail_as_busy();
+        return fail_as_busy();
 
-    bool is_done = ledger.header->format == LEDGER_FORMAT
-                       ? check_contents(descriptor, locks)
-                       : has_no_members(locks) && upgrade(descriptor, locks);
+    bool is_done = ledger.header->format == LEDGER_FORMAT ||
+                   (has_no_members(locks) && upgrade(descriptor, locks));
 
     file_lock_byte(descriptor, F_OFD_SETLK, F_UNLCK, SET_UP_BYTE);
     return is_done;
@@ -123,38 +210,69 @@ static bool migrate(int descriptor, int locks)
 
 /* ---- Attaching ---- */
 
-static bool try_attach(int descriptor)
+/* One that cannot be checked this way passes, to be checked in place. */
+static bool check_a_copy(int descriptor)
 {
-    if (!member_locks_locate(descriptor) || !ledger_file_map(descriptor))
+    struct ledger_file *file = ledger.file;
+    struct ledger_file *image = os_map(FILE_BYTES, 0, HUGE_NEVER);
+
+    if (image == NULL)
+        return true;
+
+    int error = image_read(image, descriptor);
+
+    ledger_use_file(file);
+    os_unmap(image, FILE_BYTES);
+    return error == 0 || error == EAGAIN;
+}
+
+static bool try_attach(int descriptor, int locks)
+{
+    if (ledger_file_is_new(descriptor) && !set_up(descriptor))
         return false;
 
-    int locks = member_locks_beside(descriptor);
+    int format = ledger_file_format(descriptor);
 
-    if (!ledger_file_try(locks, "on overlayfs it needs /dev/zero"))
+    if (format < 0 || (!ledger_is_shared() && !ledger_file_try(map(descriptor), "cannot map it")))
         return false;
 
-    bool is_attached = ledger.header->format == LEDGER_FORMAT ? check_contents(descriptor, locks)
-                                                              : migrate(descriptor, locks);
+    /*
+     * A damaged file must stay as it is. So before the first process upgrades it, finishes a killed
+     * transaction, or fills the holes that copying it has made, that process checks a copy.
+     */
+    bool is_first = format == 1 || !members_are_locked(locks, 1, MEMBERS_MAX);
+    bool needs_work = is_first && (format == 1 || !each_table(has_no_hole, descriptor) ||
+                                   version_committer(load_acquire(&ledger.header->version)) != 0);
 
-    if (locks != descriptor)
-        SYSCALL(close, locks);
-    return is_attached;
+    if ((needs_work && !check_a_copy(descriptor)) || (format == 1 && !migrate(descriptor, locks)))
+        return false;
+    if (needs_work && !each_table(fill, descriptor))
+        return ledger_file_try(-ENOSPC, "cannot fill its holes");
+
+    /* A large ledger that is in use was checked in full by the first process to come. */
+    bool is_small = ledger_group_count() + ledger_row_count() <= ALWAYS_CHECKED_RECORDS;
+    const char *fault = ledger_check(is_first || is_small);
+
+    return fault == NULL || ledger_file_fail("corrupt", fault);
 }
 
 /* Newcomers stand in the way of each other's migration, so each lets go for a time of its own. */
 bool ledger_file_attach(int descriptor)
 {
-    for (uint64_t tries = 1;; tries++) {
-        bool is_attached = try_attach(descriptor);
+    for (uint64_t tries = 1; ledger_file_try(descriptor, "cannot open it"); tries++) {
+        int locks = member_locks_locate(descriptor);
 
-        SYSCALL(close, descriptor);
-        if (is_attached || !ledger_file_was_busy() || tries == BUSY_TRIES_MAX)
+        was_busy = false;
+
+        bool is_attached = locks >= 0 && try_attach(descriptor, locks);
+
+        member_locks_close(locks, descriptor);
+        if (!was_busy || tries == BUSY_TRIES_MAX)
             return is_attached;
         ledger_file_unmap();
         os_sleep_us(((uint64_t)SYSCALL(getpid, 0) * tries * GOLDEN_RATIO_64 >> 32) %
                     BUSY_WAIT_MAX_US);
         descriptor = ledger_file_open(O_RDWR);
-        if (!ledger_file_try(descriptor, "cannot open it"))
-            return false;
     }
+    return false;
 }

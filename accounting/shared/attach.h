@@ -11,4 +11,7 @@
  */
 bool ledger_file_attach(int descriptor);
 
+/* Leaves the process with no ledger. */
+void ledger_file_unmap(void);
+
 #endif

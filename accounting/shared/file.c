@@ -30,18 +30,6 @@ bool ledger_file_fail(const char *cause, const char *detail)
     return false;
 }
 
-static const char busy[] = "it has format 1, and another process has it open";
-
-bool ledger_file_fail_as_busy(void)
-{
-    return ledger_file_fail(busy, "it is upgraded once that has ended");
-}
-
-bool ledger_file_was_busy(void)
-{
-    return failure.cause == busy;
-}
-
 /* The usual texts for these errors do not say what to change. */
 static const char *explain(int error)
 {
@@ -175,12 +163,6 @@ static bool identify(int descriptor, bool is_default)
     identity.device = status.st_dev;
     identity.inode = status.st_ino;
     return true;
-}
-
-int ledger_file_resize(int descriptor, size_t bytes)
-{
-    /* Passing this limit would raise SIGXFSZ. */
-    return os_limit(RLIMIT_FSIZE) < bytes ? EFBIG : (int)-SYSCALL(ftruncate, descriptor, bytes);
 }
 
 int ledger_file_choose(const char *path, const char *runtime_directory, bool may_create)

@@ -8,8 +8,6 @@
 #define ACCOUNTING_SHARED_FILE_H
 
 #include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <sys/stat.h>
 
 /* Opens `path`, or the user's default if it is NULL. Returns a descriptor or a negated error. */
@@ -21,9 +19,6 @@ void ledger_file_forget(void);
 
 /* A new descriptor, or a negated error number; -ESTALE if the path now names another file. */
 int ledger_file_open(int flags);
-
-/* Returns 0 or an error number. */
-int ledger_file_resize(int descriptor, size_t bytes);
 
 /* Never takes the number of a closed standard stream, or output would land in the file. */
 int open_above_stderr(const char *path, int flags);
@@ -37,10 +32,6 @@ bool file_is_shared_with_us(const char *path, const struct stat *status, mode_t 
 /* Each notes why joining failed, and returns false. `detail` may be NULL; both must last. */
 bool ledger_file_fail(const char *cause, const char *detail);
 bool ledger_file_try(long result, const char *cause); /* True if the system call succeeded. */
-
-/* The one failure that may pass: the file cannot be brought to our format just now. */
-bool ledger_file_fail_as_busy(void);
-bool ledger_file_was_busy(void);
 
 /* Ends the process with a message that names the file and the failure that was noted. */
 _Noreturn void ledger_file_give_up(void);

@@ -21,14 +21,9 @@ int file_lock_byte(int descriptor, int command, short type, int64_t byte)
     return (int)-result;
 }
 
-int member_try_lock(int descriptor, uint32_t member)
+int member_set_lock(int descriptor, uint32_t member, short type)
 {
-    return file_lock_byte(descriptor, F_OFD_SETLK, F_WRLCK, lock_offset + member);
-}
-
-void member_unlock(int descriptor, uint32_t member)
-{
-    file_lock_byte(descriptor, F_OFD_SETLK, F_UNLCK, lock_offset + member);
+    return file_lock_byte(descriptor, F_OFD_SETLK, type, lock_offset + member);
 }
 
 bool members_are_locked(int descriptor, uint32_t first, uint32_t count)
@@ -40,23 +35,33 @@ bool members_are_locked(int descriptor, uint32_t first, uint32_t count)
 }
 
 /* Part of the file format. Each ledger gets a run of 2^13 bytes, somewhere from 2^61 on. */
-bool member_locks_locate(int descriptor)
+int member_locks_locate(int descriptor)
 {
     struct statfs filesystem = {0};
     struct stat status = {0};
+    long result = SYSCALL(fstatfs, descriptor, &filesystem);
 
     lock_offset = 0;
-    if (!ledger_file_try(SYSCALL(fstatfs, descriptor, &filesystem), "cannot examine it"))
-        return false;
-    if (filesystem.f_type != OVERLAYFS_SUPER_MAGIC)
-        return true;
-    if (!ledger_file_try(SYSCALL(fstat, descriptor, &status), "cannot examine it"))
-        return false;
+    if (result == 0 && filesystem.f_type != OVERLAYFS_SUPER_MAGIC)
+        return descriptor;
+    if (result == 0)
+        result = SYSCALL(fstat, descriptor, &status);
+    if (!ledger_file_try(result, "cannot examine it"))
+        return (int)result;
 
     uint64_t hash = (status.st_dev * GOLDEN_RATIO_64 + status.st_ino) * GOLDEN_RATIO_64;
+    int locks = open_above_stderr("/dev/zero", O_RDONLY);
 
     lock_offset = (off_t)((uint64_t)1 << 61 | hash >> 16 << 13);
-    return true;
+    ledger_file_try(locks, "on overlayfs it needs /dev/zero");
+    return locks;
+}
+
+void member_locks_close(int locks, int descriptor)
+{
+    if (locks >= 0 && locks != descriptor)
+        SYSCALL(close, locks);
+    SYSCALL(close, descriptor);
 }
 
 int member_locks_open(int flags)
@@ -67,9 +72,4 @@ int member_locks_open(int flags)
         return descriptor;
     SYSCALL(close, descriptor);
     return open_above_stderr("/dev/zero", flags);
-}
-
-int member_locks_beside(int descriptor)
-{
-    return lock_offset == 0 ? descriptor : open_above_stderr("/dev/zero", O_RDONLY);
 }

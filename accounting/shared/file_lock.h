@@ -10,26 +10,23 @@
 
 #include "accounting/ledger/format.h"
 
-/* For setting the file up or migrating it, and always its own. Members lock the bytes between. */
-#define FORMAT_1_SET_UP_BYTE 0
-#define SET_UP_BYTE (MEMBERS_MAX + 1)
-
 /* Runs an fcntl lock command on one byte. Returns 0 or an error number. */
 int file_lock_byte(int descriptor, int command, short type, int64_t byte);
 
-/* At start-up, given the ledger's file: decides where the members' bytes are. */
-bool member_locks_locate(int descriptor);
+/*
+ * At start-up, given the ledger's file: decides where the members' bytes are. Returns a descriptor
+ * for probing them, which may be the same one, or a negated error. The second closes both.
+ */
+int member_locks_locate(int descriptor);
+void member_locks_close(int locks, int descriptor);
 
 /* Opens the file that has those bytes: O_RDWR to lock, O_RDONLY to probe. See ledger_file_open. */
 int member_locks_open(int flags);
 
-int member_try_lock(int descriptor, uint32_t member);
-void member_unlock(int descriptor, uint32_t member);
+/* Takes a member's lock with F_WRLCK, or drops it with F_UNLCK. Returns 0 or an error number. */
+int member_set_lock(int descriptor, uint32_t member, short type);
 
 /* Whether another description has one of these members' locks. True if that cannot be told. */
 bool members_are_locked(int descriptor, uint32_t first, uint32_t count);
-
-/* A descriptor for probing, given the ledger's: that one, or a new one for the caller to close. */
-int member_locks_beside(int descriptor);
 
 #endif

@@ -3,7 +3,6 @@
 #include "accounting/shared/attach.h"
 #include "accounting/shared/deleted.h"
 #include "accounting/shared/file.h"
-#include "accounting/shared/file_map.h"
 #include "accounting/shared/member.h"
 #include "accounting/shared/member_pid.h"
 #include "accounting/shared/reaper.h"

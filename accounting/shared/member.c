@@ -48,7 +48,7 @@ static int try_claim(int descriptor, uint32_t index, bool is_for_self)
     int error = index < ledger_member_count() ? 0 : ledger_back_member(index);
 
     if (error == 0)
-        error = member_try_lock(descriptor, index);
+        error = member_set_lock(descriptor, index, F_WRLCK);
     if (error != 0)
         return error == EACCES ? EAGAIN : error;
     if (is_for_self)
@@ -56,7 +56,7 @@ static int try_claim(int descriptor, uint32_t index, bool is_for_self)
     reap_locked_member(index);
     error = mark_live(index);
     if (error != 0)
-        member_unlock(descriptor, index);
+        member_set_lock(descriptor, index, F_UNLCK);
     return error;
 }
 

@@ -3,126 +3,42 @@
 #include "accounting/ledger/page_counter.h"
 #include "accounting/shared/file.h"
 #include "accounting/shared/file_lock.h"
-#include "accounting/shared/file_map.h"
+#include "accounting/shared/image.h"
 #include "accounting/shared/tree_copy.h"
-#include "base/hooks.h"
 #include "base/os.h"
 #include "base/syscall.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <string.h>
-
-/* A busy ledger may never stand still for a whole read. The last one is then used as it is. */
-#define READ_ATTEMPTS 4
 
 /* A full table has four names to a bucket. Chosen names could make linking them quadratic. */
 #define BUCKET_NAMES_MAX 255
 
 struct image {
     struct ledger_file file;
-    uint32_t format;
-    int descriptor;
-    int error; /* Of the first read that failed. */
     bool is_alive[MEMBER_MASK + 1];
     uint8_t names_in_bucket[NAME_BUCKETS];
 };
 
-static void read_part(struct image *image, void *part, size_t bytes)
+/* Leaves the image as the ledger. That of a busy file is used although it could not be checked. */
+static int read_image(struct image *image, int descriptor, int locks)
 {
-    for (char *at = part; image->error == 0 && bytes > 0;) {
-        long got = SYSCALL(pread64, image->descriptor, at, bytes, at - (char *)&image->file);
-
-        if (got <= 0) {
-            image->error = got == 0 ? EBADMSG : (int)-got;
-            return;
-        }
-        at += got;
-        bytes -= (size_t)got;
-    }
-}
-
-/* One more record than is counted, which a transaction that is half applied may be adding. */
-static size_t records_to_read(const struct cell *count, size_t capacity)
-{
-    return min_u64((uint64_t)cell_read(count) + 1, capacity);
-}
-
-/* Returns whether no transaction came in between. */
-static bool read_tables(struct image *image)
-{
-    struct ledger_file *file = &image->file;
-
-    read_part(image, &file->header.version, sizeof(file->header.version));
-
-    uint64_t version = load_relaxed(&file->header.version);
-    size_t committer = min_u64(version_committer(version), MEMBERS_MAX);
-
-    read_part(image, &file->header, sizeof(file->header));
-
-    size_t members = records_to_read(&file->header.member_count, MEMBERS_MAX + 1);
-    size_t rows = records_to_read(&file->header.row_count, SHARED_ROWS_MAX);
-    size_t groups = records_to_read(&file->header.group_count, SHARED_GROUPS_MAX);
-
-    read_part(image, file->buckets, sizeof(file->buckets));
-    read_part(image, file->members, members * sizeof(file->members[0]));
-    read_part(image, &file->logs[committer], sizeof(file->logs[0]));
-    read_part(image, file->rows, rows * sizeof(file->rows[0]));
-    read_part(image, file->groups, groups * sizeof(file->groups[0]));
-    /* Format 1 lacks these, and zeros mean the same. */
-    if (image->format >= 2) {
-        read_part(image, &file->log_annexes[committer], sizeof(file->log_annexes[0]));
-        read_part(image, file->group_annexes, groups * sizeof(file->group_annexes[0]));
-    }
-    read_part(image, &file->header.version, sizeof(file->header.version));
-    return load_relaxed(&file->header.version) == version;
-}
-
-/* Leaves the image as the ledger. Only one that stood still can be checked, and its log applied. */
-static int read_image(struct image *image)
-{
-    struct signature signature;
-    bool stood_still = false;
-    struct txn txn;
-
-    ledger_use_file(&image->file);
-    if (ledger_file_is_new(image->descriptor)) {
+    if (ledger_file_is_new(descriptor)) {
+        ledger_use_file(&image->file);
         group_format_ledger();
         return 0;
     }
-    image->error = ledger_read_signature(image->descriptor, &signature);
-    if (image->error != 0)
-        return image->error;
-    if (ledger_signature_fault(&signature) != NULL) {
-        bool has_magic = memcmp(signature.magic, LEDGER_MAGIC, LEDGER_MAGIC_BYTES) == 0;
 
-        return has_magic && signature.format > LEDGER_FORMAT ? ENOTSUP : EBADMSG;
-    }
-    image->format = signature.format;
-    for (int attempt = 0; attempt < READ_ATTEMPTS && !stood_still; attempt++)
-        stood_still = read_tables(image);
-    if (image->error != 0 || !stood_still)
-        return image->error;
-    if (ledger_check(true) != NULL)
-        return EBADMSG;
-    txn_begin_read(&txn);
-    return 0;
-}
+    int format = ledger_file_format(descriptor);
+    int error = format < 0 ? -format : image_read(&image->file, descriptor);
 
-static int find_living(struct image *image)
-{
-    int locks =
-        member_locks_locate(image->descriptor) ? member_locks_beside(image->descriptor) : -EIO;
-
-    if (locks < 0)
-        return -locks;
+    if (format < 0 || (error != 0 && error != EAGAIN))
+        return error;
     for (uint32_t index = 1; index < ledger_member_count(); index++) {
         image->is_alive[index] = cell_read(&ledger_member(index)->state) == MEMBER_LIVE &&
                                  members_are_locked(locks, index, 1);
     }
-    if (locks != image->descriptor)
-        SYSCALL(close, locks);
     return 0;
 }
 
@@ -238,18 +154,14 @@ int ledger_view(const char *path)
 
     const struct ledger before = ledger;
     struct image *image = os_map(sizeof(*image), 0, HUGE_NEVER);
-    int error = ENOMEM;
+    int locks = member_locks_locate(descriptor);
+    int error = locks < 0 ? -locks : image == NULL ? ENOMEM : read_image(image, descriptor, locks);
 
-    if (image != NULL) {
-        image->descriptor = descriptor;
-        error = read_image(image);
-        if (error == 0)
-            error = find_living(image);
-        if (error == 0)
-            error = build_view(image);
+    if (error == 0)
+        error = build_view(image);
+    if (image != NULL)
         os_unmap(image, sizeof(*image));
-    }
-    SYSCALL(close, descriptor);
+    member_locks_close(locks, descriptor);
     if (error == 0)
         ledger_unmap_private(&before);
     else

@@ -285,7 +285,7 @@ static void a_damaged_index_into_a_hole_raises_no_signal(void **state)
 
         assert_int_equal(pread(descriptor, &sound, sizeof(sound), (off_t)offsets[i]), sizeof(far));
         assert_int_equal(pwrite(descriptor, &far, sizeof(far), (off_t)offsets[i]), sizeof(far));
-        assert_refused("No space left on device");
+        assert_refused("corrupt");
         assert_int_equal(pwrite(descriptor, &sound, sizeof(sound), (off_t)offsets[i]), sizeof(far));
     }
     close(descriptor);
