@@ -119,7 +119,7 @@ static bool refuse(struct shortage shortage)
     if (shortage.missing_bytes != 0)
         room_open_reserve(shortage);
     if (shortage.limit == CGM_REFUSED_BY_MAX)
-        page_counter_open_reserve(shortage.slot);
+        page_counter_set_reserve(shortage.slot, true);
     return refuse_quietly(shortage);
 }
 

@@ -12,15 +12,53 @@
 #include <string.h>
 
 #define BLANKS " \t\n\v\f\r"
+#define DIGITS "0123456789"
 #define SWAPPINESS_MAX 200
 #define SIZE_TEXT_BYTES 64
 
-/* The two functions return 0 or an error number. One that is NULL is not permitted. */
-struct memory_file {
+enum file_kind {
+    FILE_SIZE,
+    FILE_COUNT,
+    FILE_PEAK,
+    FILE_SWITCH,
+    FILE_AT_MAX,
+    FILE_RECLAIM, /* It cannot be read, and the rest cannot be written. */
+    FILE_FIGURE,
+    FILE_EVENTS,
+    FILE_STAT,
+    FILE_PRESSURE,
+    FILE_ALLOCINFO
+};
+
+static const struct memory_file {
     const char *name;
+    enum file_kind kind;
     cgm_key key;
-    int (*read)(cgm_group group, cgm_key key, struct text *text);
-    int (*write)(cgm_group group, cgm_key key, const char *text);
+} files[] = {
+    {"memory.current", FILE_FIGURE, CGM_CURRENT},
+    {"memory.min", FILE_SIZE, CGM_MIN},
+    {"memory.low", FILE_SIZE, CGM_LOW},
+    {"memory.high", FILE_SIZE, CGM_HIGH},
+    {"memory.max", FILE_SIZE, CGM_MAX},
+    {"memory.peak", FILE_PEAK, CGM_PEAK},
+    {"memory.total", FILE_FIGURE, CGM_TOTAL},
+    {"memory.total_peak", FILE_PEAK, CGM_TOTAL_PEAK},
+    {"memory.events", FILE_EVENTS, CGM_EVENTS_LOW},
+    {"memory.events.local", FILE_EVENTS, CGM_LOCAL_EVENTS_LOW},
+    {"memory.stat", FILE_STAT, 0},
+    {"memory.pressure", FILE_PRESSURE, 0},
+    {"memory.reclaim", FILE_RECLAIM, 0},
+    {"memory.oom.group", FILE_SWITCH, CGM_OOM_GROUP},
+    {"memory.reserve", FILE_SIZE, CGM_RESERVE},
+    {"memory.at_max", FILE_AT_MAX, CGM_AT_MAX},
+    {"memory.throttle", FILE_SWITCH, CGM_THROTTLE},
+    {"memory.recursive_protection", FILE_SWITCH, CGM_RECURSIVE_PROTECTION},
+    {"memory.footprint", FILE_FIGURE, CGM_FOOTPRINT},
+    {"memory.footprint.max", FILE_SIZE, CGM_FOOTPRINT_MAX},
+    {"memory.overdraft", FILE_SIZE, CGM_OVERDRAFT},
+    {"memory.inherit", FILE_SWITCH, CGM_INHERIT},
+    {"memory.fail_nth", FILE_COUNT, CGM_FAIL_NTH},
+    {"memory.allocinfo", FILE_ALLOCINFO, 0},
 };
 
 static const char *const event_names[EVENT_COUNT] = {"low", "high",     "max",
@@ -30,246 +68,76 @@ static const char *const event_names[EVENT_COUNT] = {"low", "high",     "max",
 static const char *const switch_words[] = {"0", "1", NULL};
 static const char *const at_max_words[] = {"refuse", "abort", "count", "overdraw", NULL};
 
-static int error_of(int status)
-{
-    return status == 0 ? 0 : errno;
-}
-
-static const char *skip_blanks(const char *text)
-{
-    return text + strspn(text, BLANKS);
-}
-
-static bool is_word(const char *text, const char *word)
-{
-    text = skip_blanks(text);
-    return strncmp(text, word, strlen(word)) == 0 && *skip_blanks(text + strlen(word)) == '\0';
-}
-
-static const char *const *words_for(cgm_key key)
-{
-    return key == CGM_AT_MAX ? at_max_words : switch_words;
-}
-
-static int read_size(cgm_group group, cgm_key key, struct text *text)
-{
-    uint64_t bytes;
-
-    if (cgm_get(group, key, &bytes) != 0)
-        return errno;
-    text_add_limit(text, bytes);
-    text_add(text, "\n");
-    return 0;
-}
-
-static int write_size(cgm_group group, cgm_key key, const char *text)
-{
-    uint64_t bytes;
-    int error = size_parse(text, &bytes);
-
-    return error != 0 ? error : error_of(api_set(group, key, bytes, strchr(text, '%') != NULL));
-}
-
-static int read_option(cgm_group group, cgm_key key, struct text *text)
-{
-    const char *const *words = words_for(key);
-    uint64_t value;
-
-    if (cgm_get(group, key, &value) != 0)
-        return errno;
-    for (uint64_t i = 0; words[i] != NULL; i++) {
-        if (i == value) {
-            text_add(text, "%s\n", words[i]);
-            return 0;
-        }
-    }
-    /* Only a newer release, or damage, can have put it in a shared ledger. */
-    text_add(text, "%" PRIu64 "\n", value);
-    return 0;
-}
-
-static int write_option(cgm_group group, cgm_key key, const char *text)
-{
-    const char *const *words = words_for(key);
-
-    for (uint64_t i = 0; words[i] != NULL; i++) {
-        if (is_word(text, words[i]))
-            return error_of(cgm_set(group, key, i));
-    }
-    return EINVAL;
-}
-
-static int write_peak(cgm_group group, cgm_key key, const char *text)
-{
-    return *text == '\0' ? EINVAL : error_of(cgm_set(group, key, 0));
-}
-
-static int write_count(cgm_group group, cgm_key key, const char *text)
-{
-    const char *digits = skip_blanks(text);
-    size_t length = strspn(digits, "0123456789");
-
-    return length == 0 || *skip_blanks(digits + length) != '\0' ? EINVAL
-                                                                : write_size(group, key, text);
-}
-
-static int read_allocinfo(cgm_group group, cgm_key key, struct text *text)
-{
-    (void)key;
-    api_begin();
-    return group_exists(group) ? api_blame_os(allocinfo_add(group, text)) : ENOENT;
-}
-
-static int read_pressure(cgm_group group, cgm_key key, struct text *text)
-{
-    (void)key;
-    api_begin();
-    if (group_exists(group))
-        stall_add_text(handle_slot(group), text);
-    return group_exists(group) ? 0 : ENOENT;
-}
-
-static int read_events(cgm_group group, cgm_key first, struct text *text)
-{
-    uint64_t counts[EVENT_COUNT];
-
-    for (unsigned event = 0; event < EVENT_COUNT; event++) {
-        if (cgm_get(group, first + event, &counts[event]) != 0)
-            return errno;
-    }
-    for (unsigned event = 0; event < EVENT_COUNT; event++)
-        text_add(text, "%s %" PRIu64 "\n", event_names[event], counts[event]);
-    return 0;
-}
-
-static void add_stat(struct text *text, const char *name, uint64_t value)
-{
-    text_add(text, "%s %" PRIu64 "\n", name, value);
-}
-
-/* So that nr_dying_descendants leaves out the groups that only our own records keep. */
-static void let_go_of_removed_groups(uint32_t slot)
-{
-    struct thread_stock *stocks = this_task.stocks;
-
-    callbacks_sweep();
-    obj_cgroup_sweep(SWEEP_STEPS_AT_READ);
-    if (stocks != NULL && cell_read(&ledger_group(slot)->dying_descendants) != 0)
-        thread_stock_sweep(stocks);
-}
-
-/* Not through cgm_get, which would reap once for each line. */
-static int read_stat(cgm_group group, cgm_key key, struct text *text)
-{
-    (void)key;
-    api_begin();
-    reap_for_read();
-    let_go_of_removed_groups(handle_slot(group));
-    if (!group_exists(group))
-        return ENOENT;
-
-    const struct ledger_group *record = ledger_group(handle_slot(group));
-    uint64_t live = live_bytes(handle_slot(group));
-
-    /* Other threads may change the figures between reads. Clamp them so that the lines add up. */
-    uint64_t current = max_u64(txn_read_wide(&record->usage), live);
-    uint64_t explicit_bytes = min_u64(txn_read_wide(&record->explicit_bytes), live);
-    uint64_t unmanaged = txn_read_wide(&record->unmanaged_bytes);
-    uint32_t dying_count = cell_read(&record->dying_descendants);
-    cgm_sample parts = {0};
-
-    total_reported(handle_slot(group), &parts);
-    if (!group_exists(group))
-        return ENOENT;
-    add_stat(text, "kernel", current);
-    add_stat(text, "slab", live - explicit_bytes);
-    add_stat(text, "live", live);
-    add_stat(text, "stock", current - live);
-    add_stat(text, "explicit", explicit_bytes);
-    add_stat(text, "unmanaged", unmanaged);
-    add_stat(text, "resident", resident_bytes());
-    add_stat(text, "anon", parts.anon);
-    add_stat(text, "shmem", parts.shmem);
-    add_stat(text, "pagetables", parts.pagetables);
-    add_stat(text, "swap", parts.swap);
-    add_stat(text, "nr_dying_descendants", dying_count);
-    return 0;
-}
-
-static bool is_swappiness(const char *text)
-{
-    size_t digits = strspn(text, "0123456789");
-    unsigned value = 0;
-
-    for (size_t i = 0; i < digits && value <= SWAPPINESS_MAX; i++)
-        value = value * 10 + (unsigned)(text[i] - '0');
-    return digits != 0 && value <= SWAPPINESS_MAX && *skip_blanks(text + digits) == '\0';
-}
-
-/* "SIZE" or "SIZE swappiness=N". Nothing is swapped, so N is checked and then ignored. */
-static int parse_reclaim(const char *text, uint64_t *bytes)
-{
-    static const char option_name[] = "swappiness=";
-    const char *option = strstr(text, option_name);
-    char size[SIZE_TEXT_BYTES] = {0};
-
-    if (option == NULL)
-        return size_parse(text, bytes);
-
-    size_t length = (size_t)(option - text);
-
-    if (length == 0 || length >= sizeof(size) || strchr(BLANKS, option[-1]) == NULL ||
-        !is_swappiness(option + strlen(option_name)))
-        return EINVAL;
-    memcpy(size, text, length);
-    return size_parse(size, bytes);
-}
-
-static int write_reclaim(cgm_group group, cgm_key key, const char *text)
-{
-    uint64_t bytes;
-    int error = parse_reclaim(text, &bytes);
-
-    (void)key;
-    if (error != 0)
-        return error;
-    return bytes == CGM_UNLIMITED ? EINVAL : error_of(cgm_reclaim(group, bytes));
-}
-
 static const struct memory_file *find_file(const char *name)
 {
-    static const struct memory_file files[] = {
-        {"memory.current", CGM_CURRENT, read_size, NULL},
-        {"memory.min", CGM_MIN, read_size, write_size},
-        {"memory.low", CGM_LOW, read_size, write_size},
-        {"memory.high", CGM_HIGH, read_size, write_size},
-        {"memory.max", CGM_MAX, read_size, write_size},
-        {"memory.peak", CGM_PEAK, read_size, write_peak},
-        {"memory.total", CGM_TOTAL, read_size, NULL},
-        {"memory.total_peak", CGM_TOTAL_PEAK, read_size, write_peak},
-        {"memory.events", CGM_EVENTS_LOW, read_events, NULL},
-        {"memory.events.local", CGM_LOCAL_EVENTS_LOW, read_events, NULL},
-        {"memory.stat", 0, read_stat, NULL},
-        {"memory.pressure", 0, read_pressure, NULL},
-        {"memory.reclaim", 0, NULL, write_reclaim},
-        {"memory.oom.group", CGM_OOM_GROUP, read_option, write_option},
-        {"memory.reserve", CGM_RESERVE, read_size, write_size},
-        {"memory.at_max", CGM_AT_MAX, read_option, write_option},
-        {"memory.throttle", CGM_THROTTLE, read_option, write_option},
-        {"memory.recursive_protection", CGM_RECURSIVE_PROTECTION, read_option, write_option},
-        {"memory.footprint", CGM_FOOTPRINT, read_size, NULL},
-        {"memory.footprint.max", CGM_FOOTPRINT_MAX, read_size, write_size},
-        {"memory.overdraft", CGM_OVERDRAFT, read_size, write_size},
-        {"memory.inherit", CGM_INHERIT, read_option, write_option},
-        {"memory.fail_nth", CGM_FAIL_NTH, read_size, write_count},
-        {"memory.allocinfo", 0, read_allocinfo, NULL},
-    };
-
     for (size_t i = 0; i < ARRAY_COUNT(files); i++) {
         if (strcmp(files[i].name, name) == 0)
             return &files[i];
     }
     return NULL;
+}
+
+static void add_line(struct text *text, const char *name, uint64_t value)
+{
+    text_add(text, "%s %" PRIu64 "\n", name, value);
+}
+
+/* Not through cgm_get, which would reap once for each line. */
+static void read_stat(uint32_t slot, struct text *text)
+{
+    const struct ledger_group *group = ledger_group(slot);
+    cgm_sample parts = {0};
+
+    /* So that nr_dying_descendants leaves out the groups that only our own records keep. */
+    reap_for_read();
+    callbacks_sweep();
+    obj_cgroup_sweep(SWEEP_STEPS_AT_READ);
+    if (this_task.stocks != NULL && cell_read(&group->dying_descendants) != 0)
+        thread_stock_sweep(this_task.stocks);
+
+    /* Other threads may change the figures between reads. Clamp them so that the lines add up. */
+    uint64_t live = live_bytes(slot);
+    uint64_t current = max_u64(txn_read_wide(&group->usage), live);
+    uint64_t explicit_bytes = min_u64(txn_read_wide(&group->explicit_bytes), live);
+
+    total_reported(slot, &parts);
+    add_line(text, "kernel", current);
+    add_line(text, "slab", live - explicit_bytes);
+    add_line(text, "live", live);
+    add_line(text, "stock", current - live);
+    add_line(text, "explicit", explicit_bytes);
+    add_line(text, "unmanaged", txn_read_wide(&group->unmanaged_bytes));
+    add_line(text, "resident", resident_bytes());
+    add_line(text, "anon", parts.anon);
+    add_line(text, "shmem", parts.shmem);
+    add_line(text, "pagetables", parts.pagetables);
+    add_line(text, "swap", parts.swap);
+    add_line(text, "nr_dying_descendants", cell_read(&group->dying_descendants));
+}
+
+static int read_file(cgm_group group, const struct memory_file *file, struct text *text)
+{
+    uint64_t value = 0;
+
+    if (file->kind == FILE_ALLOCINFO)
+        return api_blame_os(allocinfo_add(group, text));
+    if (file->kind == FILE_STAT) {
+        read_stat(handle_slot(group), text);
+    } else if (file->kind == FILE_PRESSURE) {
+        stall_add_text(handle_slot(group), text);
+    } else if (file->kind == FILE_EVENTS) {
+        for (unsigned i = 0; i < EVENT_COUNT && cgm_get(group, file->key + i, &value) == 0; i++)
+            add_line(text, event_names[i], value);
+    } else if (cgm_get(group, file->key, &value) == 0) {
+        /* Only a newer release, or damage, can have put an unknown at_max in a shared ledger. */
+        if (file->kind == FILE_AT_MAX && value <= CGM_AT_MAX_OVERDRAW)
+            text_add(text, "%s", at_max_words[value]);
+        else
+            text_add_limit(text, value);
+        text_add(text, "\n");
+    }
+    /* Handles are never reused, so if the group still exists, the text is its own. */
+    return group_exists(group) ? 0 : ENOENT;
 }
 
 ssize_t cgm_read(cgm_group group, const char *file, char *text, size_t size)
@@ -279,12 +147,77 @@ ssize_t cgm_read(cgm_group group, const char *file, char *text, size_t size)
 
     const struct memory_file *found = find_file(file);
 
-    if (found == NULL || found->read == NULL)
+    if (found == NULL || found->kind == FILE_RECLAIM)
         return api_status(found == NULL ? ENOTSUP : EPERM);
 
     struct text content = text_in(text, size);
 
-    return api_length(found->read(group, found->key, &content), &content);
+    api_begin();
+    return api_length(group_exists(group) ? read_file(group, found, &content) : ENOENT, &content);
+}
+
+static const char *skip_blanks(const char *text)
+{
+    return text + strspn(text, BLANKS);
+}
+
+/* Each parser returns 0 or an error number. */
+static int parse_word(const char *text, const char *const *words, uint64_t *value)
+{
+    for (*value = 0; words[*value] != NULL; ++*value) {
+        size_t length = strlen(words[*value]);
+
+        if (strncmp(text, words[*value], length) == 0 && *skip_blanks(text + length) == '\0')
+            return 0;
+    }
+    return EINVAL;
+}
+
+static int parse_count(const char *text, uint64_t *count)
+{
+    size_t length = strspn(text, DIGITS);
+
+    return length == 0 || *skip_blanks(text + length) != '\0' ? EINVAL : size_parse(text, count);
+}
+
+/* "SIZE" or "SIZE swappiness=N". Nothing is swapped, so N is checked and then ignored. */
+static int parse_reclaim(const char *text, uint64_t *bytes)
+{
+    static const char option_name[] = "swappiness=";
+    const char *option = strstr(text, option_name);
+    char size[SIZE_TEXT_BYTES] = {0};
+    uint64_t swappiness;
+
+    if (option == NULL)
+        return size_parse(text, bytes);
+
+    size_t length = (size_t)(option - text);
+
+    if (length == 0 || length >= sizeof(size) || strchr(BLANKS, option[-1]) == NULL ||
+        parse_count(option + strlen(option_name), &swappiness) != 0 || swappiness > SWAPPINESS_MAX)
+        return EINVAL;
+    memcpy(size, text, length);
+    return size_parse(size, bytes);
+}
+
+static int parse(enum file_kind kind, const char *text, uint64_t *value)
+{
+    switch (kind) {
+    case FILE_SIZE:
+        return size_parse(text, value);
+    case FILE_COUNT:
+        return parse_count(skip_blanks(text), value);
+    case FILE_PEAK: /* Any text resets it, and leaves the value 0. */
+        return *text == '\0' ? EINVAL : 0;
+    case FILE_SWITCH:
+    case FILE_AT_MAX:
+        return parse_word(skip_blanks(text), kind == FILE_SWITCH ? switch_words : at_max_words,
+                          value);
+    case FILE_RECLAIM:
+        return parse_reclaim(text, value);
+    default:
+        return EPERM;
+    }
 }
 
 int cgm_write(cgm_group group, const char *file, const char *text)
@@ -293,8 +226,12 @@ int cgm_write(cgm_group group, const char *file, const char *text)
         return api_status(EINVAL);
 
     const struct memory_file *found = find_file(file);
+    uint64_t value = 0;
+    int error = found == NULL ? ENOTSUP : parse(found->kind, text, &value);
 
-    if (found == NULL || found->write == NULL)
-        return api_status(found == NULL ? ENOTSUP : EPERM);
-    return api_status(found->write(group, found->key, text));
+    if (error != 0)
+        return api_status(error);
+    if (found->kind == FILE_RECLAIM)
+        return value == CGM_UNLIMITED ? api_status(EINVAL) : cgm_reclaim(group, value);
+    return api_set(group, found->key, value, strchr(text, '%') != NULL);
 }

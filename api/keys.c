@@ -12,50 +12,46 @@
 
 enum key_kind {
     KEY_UNKNOWN,
-    KEY_SETTING,
+    KEY_LIMIT, /* Its index is as for percent_note. */
     KEY_OPTION,
-    KEY_BOUND,
-    KEY_UNLESS_MARKED, /* 1 by default, and 0 if the group has the mark. */
-    KEY_FIGURE,
-    KEY_NOTE,
-    KEY_COUNTDOWN,
     KEY_EVENT,
-    KEY_LOCAL_EVENT
+    KEY_LOCAL_EVENT,
+    KEY_USAGE, /* A figure that dead processes would inflate. */
+    KEY_OTHER
 };
 
 struct key {
     enum key_kind kind;
     unsigned index;
-    bool is_writable;
-    uint64_t highest;
+    uint64_t highest; /* 0 if it cannot be written. */
 };
 
 static struct key describe(cgm_key key)
 {
     static const struct key keys[] = {
-        [CGM_MIN] = {KEY_SETTING, SETTING_MIN, true, UINT64_MAX},
-        [CGM_LOW] = {KEY_SETTING, SETTING_LOW, true, UINT64_MAX},
-        [CGM_HIGH] = {KEY_SETTING, SETTING_HIGH, true, UINT64_MAX},
-        [CGM_MAX] = {KEY_SETTING, SETTING_MAX, true, UINT64_MAX},
-        [CGM_RESERVE] = {KEY_SETTING, SETTING_RESERVE, true, UINT64_MAX},
-        [CGM_AT_MAX] = {KEY_OPTION, OPTION_AT_MAX, true, CGM_AT_MAX_OVERDRAW},
-        [CGM_THROTTLE] = {KEY_OPTION, OPTION_THROTTLE, true, 1},
-        [CGM_RECURSIVE_PROTECTION] = {KEY_OPTION, OPTION_RECURSIVE_PROTECTION, true, 1},
-        [CGM_OOM_GROUP] = {KEY_OPTION, OPTION_OOM_GROUP, true, 1},
-        [CGM_PERSISTENT] = {KEY_OPTION, OPTION_PERSIST, false, 0},
-        [CGM_CURRENT] = {KEY_FIGURE, 0, false, 0},
-        [CGM_LIVE] = {KEY_FIGURE, 0, false, 0},
-        [CGM_EXPLICIT] = {KEY_FIGURE, 0, false, 0},
-        [CGM_PEAK] = {KEY_FIGURE, 0, true, UINT64_MAX},
-        [CGM_UNMANAGED] = {KEY_FIGURE, 0, true, UINT64_MAX},
-        [CGM_FOOTPRINT] = {KEY_FIGURE, 0, false, 0},
-        [CGM_FOOTPRINT_MAX] = {KEY_BOUND, BOUND_FOOTPRINT, true, UINT64_MAX},
-        [CGM_OVERDRAFT] = {KEY_BOUND, BOUND_OVERDRAFT, true, UINT64_MAX},
-        [CGM_INHERIT] = {KEY_UNLESS_MARKED, MARK_NO_INHERIT, true, 1},
-        [CGM_FAIL_NTH] = {KEY_COUNTDOWN, 0, true, UINT64_MAX},
-        [CGM_TOTAL] = {KEY_FIGURE, 0, false, 0},
-        [CGM_TOTAL_PEAK] = {KEY_NOTE, 0, true, UINT64_MAX},
-        [CGM_CLAIMED] = {KEY_NOTE, 0, false, 0},
+        [CGM_MIN] = {KEY_LIMIT, SETTING_MIN, UINT64_MAX},
+        [CGM_LOW] = {KEY_LIMIT, SETTING_LOW, UINT64_MAX},
+        [CGM_HIGH] = {KEY_LIMIT, SETTING_HIGH, UINT64_MAX},
+        [CGM_MAX] = {KEY_LIMIT, SETTING_MAX, UINT64_MAX},
+        [CGM_RESERVE] = {KEY_LIMIT, SETTING_RESERVE, UINT64_MAX},
+        [CGM_FOOTPRINT_MAX] = {KEY_LIMIT, SETTING_COUNT + BOUND_FOOTPRINT, UINT64_MAX},
+        [CGM_OVERDRAFT] = {KEY_LIMIT, SETTING_COUNT + BOUND_OVERDRAFT, UINT64_MAX},
+        [CGM_AT_MAX] = {KEY_OPTION, OPTION_AT_MAX, CGM_AT_MAX_OVERDRAW},
+        [CGM_THROTTLE] = {KEY_OPTION, OPTION_THROTTLE, 1},
+        [CGM_RECURSIVE_PROTECTION] = {KEY_OPTION, OPTION_RECURSIVE_PROTECTION, 1},
+        [CGM_OOM_GROUP] = {KEY_OPTION, OPTION_OOM_GROUP, 1},
+        [CGM_PERSISTENT] = {KEY_OPTION, OPTION_PERSIST, 0},
+        [CGM_CURRENT] = {.kind = KEY_USAGE},
+        [CGM_LIVE] = {.kind = KEY_USAGE},
+        [CGM_EXPLICIT] = {.kind = KEY_USAGE},
+        [CGM_FOOTPRINT] = {.kind = KEY_USAGE},
+        [CGM_TOTAL] = {.kind = KEY_USAGE},
+        [CGM_PEAK] = {KEY_USAGE, .highest = UINT64_MAX},
+        [CGM_UNMANAGED] = {KEY_USAGE, .highest = UINT64_MAX},
+        [CGM_INHERIT] = {KEY_OTHER, .highest = 1},
+        [CGM_FAIL_NTH] = {KEY_OTHER, .highest = UINT64_MAX},
+        [CGM_TOTAL_PEAK] = {KEY_OTHER, .highest = UINT64_MAX},
+        [CGM_CLAIMED] = {.kind = KEY_OTHER},
     };
     unsigned event = (unsigned)key - CGM_EVENTS_LOW;
     unsigned local_event = (unsigned)key - CGM_LOCAL_EVENTS_LOW;
@@ -67,8 +63,7 @@ static struct key describe(cgm_key key)
     return keys[(unsigned)key < ARRAY_COUNT(keys) ? key : 0];
 }
 
-/* The ledger leaves out objects on a limited ancestor's slabs, because it bills that for the pages.
- */
+/* The ledger leaves out objects on a limited ancestor's slabs: it bills that for the pages. */
 static uint64_t read_footprint(uint32_t slot)
 {
     const struct ledger_group *group = ledger_group(slot);
@@ -81,16 +76,10 @@ static uint64_t read_footprint(uint32_t slot)
     return max_u64(footprint, sub_or_zero(live_bytes(slot), explicit_bytes));
 }
 
-static uint64_t read_total(uint32_t slot)
-{
-    uint64_t reported = total_reported(slot, &(cgm_sample){0});
-
-    return reported != 0 ? reported : read_footprint(slot);
-}
-
 static uint64_t read_figure(uint32_t slot, cgm_key key)
 {
     const struct ledger_group *group = ledger_group(slot);
+    uint64_t reported;
 
     switch (key) {
     case CGM_LIVE:
@@ -103,9 +92,18 @@ static uint64_t read_figure(uint32_t slot, cgm_key key)
     case CGM_FOOTPRINT:
         return read_footprint(slot);
     case CGM_TOTAL:
-        return read_total(slot);
+        reported = total_reported(slot, &(cgm_sample){0});
+        return reported != 0 ? reported : read_footprint(slot);
     case CGM_UNMANAGED:
         return txn_read_wide(&group->unmanaged_bytes);
+    case CGM_INHERIT:
+        return !group_has_mark(slot, MARK_NO_INHERIT);
+    case CGM_FAIL_NTH:
+        return group_fail_nth(slot);
+    case CGM_TOTAL_PEAK:
+        return notes_total_peak(slot);
+    case CGM_CLAIMED:
+        return total_claimed(slot);
     default:
         return txn_read_wide(&group->usage);
     }
@@ -114,25 +112,19 @@ static uint64_t read_figure(uint32_t slot, cgm_key key)
 static uint64_t read_key(uint32_t slot, cgm_key key)
 {
     const struct ledger_group *group = ledger_group(slot);
-    struct key described = describe(key);
+    unsigned index = describe(key).index;
 
-    switch (described.kind) {
-    case KEY_SETTING:
-        return group_setting(group, described.index);
+    switch (describe(key).kind) {
+    case KEY_LIMIT:
+        percent_follow(slot);
+        return index < SETTING_COUNT ? group_setting(group, index)
+                                     : group_bound(slot, index - SETTING_COUNT);
     case KEY_OPTION:
-        return group_option(group, described.index);
-    case KEY_BOUND:
-        return group_bound(slot, described.index);
-    case KEY_UNLESS_MARKED:
-        return !group_has_mark(slot, described.index);
-    case KEY_NOTE:
-        return key == CGM_CLAIMED ? total_claimed(slot) : notes_total_peak(slot);
-    case KEY_COUNTDOWN:
-        return group_fail_nth(slot);
+        return group_option(group, index);
     case KEY_EVENT:
-        return load_acquire(&group->events[described.index]);
+        return load_acquire(&group->events[index]);
     case KEY_LOCAL_EVENT:
-        return load_acquire(&group->local_events[described.index]);
+        return load_acquire(&group->local_events[index]);
     default:
         return read_figure(slot, key);
     }
@@ -145,12 +137,10 @@ int cgm_get(cgm_group group, cgm_key key, uint64_t *value)
     if (describe(key).kind == KEY_UNKNOWN || value == NULL)
         return api_status(EINVAL);
     api_begin();
-    if (describe(key).kind == KEY_FIGURE)
+    if (describe(key).kind == KEY_USAGE)
         reap_for_read();
     if (!group_exists(group))
         return api_status(ENOENT);
-    if (describe(key).kind == KEY_SETTING || describe(key).kind == KEY_BOUND)
-        percent_follow(handle_slot(group));
 
     uint64_t found = read_key(handle_slot(group), key);
 
@@ -195,20 +185,14 @@ static void forget_old_limits(uint32_t slot)
     drain_all_stock(slot);
 }
 
-static void write_setting(uint32_t slot, enum group_setting setting, uint64_t value)
+/* For a high or a max that has just been written. */
+static void shrink_usage(uint32_t slot, enum group_setting setting, uint64_t limit)
 {
-    struct ledger_group *group = ledger_group(slot);
+    const struct ledger_group *group = ledger_group(slot);
 
-    store_release(&group->settings[setting], value);
-    if (setting == SETTING_MIN || setting == SETTING_LOW)
-        return;
-    forget_old_limits(slot);
-    if (setting == SETTING_RESERVE) {
-        page_counter_close_reserve(slot);
-        return;
-    }
-    page_counter_settle_reserve(slot);
-    if (txn_read_wide(&group->usage) <= value)
+    if (cell_read(&group->reserve_is_open))
+        page_counter_set_reserve(slot, true); /* It closes if the usage is low now. */
+    if (txn_read_wide(&group->usage) <= limit)
         return;
     reap_all_now();
     /* A max that only counts must not change what it measures. */
@@ -234,56 +218,55 @@ static void shrink_footprint(uint32_t slot, uint64_t max)
     }
 }
 
-static int write_figure(struct obj_cgroup *objcg, cgm_key key, uint64_t value)
+static void write_limit(uint32_t slot, cgm_key key, uint64_t value)
 {
-    uint32_t row;
+    unsigned index = describe(key).index;
 
-    if (key == CGM_PEAK) {
-        reap_all_now();
-        page_counter_reset_peak(obj_cgroup_slot(objcg));
-        return 0;
-    }
-
-    int error = api_blame_os(obj_cgroup_extra_row(objcg, ROW_UNMANAGED, &row));
-
-    return error != 0 || page_counter_report(row, value) ? error : ERANGE;
+    if (index < SETTING_COUNT)
+        store_release(&ledger_group(slot)->settings[index], value);
+    else
+        group_set_bound(slot, index - SETTING_COUNT, value);
+    if (key != CGM_MIN && key != CGM_LOW)
+        forget_old_limits(slot);
+    if (key == CGM_RESERVE)
+        page_counter_set_reserve(slot, false);
+    if (key == CGM_HIGH || key == CGM_MAX)
+        shrink_usage(slot, index, value);
+    if (key == CGM_FOOTPRINT_MAX)
+        shrink_footprint(slot, value);
 }
 
-static int write_key(struct obj_cgroup *objcg, cgm_key key, uint64_t value)
+static int write_key(struct obj_cgroup *objcg, cgm_key key, uint64_t value, bool is_percent)
 {
     uint32_t slot = obj_cgroup_slot(objcg);
     struct key described = describe(key);
 
-    switch (described.kind) {
-    case KEY_SETTING:
-        write_setting(slot, described.index, value);
-        return 0;
-    case KEY_OPTION:
+    if (described.kind == KEY_LIMIT) {
+        percent_note(slot, described.index, is_percent);
+        write_limit(slot, key, value);
+        if (key == CGM_MAX && load_acquire(&ledger_annex(slot)->is_tenant))
+            write_limit(slot, CGM_FOOTPRINT_MAX, value);
+    } else if (described.kind == KEY_OPTION) {
         store_release(&ledger_group(slot)->options[described.index], (uint8_t)value);
-        if (key == CGM_AT_MAX)
-            forget_old_limits(slot);
-        return 0;
-    case KEY_BOUND:
-        group_set_bound(slot, described.index, value);
-        forget_old_limits(slot);
-        if (key == CGM_FOOTPRINT_MAX)
-            shrink_footprint(slot, value);
-        return 0;
-    case KEY_UNLESS_MARKED:
-        group_set_mark(slot, described.index, value == 0);
-        return 0;
-    case KEY_COUNTDOWN:
-        group_set_fail_nth(slot, value);
-        /* What a stock pays for is not counted. */
-        if (value != 0)
-            forget_old_limits(slot);
-        return 0;
-    case KEY_NOTE:
+    } else if (key == CGM_INHERIT) {
+        group_set_mark(slot, MARK_NO_INHERIT, value == 0);
+    } else if (key == CGM_FAIL_NTH) {
+        store_release(&ledger_annex_to_write(slot)->fail_nth, value);
+    } else if (key == CGM_TOTAL_PEAK) {
         notes_set_total_peak(slot, value);
-        return 0;
-    default:
-        return write_figure(objcg, key, value);
+    } else if (key == CGM_PEAK) {
+        reap_all_now();
+        page_counter_reset_peak(slot);
+    } else {
+        uint32_t row;
+        int error = api_blame_os(obj_cgroup_extra_row(objcg, ROW_UNMANAGED, &row));
+
+        return error != 0 || page_counter_report(row, value) ? error : ERANGE;
     }
+    /* A countdown would miss what a stock pays for. */
+    if (key == CGM_AT_MAX || (key == CGM_FAIL_NTH && value != 0))
+        forget_old_limits(slot);
+    return 0;
 }
 
 int api_set(cgm_group group, cgm_key key, uint64_t value, bool is_percent)
@@ -291,7 +274,7 @@ int api_set(cgm_group group, cgm_key key, uint64_t value, bool is_percent)
     struct key described = describe(key);
     struct obj_cgroup *objcg;
 
-    if (described.kind != KEY_UNKNOWN && !described.is_writable)
+    if (described.kind != KEY_UNKNOWN && described.highest == 0)
         return api_status(EPERM);
     if (described.kind == KEY_UNKNOWN || value > described.highest)
         return api_status(EINVAL);
@@ -299,13 +282,7 @@ int api_set(cgm_group group, cgm_key key, uint64_t value, bool is_percent)
     int error = api_open(group, &objcg);
 
     if (error == 0) {
-        if (described.kind == KEY_SETTING || described.kind == KEY_BOUND)
-            percent_note(obj_cgroup_slot(objcg),
-                         described.index + (described.kind == KEY_BOUND ? SETTING_COUNT : 0),
-                         is_percent);
-        error = write_key(objcg, key, value);
-        if (key == CGM_MAX && group_is_tenant(handle_slot(group)))
-            write_key(objcg, CGM_FOOTPRINT_MAX, value);
+        error = write_key(objcg, key, value, is_percent);
         obj_cgroup_put(objcg);
     }
     return api_status(error);

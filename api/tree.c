@@ -33,8 +33,10 @@ static int create(cgm_group parent, const char *name, unsigned flags, cgm_group 
     if (error != 0)
         return error;
     *group = group_handle(cell_read(&ledger_row(row)->group));
-    group_set_tenant(handle_slot(*group), (flags & CGM_TENANT) != 0);
-    group_set_mark(handle_slot(*group), MARK_NO_INHERIT, (flags & CGM_TENANT) != 0);
+    if (flags & CGM_TENANT) {
+        store_release(&ledger_annex_to_write(handle_slot(*group))->is_tenant, true);
+        group_set_mark(handle_slot(*group), MARK_NO_INHERIT, true);
+    }
 
     /* On a shared ledger the group lasts only while it has a user, so its creator becomes one. */
     if (ledger_is_shared() && !persist) {
@@ -133,18 +135,7 @@ static int mark_and_remove(cgm_group group)
     return error;
 }
 
-static int remove_regardless(cgm_group group)
-{
-    return group_remove(group, UINT32_MAX);
-}
-
-/* Entering and leaving write nothing shared, so a thread may be in any group that has a row. */
-static int remove_if_only_our_hold(cgm_group group)
-{
-    return group_remove(group, 1);
-}
-
-static int remove_leaf(cgm_group group, int (*remove)(cgm_group))
+static int remove_leaf(cgm_group group, uint32_t users_max, bool kills)
 {
     uint32_t row = 0;
 
@@ -156,7 +147,7 @@ static int remove_leaf(cgm_group group, int (*remove)(cgm_group))
     uint64_t peak_bytes = error == 0 ? load_relaxed(&ledger_group(handle_slot(group))->peak) : 0;
 
     if (error == 0)
-        error = remove(group);
+        error = kills ? mark_and_remove(group) : group_remove(group, users_max);
     if (error == 0)
         let_go_of(group);
     if (objcg != NULL)
@@ -171,7 +162,7 @@ int cgm_remove(cgm_group group)
 {
     api_begin();
     reap_all_now();
-    return api_status(remove_leaf(group, remove_regardless));
+    return api_status(remove_leaf(group, UINT32_MAX, false));
 }
 
 int cgm_remove_unused(cgm_group group)
@@ -181,19 +172,11 @@ int cgm_remove_unused(cgm_group group)
 
     struct obj_cgroup *objcg = obj_cgroup_find(group);
 
+    /* Entering and leaving write nothing shared, so a thread may be in any group that has a row. */
     if (objcg == NULL)
-        return api_status(remove_leaf(group, remove_if_only_our_hold));
+        return api_status(remove_leaf(group, 1, false));
     obj_cgroup_put(objcg);
     return api_status(group_exists(group) ? EBUSY : ENOENT);
-}
-
-static bool has_a_home(cgm_group top)
-{
-    for (cgm_group group = top; group != 0; group = group_next_in_subtree(top, group)) {
-        if (is_a_home(group))
-            return true;
-    }
-    return false;
 }
 
 static cgm_group first_leaf(cgm_group group)
@@ -209,13 +192,15 @@ int cgm_kill(cgm_group group)
     reap_all_now();
     if (!group_exists(group))
         return api_status(ENOENT);
-    if (handle_slot(group) == ROOT_GROUP || has_a_home(group))
-        return api_status(EBUSY);
+    for (cgm_group each = group; each != 0; each = group_next_in_subtree(group, each)) {
+        if (handle_slot(each) == ROOT_GROUP || is_a_home(each))
+            return api_status(EBUSY);
+    }
 
     /* The subtree's threads may create and remove groups meanwhile, so each leaf is found anew. */
     while (group_exists(group)) {
         cgm_group leaf = first_leaf(group);
-        int error = remove_leaf(leaf, mark_and_remove);
+        int error = remove_leaf(leaf, UINT32_MAX, true);
 
         if (error != 0 && error != ENOENT && (error != EBUSY || is_a_home(leaf)))
             return api_status(error);

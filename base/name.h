@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-/* Returns 0, EINVAL or ENAMETOOLONG. */
+/* A zero or a slash must follow the name. Returns 0, EINVAL or ENAMETOOLONG. */
 int name_check(const char *name, size_t length);
 
 #endif

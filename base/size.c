@@ -18,8 +18,10 @@
 
 __extension__ typedef unsigned __int128 uint128;
 
+#define DIGITS "0123456789"
+
 struct decimal {
-    uint128 whole; /* Stops growing once it is past UINT64_MAX. */
+    uint128 whole; /* Stops growing at 2^64. */
     const char *fraction;
     size_t fraction_digits;
 };
@@ -47,32 +49,20 @@ static void skip_blanks(const char **text)
     } while (accept_word(text, "\xc2\xa0") || accept_word(text, "\xe2\x80\xaf"));
 }
 
-static bool only_blanks(const char *text)
-{
-    skip_blanks(&text);
-    return *text == '\0';
-}
-
-static bool is_digit(char character)
-{
-    return character >= '0' && character <= '9';
-}
-
 static bool accept_decimal(const char **text, struct decimal *number)
 {
-    bool has_whole = is_digit(**text);
+    size_t whole_digits = strspn(*text, DIGITS);
 
-    *number = (struct decimal){0};
-    for (; is_digit(**text); ++*text) {
-        if (number->whole <= UINT64_MAX)
-            number->whole = number->whole * 10 + (unsigned)(**text - '0');
+    for (size_t i = 0; i < whole_digits; i++) {
+        number->whole = number->whole * 10 + (unsigned)(*(*text)++ - '0');
+        if (number->whole > UINT64_MAX)
+            number->whole = (uint128)UINT64_MAX + 1;
     }
     if (!accept_word(text, "."))
-        return has_whole;
-
+        return whole_digits > 0;
     number->fraction = *text;
-    for (; is_digit(**text); ++*text)
-        number->fraction_digits++;
+    number->fraction_digits = strspn(*text, DIGITS);
+    *text += number->fraction_digits;
     return number->fraction_digits > 0;
 }
 
@@ -103,21 +93,6 @@ static uint128 multiply(const struct decimal *number, uint64_t factor)
     return number->whole * factor + carry;
 }
 
-static int scale_by_unit(const struct decimal *number, uint64_t unit_bytes, uint64_t *bytes)
-{
-    /* "1.5" has lost its unit, and "1.000" may mean a thousand. */
-    if (unit_bytes == 1 && number->fraction_digits > 0)
-        return EINVAL;
-    if (number->whole > UINT64_MAX)
-        return ERANGE;
-
-    uint128 product = multiply(number, unit_bytes);
-    if (product > UINT64_MAX)
-        return ERANGE;
-    *bytes = (uint64_t)product;
-    return 0;
-}
-
 static int scale_by_percent(const struct decimal *number, uint64_t *bytes)
 {
     struct container_facts container;
@@ -136,24 +111,31 @@ static int scale_by_percent(const struct decimal *number, uint64_t *bytes)
 
 int size_parse(const char *text, uint64_t *bytes)
 {
-    struct decimal number;
+    struct decimal number = {0};
+    uint64_t unit_bytes = 1;
+    bool is_percent = false;
 
     if (text == NULL)
         return EINVAL;
     skip_blanks(&text);
     if (accept_word(&text, "max")) {
-        if (!only_blanks(text))
-            return EINVAL;
-        *bytes = UINT64_MAX;
-        return 0;
-    }
-
-    if (!accept_decimal(&text, &number))
+        number.whole = UINT64_MAX;
+    } else if (accept_decimal(&text, &number)) {
+        skip_blanks(&text);
+        is_percent = accept_word(&text, "%");
+        unit_bytes = is_percent ? 0 : accept_unit(&text);
+    } else {
         return EINVAL;
+    }
     skip_blanks(&text);
-    if (accept_word(&text, "%"))
-        return only_blanks(text) ? scale_by_percent(&number, bytes) : EINVAL;
 
-    uint64_t unit_bytes = accept_unit(&text);
-    return only_blanks(text) ? scale_by_unit(&number, unit_bytes, bytes) : EINVAL;
+    /* "1.5" has lost its unit, and "1.000" may mean a thousand. */
+    if (*text != '\0' || (unit_bytes == 1 && number.fraction_digits > 0))
+        return EINVAL;
+    if (is_percent)
+        return scale_by_percent(&number, bytes);
+    if (multiply(&number, unit_bytes) > UINT64_MAX)
+        return ERANGE;
+    *bytes = (uint64_t)multiply(&number, unit_bytes);
+    return 0;
 }

@@ -33,7 +33,7 @@ COMMAND = ["cli/common", "cli/profile", "cli/view cli/run", "cli"]
 
 # The core can be read and built alone. These are its folders, and its modules in other folders.
 CORE = [
-    "base", "accounting/ledger", "accounting/stock", "accounting",
+    "formats/writer", "base", "accounting/ledger", "accounting/stock", "accounting",
     "alloc/page", "alloc/slab", "alloc/object",
     "alloc/libc/malloc", "alloc/libc/fork", "alloc/libc/seam",
     "alloc/libc/glibc/process", "alloc/libc/glibc/fork_locks",

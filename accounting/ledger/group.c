@@ -154,49 +154,33 @@ int group_find(cgm_group from, const char *path, cgm_group *found)
     return error;
 }
 
-/* Moves `*cursor` to its next sibling, or to the first child if the cursor's group is gone. */
-static int advance(cgm_group parent, cgm_group *cursor)
+/* The child after `cursor`, or the first child if the cursor's group is gone. */
+static int child_after(cgm_group parent, cgm_group cursor, cgm_group *child)
 {
-    const struct ledger_group *group = group_resolve(parent);
-    const struct ledger_group *child = group_resolve(*cursor);
+    const struct ledger_group *sibling = group_resolve(cursor);
+    uint32_t first = cell_read(&ledger_group(handle_slot(parent))->first_child);
+    uint32_t next = sibling != NULL ? cell_read(&sibling->next_sibling) : first;
 
-    if (group == NULL)
+    *child = group_handle(next);
+    if (group_resolve(parent) == NULL)
         return ENOENT;
-
-    uint32_t first = cell_read(&group->first_child);
-    uint32_t next = first;
-
-    if (child != NULL) {
-        if (group_parent(handle_slot(*cursor)) != handle_slot(parent))
-            return EINVAL;
-        next = cell_read(&child->next_sibling);
-        if (next == first || group_handle(next) <= *cursor)
-            return ECHILD;
-    }
-    *cursor = group_handle(next);
-    return next == 0 ? ECHILD : 0;
+    if (sibling != NULL && group_parent(handle_slot(cursor)) != handle_slot(parent))
+        return EINVAL;
+    if (sibling != NULL && (next == first || *child <= cursor))
+        return ECHILD;
+    return group_resolve(*child) == NULL ? ECHILD : 0;
 }
 
 /* Newer groups have larger handles, so a walk that lost its place can restart and skip ahead. */
 int group_next_child(cgm_group parent, cgm_group previous, cgm_group *child)
 {
-    cgm_group cursor = previous;
+    int error = 0;
 
-    for (;;) {
-        struct txn txn;
-
-        txn_begin_read(&txn);
-        *child = cursor;
-
-        int error = advance(parent, child);
-
-        if (error == 0 && group_resolve(*child) == NULL)
-            error = ECHILD;
-        if (!txn_is_current(&txn))
-            continue;
+    for (cgm_group cursor = previous;; cursor = *child) {
+        TXN_READ (txn)
+            error = child_after(parent, cursor, child);
         if (error != 0 || *child > previous)
             return error;
-        cursor = *child;
     }
 }
 
@@ -272,51 +256,34 @@ int group_reserve(struct txn *txn, uint32_t *slot)
 
 void group_set_bound(uint32_t slot, enum group_bound bound, uint64_t bytes)
 {
-    if (group_bound(slot, bound) != bytes)
-        store_release(&ledger_annex_to_write(slot)->inverted_bounds[bound], ~bytes);
+    store_release(&ledger_annex_to_write(slot)->inverted_bounds[bound], ~bytes);
 }
 
 void group_set_mark(uint32_t slot, enum group_mark mark, bool is_set)
 {
-    if (group_has_mark(slot, mark) != is_set)
-        store_release(&ledger_annex_to_write(slot)->marks[mark], is_set);
+    store_release(&ledger_annex_to_write(slot)->marks[mark], is_set);
 }
 
-void group_set_fail_nth(uint32_t slot, uint64_t count)
+void group_set_annex(uint32_t slot, const struct group_annex *from)
 {
-    if (load_acquire(&ledger_annex(slot)->fail_nth) != count)
-        store_release(&ledger_annex_to_write(slot)->fail_nth, count);
-}
+    const _Atomic uint64_t *old = (const void *)ledger_annex(slot);
+    const _Atomic uint64_t *new = (const void *)from;
 
-void group_set_tenant(uint32_t slot, bool is_tenant)
-{
-    if (group_is_tenant(slot) != is_tenant)
-        store_release(&ledger_annex_to_write(slot)->is_tenant, is_tenant);
+    for (size_t i = sizeof(struct wide_cell) / sizeof(*new); i < sizeof(*from) / sizeof(*new);
+         i++) {
+        if (load_acquire(&old[i]) != load_acquire(&new[i]))
+            store_release((_Atomic uint64_t *)ledger_annex_to_write(slot) + i, new[i]);
+    }
 }
 
 bool group_count_towards_failure(uint32_t slot)
 {
-    _Atomic uint64_t *left = &ledger_annex_unchecked(slot)->fail_nth;
+    _Atomic uint64_t *left = &ledger_annex_to_write(slot)->fail_nth;
     uint64_t seen = load_relaxed(left);
 
     while (seen != 0 && !atomic_compare_exchange_weak(left, &seen, seen - 1))
         continue;
     return seen == 1;
-}
-
-/* Writes only what the slot's last group changed, so that an unused annex stays untouched. */
-static void reset_annex(uint32_t slot)
-{
-    for (enum group_bound bound = 0; bound < BOUND_COUNT; bound++)
-        group_set_bound(slot, bound, UINT64_MAX);
-    for (enum group_mark mark = 0; mark < MARK_COUNT; mark++)
-        group_set_mark(slot, mark, false);
-    group_set_fail_nth(slot, 0);
-    group_set_tenant(slot, false);
-    for (size_t i = 0; i < NOTE_COUNT; i++) {
-        if (load_relaxed(&ledger_annex(slot)->notes[i]) != 0)
-            store_release(&ledger_annex_to_write(slot)->notes[i], 0);
-    }
 }
 
 /* The stores release, so a reader that sees a new value also sees that the version has moved. */
@@ -337,7 +304,7 @@ void group_fill_in(uint32_t slot, uint32_t parent, const char *name_text, bool p
     }
     for (unsigned i = 0; i < NAME_WORDS; i++)
         store_release(&group->name[i], name.words[i]);
-    reset_annex(slot);
+    group_set_annex(slot, &(struct group_annex){0});
     store_release(&group->peak, 0);
     store_release(&group->parent, parent);
     store_release(&group->depth, (uint16_t)depth);
@@ -477,10 +444,7 @@ void group_free(struct txn *txn, uint32_t slot)
 
 static void set_if_zero(_Atomic uint64_t *word, uint64_t value)
 {
-    uint64_t zero = 0;
-
-    atomic_compare_exchange_strong_explicit(word, &zero, value, memory_order_acq_rel,
-                                            memory_order_acquire);
+    atomic_compare_exchange_strong(word, &(uint64_t){0}, value);
 }
 
 /* Safe to repeat late: a written cell is never zero again, and the other values never change. */

@@ -70,12 +70,6 @@ static inline bool group_has_mark(uint32_t slot, enum group_mark mark)
     return load_acquire(&ledger_annex(slot)->marks[mark]) != 0;
 }
 
-/* Whether it was made with CGM_TENANT, so that its footprint.max is set with its max. */
-static inline bool group_is_tenant(uint32_t slot)
-{
-    return load_acquire(&ledger_annex(slot)->is_tenant) != 0;
-}
-
 /* UINT64_MAX if the group has none, or was removed. */
 static inline uint64_t group_footprint_max(uint32_t slot)
 {
@@ -126,11 +120,12 @@ static inline uint32_t group_for_new_thread(uint32_t slot)
     return start;
 }
 
-/* The caller holds a row on the group. An annex is written only to change it. */
+/* The caller holds a row on the group. */
 void group_set_bound(uint32_t slot, enum group_bound bound, uint64_t bytes);
 void group_set_mark(uint32_t slot, enum group_mark mark, bool is_set);
-void group_set_fail_nth(uint32_t slot, uint64_t count);
-void group_set_tenant(uint32_t slot, bool is_tenant);
+
+/* Takes all but the counter from `from`. It writes only what differs, so zeros take no memory. */
+void group_set_annex(uint32_t slot, const struct group_annex *from);
 
 /* Counts one allocation of a group that has a fail_nth. True if this is the one to refuse. */
 bool group_count_towards_failure(uint32_t slot);

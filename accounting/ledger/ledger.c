@@ -99,7 +99,7 @@ struct group_annex *ledger_annex_to_write(uint32_t slot)
     if (!ledger_is_shared() && (load_relaxed(word) & bit) == 0 &&
         (atomic_fetch_or_explicit(word, bit, memory_order_relaxed) & bit) == 0)
         resident_add(PAGE_BYTES);
-    return ledger_annex_unchecked(slot);
+    return (struct group_annex *)ledger_annex(slot);
 }
 
 /* On a private ledger, maps the chunk that is to hold a new record. */
@@ -152,12 +152,6 @@ int ledger_back_row(uint32_t index)
         return ENOSPC;
     store_release(&backed_row_count, index + 1);
     return 0;
-}
-
-void ledger_prepare_group(void)
-{
-    if (ledger_is_shared())
-        ledger_back_group(ledger_group_count());
 }
 
 void ledger_prepare_rows(void)

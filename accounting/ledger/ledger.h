@@ -52,6 +52,15 @@ static inline uint64_t wide_read(const struct wide_cell *cell)
     return (uint64_t)cell_read(&cell->high) << 32 | cell_read(&cell->low);
 }
 
+/* For a peak, on which nothing else depends. */
+static inline void raise_to(_Atomic uint64_t *peak, uint64_t value)
+{
+    for (uint64_t seen = load_relaxed(peak); seen < value;) {
+        if (atomic_compare_exchange_weak(peak, &seen, value))
+            return;
+    }
+}
+
 static inline bool ledger_is_shared(void)
 {
     return ledger.file != NULL;
@@ -88,14 +97,10 @@ static inline struct ledger_row *ledger_row(uint32_t index)
     return ledger_row_unchecked(likely(index < ledger_row_count()) ? index : 0);
 }
 
-static inline struct group_annex *ledger_annex_unchecked(uint32_t slot)
-{
-    return &ledger.chunks[slot >> GROUP_CHUNK_SHIFT].annexes[slot % (1U << GROUP_CHUNK_SHIFT)];
-}
-
 static inline const struct group_annex *ledger_annex(uint32_t slot)
 {
-    return ledger_annex_unchecked(likely(slot < ledger_group_count()) ? slot : 0);
+    slot = likely(slot < ledger_group_count()) ? slot : 0;
+    return &ledger.chunks[slot >> GROUP_CHUNK_SHIFT].annexes[slot % (1U << GROUP_CHUNK_SHIFT)];
 }
 
 /* On a private ledger, this counts the annex's page as resident. */
@@ -136,8 +141,7 @@ int ledger_back_group(uint32_t slot);
 int ledger_back_row(uint32_t index);
 int ledger_back_member(uint32_t index);
 
-/* Backing a file takes a system call. These make it for the next records, before any lock. */
-void ledger_prepare_group(void);
+/* Backing a file takes a system call. This makes it for the next rows, before any lock. */
 void ledger_prepare_rows(void);
 
 #endif

@@ -108,16 +108,6 @@ bool page_counter_is_over(uint32_t slot)
            (footprint_max != UINT64_MAX && page_counter_footprint(slot) > footprint_max);
 }
 
-static void add_to_usage(struct txn *txn, struct ledger_group *group, uint64_t delta)
-{
-    uint64_t usage = wide_read(&group->usage) + delta;
-
-    txn_write_wide(txn, &group->usage, usage);
-    /* Only falling usage closes a reserve, so both branches of a transfer fit in a log. */
-    if ((int64_t)delta < 0 && cell_read(&group->reserve_is_open) && reserve_closes_at(group, usage))
-        txn_write(txn, &group->reserve_is_open, false);
-}
-
 /* Applies an effect at every level from `slot` up to but not `stop`. */
 static void add_to_levels(struct txn *txn, struct effect effect, uint32_t slot, uint32_t stop)
 {
@@ -129,7 +119,11 @@ static void add_to_levels(struct txn *txn, struct effect effect, uint32_t slot, 
         if (level == stop)
             break;
         if (effect.usage != 0)
-            add_to_usage(txn, group, effect.usage);
+            add_wide(txn, &group->usage, effect.usage);
+        /* Only falling usage closes a reserve, so both branches of a transfer fit in a log. */
+        if ((int64_t)effect.usage < 0 && cell_read(&group->reserve_is_open) &&
+            reserve_closes_at(group, wide_read(&group->usage) + effect.usage))
+            txn_write(txn, &group->reserve_is_open, false);
         if (effect.explicit_bytes != 0)
             add_wide(txn, &group->explicit_bytes, effect.explicit_bytes);
         if (effect.unmanaged_bytes != 0)
@@ -246,22 +240,12 @@ static void write_charge(struct txn *txn, const struct counter_charge *charge, u
     count_update();
 }
 
-static void raise_peak(struct ledger_group *group, uint64_t usage)
-{
-    uint64_t peak = load_relaxed(&group->peak);
-
-    while (peak < usage &&
-           !atomic_compare_exchange_weak_explicit(&group->peak, &peak, usage, memory_order_relaxed,
-                                                  memory_order_relaxed))
-        continue;
-}
-
 void page_counter_reset_peak(uint32_t slot)
 {
     struct ledger_group *group = ledger_group(slot);
 
     store_relaxed(&group->peak, 0);
-    raise_peak(group, txn_read_wide(&group->usage));
+    raise_to(&group->peak, txn_read_wide(&group->usage));
 }
 
 /* What a change in one of our rows adds to the bytes for which this process is billed. */
@@ -302,7 +286,7 @@ uint32_t page_counter_try_charge(struct counter_charge *charge)
     for (unsigned i = 0; i < levels.count; i++) {
         struct ledger_group *group = levels.groups[i];
 
-        raise_peak(group, levels.usages[i]);
+        raise_to(&group->peak, levels.usages[i]);
         if (levels.usages[i] > group_setting(group, SETTING_HIGH) && group_is_live(group))
             charge->over_high = true;
     }
@@ -361,8 +345,7 @@ void page_counter_bill_row(struct txn *txn, struct ledger_row *row)
     add_to_levels(txn, effect_of(row, wide_read(&row->bytes)), cell_read(&row->group), 0);
 }
 
-/* We have no hold on the group. In case its slot is reused, only the peak that we read is replaced.
- */
+/* We have no hold on the group, whose slot may be reused: only the peak that we read may go. */
 void page_counter_catch_up_peak(uint32_t slot)
 {
     struct ledger_group *group = ledger_group(slot);
@@ -374,49 +357,27 @@ void page_counter_catch_up_peak(uint32_t slot)
         usage = wide_read(&group->usage);
     }
     if (peak < usage)
-        atomic_compare_exchange_strong_explicit(&group->peak, &peak, usage, memory_order_relaxed,
-                                                memory_order_relaxed);
+        atomic_compare_exchange_strong(&group->peak, &peak, usage);
 }
 
-void page_counter_take_over(uint32_t index)
+static bool reserve_must_flip(const struct ledger_group *group, bool wants_open)
 {
-    struct ledger_row *row = ledger_row(index);
-    struct txn txn;
-
-    do {
-        txn_begin_read(&txn);
-        if (row_holder(row).payer != 0)
-            page_counter_bill_row(&txn, row);
-    } while (!txn_end_locked(&txn, 0));
+    return cell_read(&group->reserve_is_open) !=
+           (wants_open && !reserve_closes_at(group, wide_read(&group->usage)));
 }
 
-static void settle_reserve(struct ledger_group *group, bool refused)
-{
-    TXN_WRITE (txn, 0) {
-        bool was_open = cell_read(&group->reserve_is_open);
-        bool is_open = (was_open || refused) && !reserve_closes_at(group, wide_read(&group->usage));
-
-        if (is_open != was_open)
-            txn_write(&txn, &group->reserve_is_open, is_open);
-    }
-}
-
-void page_counter_open_reserve(uint32_t slot)
+void page_counter_set_reserve(uint32_t slot, bool wants_open)
 {
     struct ledger_group *group = ledger_group(slot);
+    bool must_flip = false;
 
-    if (!cell_read(&group->reserve_is_open) &&
-        !reserve_closes_at(group, txn_read_wide(&group->usage)))
-        settle_reserve(group, true);
-}
-
-void page_counter_settle_reserve(uint32_t slot)
-{
-    settle_reserve(ledger_group(slot), false);
-}
-
-void page_counter_close_reserve(uint32_t slot)
-{
-    TXN_WRITE (txn, 0)
-        txn_write(&txn, &ledger_group(slot)->reserve_is_open, false);
+    /* Most refusals change nothing here, and so take no lock. */
+    TXN_READ (txn)
+        must_flip = reserve_must_flip(group, wants_open);
+    if (!must_flip)
+        return;
+    TXN_WRITE (txn, 0) {
+        if (reserve_must_flip(group, wants_open))
+            txn_write(&txn, &group->reserve_is_open, !cell_read(&group->reserve_is_open));
+    }
 }

@@ -58,9 +58,6 @@ bool page_counter_report(uint32_t row, uint64_t bytes);
 void page_counter_empty_row(struct txn *txn, struct ledger_row *row);
 void page_counter_bill_row(struct txn *txn, struct ledger_row *row);
 
-/* Under RANK_LEDGER: bills us for one of our rows whose payer has died. */
-void page_counter_take_over(uint32_t row);
-
 /* The highest usage that a charge may reach now: max, less the reserve unless it is open. */
 uint64_t page_counter_limit(const struct ledger_group *group);
 
@@ -73,12 +70,8 @@ uint64_t page_counter_footprint(uint32_t slot);
 /* Whether the group is past its max or its footprint.max. */
 bool page_counter_is_over(uint32_t slot);
 
-/* After a refusal, the reserve opens. After max has changed, it closes if the usage is low. */
-void page_counter_open_reserve(uint32_t slot);
-void page_counter_settle_reserve(uint32_t slot);
-
-/* Closes it whatever the usage is. */
-void page_counter_close_reserve(uint32_t slot);
+/* Opens the reserve, as after a refusal, unless the usage is low. Otherwise closes it. */
+void page_counter_set_reserve(uint32_t slot, bool wants_open);
 
 void page_counter_reset_peak(uint32_t slot);
 void page_counter_catch_up_peak(uint32_t slot); /* After page_counter_bill_row. */

@@ -66,95 +66,69 @@ static int take_row(struct txn *txn, uint32_t slot, struct row_holder holder, ui
     return 0;
 }
 
-static int add_user(struct txn *txn, uint32_t slot, struct row_holder holder, uint32_t *row)
+static int add_user(struct txn *txn, uint32_t slot, struct row_holder holder, uint64_t bytes,
+                    uint32_t *row)
 {
+    int error = take_row(txn, slot, holder, row);
+
     txn_add(txn, &ledger_group(slot)->users, 1);
     if (holder.kind == ROW_HOME)
         txn_add(txn, &ledger_group(slot)->homes, 1);
-    return take_row(txn, slot, holder, row);
-}
-
-static int try_open(struct txn *txn, cgm_group group, enum row_kind kind, uint32_t *row)
-{
-    uint32_t slot = handle_slot(group);
-    bool is_linked = group_is_linked(ledger_group(slot)) && group_handle(slot) == group;
-
-    if (kind == ROW_UNBILLED ? !is_linked : group_resolve(group) == NULL)
-        return ENOENT;
-
-    int error = add_user(txn, slot, (struct row_holder){.kind = kind, .member = ledger.self}, row);
-
-    if (error == 0 && kind == ROW_UNBILLED)
-        txn_write_wide(txn, &ledger_row_unchecked(*row)->bytes, INT64_MAX / 2);
+    if (error == 0 && bytes != 0)
+        txn_write_wide(txn, &ledger_row_unchecked(*row)->bytes, bytes);
     return error;
 }
 
 int row_open(cgm_group group, enum row_kind kind, uint32_t *row)
 {
+    const struct row_holder holder = {.kind = kind, .member = ledger.self};
+    uint32_t slot = handle_slot(group);
+    bool is_unbilled = kind == ROW_UNBILLED;
     uint32_t opened = 0;
     int error = 0;
 
-    TXN_WRITE (txn, error)
-        error = try_open(&txn, group, kind, &opened);
+    TXN_WRITE (txn, error) {
+        bool is_there = is_unbilled
+                            ? group_is_linked(ledger_group(slot)) && group_handle(slot) == group
+                            : group_resolve(group) != NULL;
+
+        error = is_there ? add_user(&txn, slot, holder, is_unbilled ? INT64_MAX / 2 : 0, &opened)
+                         : ENOENT;
+    }
     *row = error == 0 ? opened : 0;
     return error;
 }
 
-static int try_inherit(struct txn *txn, const struct ledger_row *row, uint32_t child_member,
-                       uint32_t *copy)
+int row_inherit(struct txn *txn, uint32_t index, uint32_t child_member, uint32_t *copy)
 {
+    const struct ledger_row *row = ledger_row(index);
     struct row_holder holder = row_holder(row);
 
     /* If the payer is dead, its reaper may be past the copy's index, and would never bill it. */
     if (holder.payer != 0 && cell_read(&ledger_member(holder.payer)->state) != MEMBER_LIVE)
         return EAGAIN;
-    if (holder.payer == 0)
+    if (holder.payer == 0 && row_kind_is_inherited(holder.kind))
         holder.payer = ledger.self;
-    if (!row_kind_is_inherited(holder.kind))
-        holder.payer = 0;
     holder.member = child_member;
-
-    int error = add_user(txn, cell_read(&row->group), holder, copy);
-
-    if (error == 0)
-        txn_write_wide(txn, &ledger_row_unchecked(*copy)->bytes, wide_read(&row->bytes));
-    return error;
+    return add_user(txn, cell_read(&row->group), holder, wide_read(&row->bytes), copy);
 }
 
-int row_inherit(uint32_t row, uint32_t child_member, uint32_t *copy)
+/* With no name, it takes the first of "anon-N" that is free. */
+static int link_group(uint32_t slot, cgm_group parent, const char *name, bool persist)
 {
-    struct txn txn;
-    int error;
+    for (uint64_t number = wide_read(&ledger.header->last_serial);; number++) {
+        char made_up[32];
+        struct text text = text_in(made_up, sizeof(made_up));
+        int error = 0;
 
-    do {
-        txn_begin_read(&txn);
-        error = try_inherit(&txn, ledger_row(row), child_member, copy);
-    } while (!txn_end_locked(&txn, error));
-    return error;
-}
-
-static int link_named(uint32_t slot, cgm_group parent, const char *name, bool persist)
-{
-    int error = 0;
-
-    group_fill_in(slot, handle_slot(parent), name, persist);
-    TXN_WRITE (txn, error)
-        error = group_link(&txn, slot, parent);
-    return error;
-}
-
-static int link_unnamed(uint32_t slot, cgm_group parent, bool persist)
-{
-    int error = EEXIST;
-
-    for (uint64_t number = wide_read(&ledger.header->last_serial); error == EEXIST; number++) {
-        char name[32];
-        struct text text = text_in(name, sizeof(name));
-
-        text_add(&text, "anon-%" PRIu64, number);
-        error = link_named(slot, parent, name, persist);
+        if (name == NULL)
+            text_add(&text, "anon-%" PRIu64, number);
+        group_fill_in(slot, handle_slot(parent), name != NULL ? name : made_up, persist);
+        TXN_WRITE (txn, error)
+            error = group_link(&txn, slot, parent);
+        if (error != EEXIST || name != NULL)
+            return error;
     }
-    return error;
 }
 
 /* The row holds the reserved slot, so the reaper frees it if we die before it is linked. */
@@ -164,7 +138,8 @@ int row_create_group(cgm_group parent, const char *name, bool persist, uint32_t 
     uint32_t slot = 0;
     int error = 0;
 
-    ledger_prepare_group();
+    if (ledger_is_shared())
+        ledger_back_group(ledger_group_count()); /* Its system call comes before the lock. */
     ledger_prepare_rows();
     TXN_WRITE (txn, error) {
         error = group_resolve(parent) == NULL ? ENOENT : group_reserve(&txn, &slot);
@@ -174,8 +149,7 @@ int row_create_group(cgm_group parent, const char *name, bool persist, uint32_t 
     if (error != 0)
         return error;
 
-    error = name != NULL ? link_named(slot, parent, name, persist)
-                         : link_unnamed(slot, parent, persist);
+    error = link_group(slot, parent, name, persist);
     if (error != 0)
         row_close(*row);
     return error;

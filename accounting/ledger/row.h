@@ -58,9 +58,9 @@ int row_create_group(cgm_group parent, const char *name, bool persist, uint32_t 
 /*
  * Copies one of our rows for the child of a fork, which is not billed for its bytes. The caller
  * holds RANK_LEDGER until the fork, so that no thread can add to a row that was already copied.
- * Returns EAGAIN if the row's payer has died: call page_counter_take_over and try again.
+ * Returns EAGAIN if the row's payer has died: call page_counter_bill_row and try again.
  */
-int row_inherit(uint32_t row, uint32_t child_member, uint32_t *copy);
+int row_inherit(struct txn *txn, uint32_t row, uint32_t child_member, uint32_t *copy);
 
 /* Closes an empty row, and frees the groups that nothing else uses. */
 void row_close(uint32_t row);

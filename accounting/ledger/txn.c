@@ -4,10 +4,7 @@
 #define BACK_OFF_FIRST_PAUSES 16
 #define BACK_OFF_DOUBLINGS_MAX 8
 
-static struct { /* Written under RANK_LEDGER. */
-    unsigned doublings;
-    uint64_t pause_count;
-} losses;
+static unsigned doublings; /* Under RANK_LEDGER. */
 
 static bool swap_word(_Atomic uint64_t *word, uint64_t before, uint64_t after)
 {
@@ -58,17 +55,10 @@ static void apply_private_log(const struct txn *txn)
 static void wait_after_loss(const struct txn *txn)
 {
     uint64_t random = (txn->version + ledger.self) * GOLDEN_RATIO_64 >> 32;
-    unsigned least = (BACK_OFF_FIRST_PAUSES / 2U) << losses.doublings;
-    unsigned pause_count = least + (unsigned)(random % least);
+    unsigned least = (BACK_OFF_FIRST_PAUSES / 2U) << doublings;
 
-    losses.doublings += losses.doublings < BACK_OFF_DOUBLINGS_MAX;
-    losses.pause_count += pause_count;
-    spin_for(pause_count);
-}
-
-uint64_t txn_pause_count(void)
-{
-    return losses.pause_count;
+    doublings += doublings < BACK_OFF_DOUBLINGS_MAX;
+    spin_for(least + (unsigned)(random % least));
 }
 
 static bool commit(const struct txn *txn)
@@ -84,7 +74,7 @@ static bool commit(const struct txn *txn)
         wait_after_loss(txn);
         return false;
     }
-    losses.doublings -= losses.doublings != 0;
+    doublings -= doublings != 0;
     apply_shared_log(committed);
     return true;
 }

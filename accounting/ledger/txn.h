@@ -79,9 +79,6 @@ static inline void txn_write_wide(struct txn *txn, struct wide_cell *cell, uint6
 /* One wide cell, read whole. */
 uint64_t txn_read_wide(const struct wide_cell *cell);
 
-/* How long this process has waited after commits that lost. Not while another thread commits. */
-uint64_t txn_pause_count(void);
-
 /* Transactions that commit after this returns have seen the caller's earlier stores. */
 void txn_fence(void);
 

@@ -1,8 +1,7 @@
 #include "accounting/shared/deleted.h"
 
-#include "accounting/ledger/ledger.h"
 #include "accounting/shared/file.h"
-#include "accounting/shared/member_pid.h"
+#include "accounting/shared/notes.h"
 #include "base/line_reader.h"
 #include "base/os.h"
 #include "base/syscall.h"

@@ -4,7 +4,7 @@
 #include "accounting/shared/deleted.h"
 #include "accounting/shared/file.h"
 #include "accounting/shared/member.h"
-#include "accounting/shared/member_pid.h"
+#include "accounting/shared/notes.h"
 #include "accounting/shared/reaper.h"
 #include "accounting/shared/tree_copy.h"
 #include "accounting/shared/view.h"
@@ -172,12 +172,17 @@ static int make_new_rows(int (*make)(cgm_group group, uint32_t row, uint32_t *su
 
 static int copy_for_child(cgm_group group, uint32_t row, uint32_t *copy)
 {
-    int error;
-
     (void)group;
-    while ((error = row_inherit(row, child_claim.member, copy)) == EAGAIN)
-        page_counter_take_over(row);
-    return error;
+    for (struct txn txn;;) {
+        txn_begin_read(&txn);
+
+        int error = row_inherit(&txn, row, child_claim.member, copy);
+
+        if (error == EAGAIN)
+            page_counter_bill_row(&txn, ledger_row(row));
+        if (txn_end_locked(&txn, error == EAGAIN ? 0 : error) && error != EAGAIN)
+            return error;
+    }
 }
 
 /* The parent copies the rows, because it may exit before the child has run at all. */

@@ -3,7 +3,6 @@
 #include "accounting/ledger/txn.h"
 #include "accounting/shared/file.h"
 #include "accounting/shared/file_lock.h"
-#include "accounting/shared/member_pid.h"
 #include "accounting/shared/notes.h"
 #include "accounting/shared/reaper.h"
 #include "base/os.h"
@@ -28,17 +27,15 @@ static void become(uint32_t member)
 static int mark_live(uint32_t index)
 {
     struct ledger_member *member = &ledger.file->members[index];
-    struct txn txn;
-    int error;
+    int error = 0;
 
     store_relaxed(&member->pid, 0);
-    do {
-        txn_begin(&txn);
+    TXN_WRITE (txn, error) {
         error = cell_read(&member->state) == MEMBER_FREE ? 0 : EAGAIN;
         if (index >= ledger_member_count())
             txn_write(&txn, &ledger.header->member_count, index + 1);
         txn_write(&txn, &member->state, MEMBER_LIVE);
-    } while (!txn_end(&txn, error));
+    }
     return error;
 }
 
@@ -126,8 +123,7 @@ bool member_take(struct claim claim)
     if (!ledger_file_try(result, "cannot join it"))
         return false;
     become(claim.member);
-    member_publish_pid();
-    notes_start(has_joined);
+    notes_start();
     return true;
 }
 
@@ -151,7 +147,6 @@ void member_resign(void)
         return;
     if (!member_must_join())
         SYSCALL(munmap, keeper, os_page_bytes());
-    notes_stop();
     os_unmap(has_joined, sizeof(*has_joined));
     has_joined = NULL;
 }

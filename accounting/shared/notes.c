@@ -1,14 +1,15 @@
 #include "accounting/shared/notes.h"
 
 #include "accounting/ledger/row.h"
-#include "accounting/shared/member_pid.h"
 #include "base/hooks.h"
 #include "base/os.h"
 #include "base/resident.h"
 #include "base/syscall.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/stat.h>
 
 /* A member's identity is its tag << ROLE_BITS | its role. */
 #define ROLE_BITS 2
@@ -30,10 +31,13 @@ enum {
 #define PEAK_TAG_BITS 20
 #define PEAK_TAG_MASK ((1U << PEAK_TAG_BITS) - 1)
 
+/* No namespace has this number. Release 0.1 writes 0 there, and reads only the pid's half. */
+#define UNKNOWN_NAMESPACE 1
+
 /* Nothing else depends on these or on a note, so relaxed access is enough unless it says so. */
 static _Atomic int64_t own_usage;
 static _Atomic bool is_supervisor;
-static const _Atomic uint32_t *has_joined;
+static uint32_t own_namespace = UNKNOWN_NAMESPACE;
 
 /* The state's cell counts its writes, so this differs for each process that takes the place. */
 static uint32_t tag_of(uint64_t state_word)
@@ -41,9 +45,10 @@ static uint32_t tag_of(uint64_t state_word)
     return (uint32_t)(state_word / STAMP_STEP) << ROLE_BITS;
 }
 
+/* The child of a fork must not write its parent's notes. */
 static struct ledger_member *own_record(void)
 {
-    return ledger_is_shared() && has_joined != NULL && load_relaxed(has_joined)
+    return ledger_is_shared() && ledger.self != 0 && !member_must_join()
                ? ledger_member(ledger.self)
                : NULL;
 }
@@ -60,11 +65,14 @@ void notes_publish_held(void)
         atomic_exchange_explicit(&record->held_note, held, memory_order_seq_cst);
 }
 
-void notes_start(const _Atomic uint32_t *joined_flag)
+void notes_start(void)
 {
     struct ledger_member *record = ledger_member(ledger.self);
+    struct stat status = {.st_ino = UNKNOWN_NAMESPACE};
 
-    has_joined = joined_flag;
+    SYSCALL(newfstatat, AT_FDCWD, "/proc/self/ns/pid", &status);
+    own_namespace = (uint32_t)status.st_ino;
+    store_relaxed(&record->pid, (uint64_t)own_namespace << 32 | (uint32_t)SYSCALL(getpid, 0));
     store_relaxed(&own_usage, 0);
     store_relaxed(&is_supervisor, false);
     store_relaxed(&record->peak_note, 0);
@@ -74,9 +82,19 @@ void notes_start(const _Atomic uint32_t *joined_flag)
     store_release(&record->identity_note, tag_of(load_relaxed(&record->state.word)));
 }
 
-void notes_stop(void)
+int member_pid(uint32_t index)
 {
-    has_joined = NULL;
+    uint64_t word = load_relaxed(&ledger_member(index)->pid);
+    uint32_t namespace = (uint32_t)(word >> 32);
+
+    return namespace == own_namespace || namespace == 0 ? (int32_t)word : PID_ELSEWHERE;
+}
+
+uint32_t member_namespace(uint32_t index)
+{
+    uint32_t namespace = (uint32_t)(load_relaxed(&ledger_member(index)->pid) >> 32);
+
+    return namespace != UNKNOWN_NAMESPACE ? namespace : 0;
 }
 
 void notes_add_usage(uint64_t delta)
@@ -87,15 +105,12 @@ void notes_add_usage(uint64_t delta)
         return;
 
     int64_t usage = add_relaxed(&own_usage, (int64_t)delta) + (int64_t)delta;
-    uint64_t peak = load_relaxed(&record->peak_note);
 
     /* A dead parent's bytes were billed to us without passing through here. */
     if (usage < 0)
         store_relaxed(&own_usage, 0);
-    while (usage > (int64_t)peak &&
-           !atomic_compare_exchange_weak_explicit(&record->peak_note, &peak, (uint64_t)usage,
-                                                  memory_order_relaxed, memory_order_relaxed))
-        continue;
+    else
+        raise_to(&record->peak_note, (uint64_t)usage);
 }
 
 void notes_supervise(enum role role, uint64_t managed_bytes)
@@ -148,35 +163,30 @@ uint64_t notes_sample(uint32_t index, cgm_sample *sample)
     return count;
 }
 
-static void add_row(uint32_t row, uint32_t slot, cgm_member *member)
-{
-    struct row_holder holder = row_holder(ledger_row(row));
-    uint32_t group = cell_read(&ledger_row(row)->group);
-
-    if (holder.kind == ROW_HOME && member->home == 0)
-        member->home = group_handle(group);
-    if (holder.kind == ROW_UNMANAGED && group_is_within(group, slot)) {
-        member->supervised = group_handle(group);
-        member->reported_unmanaged += row_bytes(row);
-    }
-    if (holder.kind == ROW_EXPLICIT)
-        member->explicit_bytes += row_bytes(row);
-    if (holder.kind == ROW_OBJECTS || holder.kind == ROW_OWN_OBJECTS) {
-        uint64_t bytes = row_bytes(row);
-
-        member->objects += bytes;
-        member->charged += row_is_billed(holder) ? bytes : 0;
-    }
-}
-
 /* A busy ledger would never let one transaction read them all, so the sums are estimates. */
 static void add_rows(uint32_t index, uint32_t slot, cgm_member *member)
 {
     uint32_t row = cell_read(&ledger_member(index)->first_row);
 
-    for (uint32_t left = ledger_row_count();
-         left > 0 && row != 0 && row_holder(ledger_row(row)).member == index; left--) {
-        add_row(row, slot, member);
+    for (uint32_t left = ledger_row_count(); left > 0 && row != 0; left--) {
+        struct row_holder holder = row_holder(ledger_row(row));
+        uint32_t group = cell_read(&ledger_row(row)->group);
+        uint64_t bytes = row_bytes(row);
+
+        if (holder.member != index)
+            break;
+        if (holder.kind == ROW_HOME && member->home == 0)
+            member->home = group_handle(group);
+        if (holder.kind == ROW_UNMANAGED && group_is_within(group, slot)) {
+            member->supervised = group_handle(group);
+            member->reported_unmanaged += bytes;
+        }
+        if (holder.kind == ROW_EXPLICIT)
+            member->explicit_bytes += bytes;
+        if (holder.kind == ROW_OBJECTS || holder.kind == ROW_OWN_OBJECTS) {
+            member->objects += bytes;
+            member->charged += row_is_billed(holder) ? bytes : 0;
+        }
         row = cell_read(&ledger_row(row)->next);
     }
     member->charged += member->explicit_bytes;

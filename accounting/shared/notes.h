@@ -1,5 +1,5 @@
 /*
- * notes.h: what processes tell supervisors, in words of the ledger that no transaction guards.
+ * notes.h: what processes tell each other, in words of the ledger that no transaction guards.
  *
  * The books never depend on a note. Release 0.1 neither writes these words nor clears them when
  * it reuses a record, so each set of notes carries a tag that ties it to one use of its record.
@@ -16,19 +16,20 @@ enum role {
     ROLE_PACER /* A supervisor that may ask a request to wait. */
 };
 
-/*
- * Comes once this process has taken its place, when it has one thread. The flag reads 0 in the
- * child of a fork, which must not write its parent's notes.
- */
-void notes_start(const _Atomic uint32_t *joined_flag);
-void notes_stop(void);
+#define PID_ELSEWHERE (-1)
+
+/* Comes once this process has taken its place, when it has one thread. */
+void notes_start(void);
+
+/* A member's pid; 0 if it has not started; PID_ELSEWHERE if it is in another pid namespace. */
+int member_pid(uint32_t index);
+uint32_t member_namespace(uint32_t index); /* 0 if it is unknown. */
 
 void notes_supervise(enum role role, uint64_t managed_bytes);
 
 void notes_report(const cgm_sample *sample);
 
-/* Of the supervisor at `index`. Returns a count that rises with each report, or 0 if it made none.
- */
+/* Of the supervisor at `index`. Returns a count that rises with each report, or 0 for none. */
 uint64_t notes_sample(uint32_t index, cgm_sample *sample);
 
 /* `*index` is 0 to begin. */

@@ -3,7 +3,7 @@
 #include "accounting/ledger/page_counter.h"
 #include "accounting/shared/deleted.h"
 #include "accounting/shared/file_lock.h"
-#include "accounting/shared/member_pid.h"
+#include "accounting/shared/notes.h"
 #include "base/lock.h"
 #include "base/os.h"
 #include "base/syscall.h"
@@ -212,41 +212,34 @@ void reap_locked_member(uint32_t member)
     close_prober(&prober);
 }
 
-/* True if it is a new death. */
-static bool reap_member(struct prober *prober, uint32_t index)
-{
-    if (!is_dead(prober, index))
-        return false;
-
-    bool is_new = cell_read(&ledger_member(index)->state) != MEMBER_LINGERING;
-
-    release_member(prober, index, true);
-    return is_new;
-}
-
-/* In a sandbox, the supervisor reaps in our place. */
-static bool can_reap(void)
-{
-    return ledger_is_shared() && !os_is_sandboxed();
-}
-
 /* When our fruitless sweeps will have been paid for. Under RANK_REAPER. */
 static uint64_t paid_up_ms;
 
-static bool sweep(bool is_rationed)
+/* Looks at up to `looks_left` members, going round from `first`. True if it found a new death. */
+static bool sweep(uint32_t first, uint32_t looks_left, bool is_rationed)
 {
-    struct prober prober = {.may_ask_proc = true};
+    struct prober prober = {.may_ask_proc = looks_left == MEMBERS_MAX};
     bool found_dead = false;
 
-    if (!can_reap())
+    /* In a sandbox, the supervisor reaps in our place. */
+    if (!ledger_is_shared() || os_is_sandboxed())
         return false;
     HOLD_LOCK(RANK_REAPER);
 
     uint64_t now_ms = os_coarse_ms();
-    bool may_sweep = !is_rationed || paid_up_ms <= now_ms + SWEEP_CREDIT_MS;
 
-    for (uint32_t index = 1; may_sweep && index < ledger_member_count(); index++)
-        found_dead |= reap_member(&prober, index);
+    if (is_rationed && paid_up_ms > now_ms + SWEEP_CREDIT_MS)
+        return false;
+    for (uint32_t i = 0, count = ledger_member_count(); i < count && looks_left > 0; i++) {
+        uint32_t index = (first + i) % count;
+        const struct cell *state = &ledger_member(index)->state;
+
+        looks_left -= cell_read(state) != MEMBER_FREE;
+        if (is_dead(&prober, index)) {
+            found_dead |= cell_read(state) != MEMBER_LINGERING;
+            release_member(&prober, index, true);
+        }
+    }
     if (is_rationed && !found_dead && prober.count > CROWD_PROBES)
         paid_up_ms = max_u64(paid_up_ms, now_ms) + prober.count / PROBES_PER_MS;
     close_prober(&prober);
@@ -255,12 +248,12 @@ static bool sweep(bool is_rationed)
 
 bool reap_all(void)
 {
-    return sweep(true);
+    return sweep(0, MEMBERS_MAX, true);
 }
 
 void reap_all_now(void)
 {
-    sweep(false);
+    sweep(0, MEMBERS_MAX, false);
 }
 
 THREAD_LOCAL bool reads_reap = true;
@@ -281,25 +274,11 @@ bool reap_to_retry(int error)
 
 void reap_some(void)
 {
-    struct prober prober = {0};
-
     if (!ledger_is_shared())
         return;
     store_relaxed(&ledger.header->reaped_ms, os_coarse_ms());
-    if (!can_reap())
-        return;
-
-    uint32_t first = add_relaxed(&ledger.header->reap_cursor, PROBES_AT_JOIN) % MEMBERS_MAX;
-    uint32_t count = ledger_member_count();
-
-    HOLD_LOCK(RANK_REAPER);
-    for (uint32_t i = 0, probes_left = PROBES_AT_JOIN; i < count && probes_left > 0; i++) {
-        uint32_t index = (first + i) % count;
-
-        probes_left -= cell_read(&ledger_member(index)->state) != MEMBER_FREE;
-        reap_member(&prober, index);
-    }
-    close_prober(&prober);
+    sweep(add_relaxed(&ledger.header->reap_cursor, PROBES_AT_JOIN) % MEMBERS_MAX, PROBES_AT_JOIN,
+          false);
 }
 
 void reap_if_due(void)

@@ -112,16 +112,13 @@ static void set_last_serial(uint64_t serial)
 
 static bool link_as(cgm_group handle, cgm_group parent, const char *name)
 {
-    struct txn txn;
+    int error = 0;
 
     store_relaxed(&ledger_group(handle_slot(handle))->state.word, GROUP_RESERVED);
     group_fill_in(handle_slot(handle), handle_slot(parent), name, false);
     set_last_serial((handle >> SLOT_BITS) - 1);
-    txn_begin(&txn);
-
-    int error = group_link(&txn, handle_slot(handle), parent);
-
-    txn_end(&txn, error);
+    TXN_WRITE (txn, error)
+        error = group_link(&txn, handle_slot(handle), parent);
     return error == 0;
 }
 
@@ -139,13 +136,7 @@ static void copy_settings(const struct tree_copy *copy, uint32_t slot)
         if (group_option(from, option) <= option_highest(option))
             store_relaxed(&to->options[option], (uint8_t)group_option(from, option));
     }
-
-    size_t start = offsetof(struct group_annex, inverted_bounds);
-    size_t bytes = sizeof(struct group_annex) - start;
-    const char *annex = (const char *)&copy->source->group_annexes[slot] + start;
-
-    if (memcmp(annex, (const char *)ledger_annex(slot) + start, bytes) != 0)
-        memcpy((char *)ledger_annex_to_write(slot) + start, annex, bytes);
+    group_set_annex(slot, &copy->source->group_annexes[slot]);
 }
 
 static bool copy_group(const struct tree_copy *copy, cgm_group handle)

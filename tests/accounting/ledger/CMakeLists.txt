@@ -7,7 +7,7 @@ foreach(topic IN ITEMS lifetime fork budget kill step damage full format view no
         SOURCES ${topic}_test.c $<TARGET_OBJECTS:ledger_stage>)
 endforeach()
 
-target_link_options(ledger_crowd PRIVATE LINKER:--wrap=os_syscall,--wrap=os_coarse_ms)
+target_link_options(ledger_crowd PRIVATE LINKER:--wrap=os_syscall,--wrap=os_coarse_ms,--wrap=spin_for)
 target_link_options(ledger_format PRIVATE LINKER:--wrap=os_syscall,--wrap=os_sleep_us)
 target_compile_definitions(ledger_step PRIVATE
     CGM_TEST_CAN_STEP=$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>)

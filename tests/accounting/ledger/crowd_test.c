@@ -6,11 +6,13 @@
 #define SHARE_BYTES MIB
 
 static uint64_t call_count;
+static uint64_t pause_count;
 static uint64_t clock_ms = 1000000; /* An actor's clock moves only when a test says so. */
 
 long __real_os_syscall(long number, long a, long b, long c, long d, long e, long f);
 long __wrap_os_syscall(long number, long a, long b, long c, long d, long e, long f);
 uint64_t __wrap_os_coarse_ms(void);
+void __wrap_spin_for(unsigned count);
 
 long __wrap_os_syscall(long number, long a, long b, long c, long d, long e, long f)
 {
@@ -21,6 +23,11 @@ long __wrap_os_syscall(long number, long a, long b, long c, long d, long e, long
 uint64_t __wrap_os_coarse_ms(void)
 {
     return clock_ms;
+}
+
+void __wrap_spin_for(unsigned count)
+{
+    pause_count += count;
 }
 
 static struct actor *observer;
@@ -156,10 +163,10 @@ static uint64_t job_begin(const struct job *job)
 /* Answers with how long it backed off. */
 static uint64_t job_commit(const struct job *job)
 {
-    uint64_t before = txn_pause_count();
+    uint64_t before = pause_count;
 
     test_require(txn_end(&open_txn, 0) == job->value);
-    return txn_pause_count() - before;
+    return pause_count - before;
 }
 
 static uint64_t race(struct actor *winner, struct actor *loser)
