@@ -4,7 +4,7 @@
 #include "accounting/shared/reaper.h"
 #include "accounting/shared/total.h"
 #include "accounting/stock/drain.h"
-#include "alloc/profile/allocinfo.h"
+#include "alloc/profile/profile.h"
 #include "api/api.h"
 #include "base/resident.h"
 #include "base/size.h"

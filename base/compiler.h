@@ -13,6 +13,7 @@
 #define FAST_PATH static inline __attribute__((always_inline))
 #define NOINLINE __attribute__((noinline))
 #define SLOW_PATH __attribute__((cold, noinline))
+#define EXPORTED __attribute__((visibility("default")))
 
 /* On a declaration, lets other files reach a variable without the global offset table. */
 #define INTERNAL extern __attribute__((visibility("hidden")))

@@ -15,6 +15,7 @@
 struct held_sample;
 struct home_request;
 struct host_module;
+struct profile_module;
 struct text;
 
 /* ======== Within the core ======== */
@@ -188,18 +189,10 @@ void profile_after_fork_in_child(void);
 
 /* ---- alloc/libc/code.c ---- */
 
-/* At start-up. The first sets host_read_clock. */
-void code_find_real_clock(void);
-void code_note_program(void);
+void code_find_real_clock(void); /* Sets host_read_clock, at start-up. */
 
-/* Any address will do, but only a frame's stays loaded. */
-bool code_find_module(uintptr_t address, struct host_module *module);
-
-/*
- * Adds the name of the exported function at an address in a file, if a file with that build id is
- * loaded. It takes the loader's lock.
- */
-bool code_add_function_name(struct text *text, const void *build_id, size_t build_id_bytes,
+/* Adds the name of the exported function at an address in a file, if that is loaded. */
+void code_add_function_name(struct text *text, const struct profile_module *file,
                             uintptr_t address);
 
 /* ---- alloc/libc/glibc and musl ---- */
@@ -208,8 +201,7 @@ bool code_add_function_name(struct text *text, const void *build_id, size_t buil
 bool walk_begin(void);
 void walk_end(bool is_locked);
 
-/* Only glibc needs these, for the one thread that forks. False if a walk has not ended in time. */
-bool walks_stop(long patience_ms);
-void walks_after_fork(bool is_child);
+/* It is such a call. Any address will do, but only a frame's stays loaded. */
+bool code_find_module(uintptr_t address, struct host_module *module);
 
 #endif

@@ -38,7 +38,7 @@ CORE = [
     "alloc/libc/malloc", "alloc/libc/fork", "alloc/libc/seam",
     "alloc/libc/glibc/process", "alloc/libc/glibc/fork_locks",
     "alloc/libc/musl/process", "alloc/libc/musl/fork_locks",
-    "alloc/libc/startup", "alloc/libc/environment", "alloc/libc/sandbox",
+    "alloc/libc/startup", "alloc/libc/environment",
 ]
 
 # Declares the only functions that may be called up the layers, or out of the core.

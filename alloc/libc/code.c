@@ -1,160 +1,129 @@
 /* code.c: which file and function an address of code belongs to. */
 #include "alloc/libc/code.h"
 
-#include "alloc/libc/module.h"
-#include "alloc/libc/seam.h"
-#include "base/os.h"
+#include "base/host.h"
 #include "base/text.h"
+#include "formats/profile_file.h"
 
-#include <limits.h>
-#include <link.h>
 #include <string.h>
-#include <sys/auxv.h>
-
-SPARSE static char program_path[PATH_MAX]; /* Empty if the kernel can tell it. */
-
-/*
- * After "ld.so PROGRAM", the kernel takes the loader for the executable. The name is then in the
- * program's arguments, which it may overwrite, and is relative to a folder that it may leave.
- */
-void code_note_program(void)
-{
-    if (getauxval(AT_BASE) != 0 || module_of_libc().map == NULL)
-        return;
-
-    const char *name = module_first().map->l_name;
-
-    os_full_path(*name != '\0' ? name : (const char *)getauxval(AT_EXECFN), program_path,
-                 sizeof(program_path));
-}
 
 /* libfaketime allocates while it starts, and its clock_gettime would then start it again. */
 void code_find_real_clock(void)
 {
-    const struct module libc = module_of_libc();
+    uintptr_t real = module_address(module_of_libc(), "clock_gettime");
 
-    if (libc.map != NULL)
-        host_read_clock = (__typeof__(clock_gettime) *)module_address(&libc, "clock_gettime");
+    if (real != 0)
+        host_read_clock = (__typeof__(clock_gettime) *)real;
 }
 
-static void find_build_id(struct host_module *module, const Elf64_Phdr *segments, size_t count)
+static void find_build_id(struct host_module *module, const char *notes, const Elf64_Phdr *segment)
 {
-    for (size_t i = 0; i < count; i++) {
-        const Elf64_Phdr *segment = &segments[i];
-        const char *notes = (const char *)(module->bias + segment->p_vaddr);
-        size_t alignment = segment->p_align == 8 ? 8 : 4;
+    size_t alignment = segment->p_align == 8 ? 8 : 4;
 
-        for (size_t at = 0;
-             segment->p_type == PT_NOTE && at + sizeof(Elf64_Nhdr) < segment->p_filesz;) {
-            const Elf64_Nhdr *note = (const void *)(notes + at);
-            size_t content = align_up(at + sizeof(*note) + note->n_namesz, alignment);
+    for (size_t at = 0; module->build_id == NULL && at + sizeof(Elf64_Nhdr) < segment->p_filesz;) {
+        const Elf64_Nhdr *note = (const void *)(notes + at);
+        size_t content = align_up(at + sizeof(*note) + note->n_namesz, alignment);
 
-            at = align_up(content + note->n_descsz, alignment);
-            if (at <= segment->p_filesz && note->n_type == NT_GNU_BUILD_ID && note->n_namesz == 4 &&
-                memcmp(note + 1, "GNU", 4) == 0) {
-                module->build_id = notes + content;
-                module->build_id_bytes = note->n_descsz;
-                return;
-            }
+        at = align_up(content + note->n_descsz, alignment);
+        if (at <= segment->p_filesz && note->n_type == NT_GNU_BUILD_ID && note->n_namesz == 4 &&
+            memcmp(note + 1, "GNU", 4) == 0) {
+            module->build_id = notes + content;
+            module->build_id_bytes = note->n_descsz;
         }
     }
 }
 
-void code_complete_module(struct host_module *module, const Elf64_Phdr *segments, size_t count)
+void code_complete_module(struct host_module *module, struct segments segments)
 {
-    uintptr_t own = (uintptr_t)find_build_id;
+    for (const Elf64_Phdr *each = segments.first; each != segments.end; each++) {
+        void *start = (void *)(module->map.l_addr + each->p_vaddr);
 
-    module->is_our_library = module->name[0] != '\0' && module->start <= own && own < module->end;
-    if (module->name[0] == '\0')
-        module->name = program_path;
-    find_build_id(module, segments, count);
+        if (each->p_type == PT_DYNAMIC)
+            module->map.l_ld = start;
+        else if (each->p_type == PT_GNU_EH_FRAME)
+            module->unwind_index = start;
+        else if (each->p_type == PT_NOTE)
+            find_build_id(module, start, each);
+    }
+    module->is_ours = host_module_holds(module, (uintptr_t)find_build_id);
 }
 
-struct search {
+struct walk {
+    module_fn *visit; /* If NULL, the module that holds `address` is copied to `argument`. */
+    void *argument;
     uintptr_t address;
     size_t passed_count;
-    struct host_module *module;
-    void *unwind_index;
 };
 
-static int match(struct dl_phdr_info *info, size_t size, void *argument)
+static int describe(struct dl_phdr_info *info, size_t info_bytes, void *argument)
 {
-    struct search *search = argument;
-    bool is_program = search->passed_count++ == 0;
-    struct host_module module = {.start = UINTPTR_MAX, .bias = info->dlpi_addr};
+    struct walk *walk = argument;
+    const struct segments segments = {info->dlpi_phdr, info->dlpi_phdr + info->dlpi_phnum};
+    char *name = walk->passed_count++ == 0 ? "" : (char *)info->dlpi_name;
+    struct host_module module = {{.l_addr = info->dlpi_addr, .l_name = name}, .start = UINTPTR_MAX};
     bool holds_address = false;
 
-    (void)size;
-    search->unwind_index = NULL;
-    for (size_t i = 0; i < info->dlpi_phnum; i++) {
-        const Elf64_Phdr *segment = &info->dlpi_phdr[i];
-        uintptr_t start = info->dlpi_addr + segment->p_vaddr;
+    (void)info_bytes;
+    for (const Elf64_Phdr *each = segments.first; each != segments.end; each++) {
+        uintptr_t start = info->dlpi_addr + each->p_vaddr;
 
-        if (segment->p_type == PT_GNU_EH_FRAME)
-            search->unwind_index = (void *)start;
-        if (segment->p_type == PT_LOAD) {
-            holds_address |= search->address - start < segment->p_memsz;
+        if (each->p_type == PT_LOAD) {
+            holds_address |= walk->address - start < each->p_memsz;
             module.start = min_u64(module.start, start);
-            module.end = max_u64(module.end, start + segment->p_memsz);
+            module.end = max_u64(module.end, start + each->p_memsz);
         }
     }
-    if (holds_address) {
-        module.name = is_program ? "" : info->dlpi_name;
-        module.dynamic = module_dynamic_section(info);
-        code_complete_module(&module, info->dlpi_phdr, info->dlpi_phnum);
-        *search->module = module;
-    }
-    return holds_address;
+    if (walk->visit == NULL && !holds_address)
+        return false;
+    code_complete_module(&module, segments);
+    if (walk->visit != NULL)
+        return walk->visit(&module, walk->argument);
+    *(struct host_module *)walk->argument = module;
+    return true;
 }
 
 bool code_walk_to_module(uintptr_t address, struct host_module *module)
 {
-    return libc_walk_modules(match, &(struct search){.address = address, .module = module}) != 0;
+    return dl_iterate_phdr(describe, &(struct walk){.argument = module, .address = address}) != 0;
 }
 
-int code_walk_to_object(void *address, struct found_object *found)
+void code_each_module(module_fn *visit, void *argument)
 {
-    struct host_module module;
-    struct search search = {.address = (uintptr_t)address, .module = &module};
+    bool is_locked = walk_begin();
 
-    if (dl_iterate_phdr(match, &search) == 0)
-        return -1;
-    *found = (struct found_object){.start = (void *)module.start,
-                                   .end = (void *)module.end,
-                                   .unwind_index = search.unwind_index};
-    return 0;
+    dl_iterate_phdr(describe, &(struct walk){.visit = visit, .argument = argument});
+    walk_end(is_locked);
 }
 
 struct naming {
     struct text *text;
-    const void *build_id;
-    size_t build_id_bytes;
+    const struct profile_module *file;
     uintptr_t address;
 };
 
 /* The name is copied in here, where the loader's lock keeps its module loaded. */
-static int add_name(struct dl_phdr_info *info, size_t size, void *argument)
+static bool add_name(const struct host_module *loaded, void *argument)
 {
     const struct naming *naming = argument;
-    struct host_module loaded = {.bias = info->dlpi_addr};
+    const struct profile_module *file = naming->file;
 
-    (void)size;
-    find_build_id(&loaded, info->dlpi_phdr, info->dlpi_phnum);
-    if (loaded.build_id == NULL || loaded.build_id_bytes < naming->build_id_bytes ||
-        memcmp(loaded.build_id, naming->build_id, naming->build_id_bytes) != 0)
-        return 0;
+    if (file->build_id_bytes == 0 || loaded->build_id_bytes < file->build_id_bytes ||
+        memcmp(loaded->build_id, file->build_id, file->build_id_bytes) != 0)
+        return false;
 
-    const char *name = module_function_at(info, naming->address);
+    const struct symbols symbols = module_symbols(&loaded->map);
 
-    if (name != NULL)
-        text_add(naming->text, "%s", name);
-    return name != NULL;
+    for (const Elf64_Sym *each = symbols.first; each != symbols.end; each++) {
+        if (ELF64_ST_TYPE(each->st_info) == STT_FUNC && each->st_shndx != SHN_UNDEF &&
+            naming->address - each->st_value < each->st_size) {
+            text_add(naming->text, "%s", symbols.names + each->st_name);
+            break;
+        }
+    }
+    return true;
 }
 
-bool code_add_function_name(struct text *text, const void *build_id, size_t build_id_bytes,
-                            uintptr_t address)
+void code_add_function_name(struct text *text, const struct profile_module *file, uintptr_t address)
 {
-    struct naming naming = {text, build_id, build_id_bytes, address};
-
-    return build_id_bytes != 0 && libc_walk_modules(add_name, &naming) != 0;
+    code_each_module(add_name, &(struct naming){text, file, address});
 }

@@ -1,6 +1,5 @@
 /* interpose.c: hooks on loading and on thread creation. The core has none of these. */
 #include "alloc/libc/redirect.h"
-#include "alloc/libc/seam.h"
 #include "alloc/libc/startup.h"
 #include "alloc/libc/winner.h"
 #include "alloc/object/object.h"
@@ -10,40 +9,28 @@
 #include <threads.h>
 #include <unistd.h>
 
-#define EXPORTED __attribute__((visibility("default")))
-
 typedef int create_fn(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
 
 /* A static program has no symbol table in which to find the real one, but has this name too. */
 extern create_fn __pthread_create __attribute__((weak));
 
-static struct wrapped real_pthread_create = {.name = "pthread_create"};
-static struct wrapped real_thrd_create = {.name = "thrd_create"};
-
-static void redirect_libc(void)
+static void redirect_libc(const struct link_map *libc)
 {
-    const struct module libc = module_of_libc();
-
-    if (!modules_put_us_before_libc() || !library_unprotect(&libc, libc.symbols))
-        return;
-
     /* An allocator for which we stand aside may itself call libc's. */
     if (foreign_allocator.name == NULL)
-        redirect_malloc_family(&libc);
-    redirect_wrapped(&libc, &real_pthread_create);
-    redirect_wrapped(&libc, &real_thrd_create);
-    libc_redirect_wrapped(&libc);
-    library_protect(&libc, libc.symbols);
+        redirect_malloc_family(libc);
+    redirect_wrapped(libc);
 }
 
 /* Even a program that never allocates must not run with a bad setting. */
 __attribute__((constructor(102))) static void on_load(void)
 {
-    /* We start before the C library sets `environ`. Who loads us later wants only the cgm_ calls.
-     */
+    /* We start before libc sets `environ`. Who loads us later wants only the cgm_ calls. */
     bool is_dlopened = environ != NULL && !modules_put_us_before_libc();
 
-    redirect_libc();
+    /* Each page that we edit becomes the process's own, and the names are spread over many. */
+    if (modules_put_us_before_libc() && modules_can_look_up(NULL))
+        redirect_symbols(module_of_libc(), redirect_libc);
     ensure_started();
     if (!malloc_is_ours() && !is_dlopened)
         report_unused_budget(NULL);
@@ -76,7 +63,7 @@ static int create_thread(pthread_t *id, const pthread_attr_t *attributes, struct
 {
     create_fn *create = __pthread_create != NULL
                             ? __pthread_create
-                            : (create_fn *)wrapped_function(&real_pthread_create);
+                            : (create_fn *)wrapped_function(WRAPPED_PTHREAD_CREATE);
 
     /* There is no group to pass on, and a sanitizer must see its thread before we work in it. */
     if (create != NULL && start.posix_routine != NULL && this_thread == &no_thread &&
@@ -103,7 +90,7 @@ EXPORTED int pthread_create(pthread_t *restrict thread, const pthread_attr_t *re
 EXPORTED int thrd_create(thrd_t *id, thrd_start_t routine, void *argument)
 {
     __typeof__(thrd_create) *create =
-        (__typeof__(thrd_create) *)wrapped_function(&real_thrd_create);
+        (__typeof__(thrd_create) *)wrapped_function(WRAPPED_THRD_CREATE);
     const struct thread_start start = {NULL, routine, argument};
 
     ensure_started();

@@ -7,20 +7,7 @@
 #ifndef ALLOC_LIBC_MODULE_H
 #define ALLOC_LIBC_MODULE_H
 
-#include "base/compiler.h"
-
-#include <link.h>
-
-/* The executable or one shared library. */
-struct module {
-    const struct link_map *map; /* NULL past the last module. */
-    uintptr_t base;
-    Elf64_Sym *symbols;
-    const char *strings;
-    const uint16_t *versions;
-    const uint32_t *gnu_hash;
-    const uint32_t *old_hash;
-};
+#include "alloc/libc/seam.h"
 
 /* Some function. Cast it to the right type to call it. */
 typedef void function(void);
@@ -29,75 +16,71 @@ typedef void function(void);
  * In the order of loading, which for the modules that the program starts with is the order of
  * searching. Later modules can be unloaded, so only a constructor may walk past the C library.
  */
-struct module module_first(void);
-struct module module_next(const struct module *module);
+#define FOR_EACH_MODULE(module, first)                                                             \
+    for (const struct link_map *(module) = (first); (module) != NULL; (module) = (module)->l_next)
 
-/* Has no `map`, so it serves only to look up symbols. */
-struct module module_at(uintptr_t base, const Elf64_Dyn *dynamic);
-Elf64_Dyn *module_dynamic_section(const struct dl_phdr_info *info);
-
-/* Neither is found in a static program. */
-struct module module_of_ours(void);
-struct module module_of_libc(void);
-
-bool module_is_ours(const struct module *module);
-bool module_is_libc(const struct module *module);
+/* Either may be NULL in a static program. A NULL module has no symbols. */
+const struct link_map *module_of_ours(void);
+const struct link_map *module_of_libc(void);
+bool module_is_ours(const struct link_map *module);
 
 /* True if our definitions are found before the C library's. Not so after dlopen. */
 bool modules_put_us_before_libc(void);
 
 /* Without its folder. Empty for the executable. */
-const char *module_file_name(const struct module *module);
-bool module_is_named(const struct module *module, const char *file_name);
-
-/* The value of an entry in the dynamic section, or 0. */
-uintptr_t module_number(const struct module *module, Elf64_Sxword tag);
-void *module_table(const struct module *module, Elf64_Sxword tag);
+const char *module_file_name(const struct link_map *module);
+bool module_is_named(const struct link_map *module, const char *file_name);
 
 /* Its program headers. There are none if we cannot tell where they lie. */
 struct segments {
-    const Elf64_Phdr *first;
-    const Elf64_Phdr *end;
+    const Elf64_Phdr *first, *end;
 };
 
-struct segments module_segments(const struct module *module);
+struct segments module_segments(const struct link_map *module);
+
+/* ---- What it defines ---- */
+
+struct symbols {
+    Elf64_Sym *first, *end;
+    const char *names, *names_end;
+};
+
+struct symbols module_symbols(const struct link_map *module);
 
 /* Each definition of `name`, one for each version. Start with `previous` NULL. */
-Elf64_Sym *module_find_next(const struct module *module, const char *name,
-                            const Elf64_Sym *previous);
+Elf64_Sym *module_find(const struct link_map *module, const char *name, const Elf64_Sym *previous);
+bool module_is_default(const struct link_map *module, const Elf64_Sym *symbol); /* Its version. */
 
-bool module_is_default(const struct module *module, const Elf64_Sym *symbol); /* Its version. */
-
-/* The default version if there is one. */
-Elf64_Sym *module_find(const struct module *module, const char *name);
-uintptr_t module_address(const struct module *module, const char *name); /* 0 if none. */
-
-/* The same, but a function that is chosen for the processor is resolved. */
-uintptr_t module_function(const struct module *module, const char *name);
-
-static inline bool module_defines(const struct module *module, const char *name)
+static inline bool module_defines(const struct link_map *module, const char *name)
 {
-    return module_find_next(module, name, NULL) != NULL;
+    return module_find(module, name, NULL) != NULL;
 }
 
-/* A quick test, for asking many modules about one name. False is certain. */
-uint32_t symbol_hash(const char *name);
-bool module_may_define(const struct module *module, uint32_t hash);
-
-bool module_imports(const struct module *module, const char *name);
-size_t module_symbol_count(const struct module *module);
-size_t module_lazy_import_end(const struct module *module); /* Lazy imports have lower indices. */
-
-/* The exported function at an address in the file, or NULL. For a callback of dl_iterate_phdr. */
-const char *module_function_at(const struct dl_phdr_info *info, uintptr_t address);
+/* The default version if there is one, as chosen for this processor. 0 if there is none. */
+uintptr_t module_address(const struct link_map *module, const char *name);
 
 /* The first definition in this module or a later one, or NULL. */
-function *modules_find_from(struct module module, const char *name);
+function *modules_find_from(const struct link_map *first, const char *name);
 
 /* The definition that our wrapper of a libc function hides. NULL in a static program. */
 function *modules_find_wrapped(const char *name);
 
-/* The first definition in a module that `accepts`, among all that are loaded. Any thread. */
-uintptr_t modules_find_loaded(const char *name, bool (*accepts)(const struct module *));
+/* ---- What it takes from others ---- */
+
+struct import {
+    const struct link_map *module;
+    const Elf64_Sym *symbol;
+    const char *name;
+    uintptr_t *slot; /* Under lazy binding, it may still point into the module. */
+};
+
+/* Calls `visit` until that returns true, and says whether it did. A name may come often. */
+typedef bool import_fn(const struct import *import, const void *argument);
+bool module_any_import(const struct link_map *module, import_fn *visit, const void *argument);
+
+bool module_imports(const struct link_map *module, const char *name);
+
+/* For a constructor: whether any other module imports dlopen, dlsym or their kin. */
+bool modules_can_look_up(const struct link_map *except);
 
 #endif

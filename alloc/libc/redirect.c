@@ -2,29 +2,17 @@
 
 #include "alloc/libc/environment.h"
 
+#include <string.h>
 #include <sys/mman.h>
 
 /* glibc's other functions, such as reallocarray, call whichever malloc the program uses. */
-static const struct {
-    const char *name;
-    const char *aliases[2];
-} family[] = {
-    {"malloc", {"__libc_malloc"}},
-    {"free", {"__libc_free", "cfree"}},
-    {"calloc", {"__libc_calloc"}},
-    {"realloc", {"__libc_realloc"}},
-    {"memalign", {"__libc_memalign"}},
-    {"valloc", {"__libc_valloc"}},
-    {"pvalloc", {"__libc_pvalloc"}},
-    {"mallinfo", {"__libc_mallinfo"}},
-    {"aligned_alloc", {NULL}},
-    {"posix_memalign", {NULL}},
-    {"malloc_usable_size", {NULL}},
-    {"malloc_trim", {NULL}},
-    {"mallinfo2", {NULL}},
-    {"malloc_info", {NULL}},
-    {"malloc_stats", {NULL}},
-};
+static const char family[][20] = {
+    "malloc",      "free",        "calloc",       "realloc",        "memalign",
+    "valloc",      "pvalloc",     "mallinfo",     "mallinfo2",      "aligned_alloc",
+    "malloc_trim", "malloc_info", "malloc_stats", "posix_memalign", "malloc_usable_size"};
+
+static const char wrapped_names[WRAPPED_COUNT][20] = {"pthread_create", "thrd_create", "popen",
+                                                      "__register_atfork"};
 
 #ifdef __aarch64__
 /* Older C libraries' headers lack these. */
@@ -34,7 +22,7 @@ static const struct {
 #define PROTECT_BTI 0x10
 
 /* The loader guards the code of a library that says that all of it has landing pads. */
-static int branch_protection(const struct module *library)
+static int branch_protection(const struct link_map *library)
 {
     const struct segments segments = module_segments(library);
 
@@ -43,7 +31,7 @@ static int branch_protection(const struct module *library)
             continue;
 
         /* After the note's header and "GNU", each has a type, a size, and data padded to 8. */
-        const uint32_t *note = (const void *)(library->base + each->p_vaddr);
+        const uint32_t *note = (const void *)(library->l_addr + each->p_vaddr);
 
         for (size_t i = 4; i + 2 < each->p_memsz / 4; i += 2 + align_up(note[i + 1], 8) / 4) {
             if (note[i] == PROPERTY_FEATURES)
@@ -53,19 +41,19 @@ static int branch_protection(const struct module *library)
     return 0;
 }
 #else
-static int branch_protection(const struct module *library)
+static int branch_protection(const struct link_map *library)
 {
     (void)library;
     return 0;
 }
 #endif
 
-static bool set_protection(const struct module *library, const void *address, int extra)
+static bool set_protection(const struct link_map *library, const void *address, int extra)
 {
     /* Our own imports may still lead to another library's hooks. */
-    const struct module libc = module_of_libc();
-    __typeof__(mprotect) *protect = (__typeof__(mprotect) *)module_address(&libc, "mprotect");
-    size_t page_bytes = (size_t)((int (*)(void))module_address(&libc, "getpagesize"))();
+    const struct link_map *libc = module_of_libc();
+    __typeof__(mprotect) *protect = (__typeof__(mprotect) *)module_address(libc, "mprotect");
+    size_t page_bytes = (size_t)((int (*)(void))module_address(libc, "getpagesize"))();
     const struct segments segments = module_segments(library);
     uintptr_t start = 0;
     uintptr_t end = 0;
@@ -75,7 +63,7 @@ static bool set_protection(const struct module *library, const void *address, in
         return false;
     for (const Elf64_Phdr *each = segments.first; each != segments.end; each++) {
         bool is_relro = each->p_type == PT_GNU_RELRO;
-        uintptr_t first = library->base + each->p_vaddr;
+        uintptr_t first = library->l_addr + each->p_vaddr;
 
         if ((uintptr_t)address - first >= each->p_memsz ||
             !(is_relro || (each->p_type == PT_LOAD && (each->p_flags & PF_W) == 0)))
@@ -93,106 +81,85 @@ static bool set_protection(const struct module *library, const void *address, in
            protect((void *)start, end - start, protection) == 0;
 }
 
-bool library_unprotect(const struct module *library, const void *address)
+void redirect_import(const struct import *import, uintptr_t target)
 {
-    return set_protection(library, address, PROT_WRITE);
-}
-
-void library_protect(const struct module *library, const void *address)
-{
-    set_protection(library, address, 0);
-}
-
-static void rebind(const struct module *module, const Elf64_Rela *relocations, size_t count,
-                   import_chooser *choose, const struct module *context)
-{
-    for (size_t i = 0; i < count; i++) {
-        const Elf64_Sym *import = &module->symbols[ELF64_R_SYM(relocations[i].r_info)];
-        uintptr_t *slot = (uintptr_t *)(module->base + relocations[i].r_offset);
-
-        if (import->st_shndx != SHN_UNDEF || ELF64_ST_TYPE(import->st_info) != STT_FUNC)
-            continue;
-
-        uintptr_t target = choose(module->strings + import->st_name, *slot, context);
-
-        if (target != 0 && library_unprotect(module, slot)) {
-            *slot = target;
-            library_protect(module, slot);
-        }
+    if (target != 0 && ELF64_ST_TYPE(import->symbol->st_info) == STT_FUNC &&
+        set_protection(import->module, import->slot, PROT_WRITE)) {
+        *import->slot = target;
+        set_protection(import->module, import->slot, 0);
     }
 }
 
-void redirect_imports(const struct module *module, import_chooser *choose,
-                      const struct module *context)
+static bool unhook(const struct import *import, const void *argument)
 {
-    const Elf64_Rela *data = module_table(module, DT_RELA);
-    size_t nameless = module_number(module, DT_RELACOUNT); /* They come first, and may be many. */
+    const struct link_map *libc = argument;
 
-    if (data != NULL)
-        rebind(module, data + nameless, module_number(module, DT_RELASZ) / sizeof(*data) - nameless,
-               choose, context);
-    rebind(module, module_table(module, DT_JMPREL),
-           module_number(module, DT_PLTRELSZ) / sizeof(*data), choose, context);
-}
-
-static uintptr_t original_if_hooked(const char *name, uintptr_t bound, const struct module *libc)
-{
     /* A library's code lies between its start and its dynamic section. */
-    if (libc->base <= bound && bound < (uintptr_t)libc->map->l_ld)
-        return 0;
-    return module_function(libc, name);
+    if (*import->slot < libc->l_addr || *import->slot >= (uintptr_t)libc->l_ld)
+        redirect_import(import, module_address(libc, import->name));
+    return false;
 }
 
 NOINLINE void redirect_own_imports(void)
 {
-    const struct module ours = module_of_ours();
-    const struct module libc = module_of_libc();
-
-    if (ours.map != NULL && libc.map != NULL)
-        redirect_imports(&ours, original_if_hooked, &libc);
+    if (module_of_libc() != NULL)
+        module_any_import(module_of_ours(), unhook, module_of_libc());
 }
 
-void redirect_symbol(const struct module *library, const char *name, uintptr_t target)
+void redirect_symbols(const struct link_map *library, void (*edit)(const struct link_map *library))
 {
-    for (Elf64_Sym *each = NULL; (each = module_find_next(library, name, each)) != NULL;) {
-        each->st_info = (unsigned char)ELF64_ST_INFO(ELF64_ST_BIND(each->st_info), STT_FUNC);
-        each->st_value = target - library->base;
+    const Elf64_Sym *table = module_symbols(library).first;
+
+    if (set_protection(library, table, PROT_WRITE)) {
+        edit(library);
+        set_protection(library, table, 0);
     }
 }
 
-uintptr_t redirect_to_ours(const struct module *library, const char *name)
+/* Every version of the name. */
+void redirect_symbol(const struct link_map *library, const char *name, uintptr_t target)
 {
-    const struct module ours = environment_is_taken ? module_first() : module_of_ours();
-    uintptr_t target = module_address(&ours, name);
-
-    if (target != 0)
-        redirect_symbol(library, name, target);
-    return target;
+    for (Elf64_Sym *each = NULL;
+         target != 0 && (each = module_find(library, name, each)) != NULL;) {
+        each->st_info = (unsigned char)ELF64_ST_INFO(ELF64_ST_BIND(each->st_info), STT_FUNC);
+        each->st_value = target - library->l_addr;
+    }
 }
 
-/* Always to our own, even if another malloc comes first: that may be a wrapper that calls these. */
-void redirect_malloc_family(const struct module *library)
+/* Our own, even if another malloc comes first: that may be a wrapper that calls these. */
+static uintptr_t exported(const char *name)
+{
+    return module_address(environment_is_taken ? libc_first_map() : module_of_ours(), name);
+}
+
+void redirect_malloc_family(const struct link_map *library)
 {
     for (size_t i = 0; i < ARRAY_COUNT(family); i++) {
-        uintptr_t target = redirect_to_ours(library, family[i].name);
+        char alias[32] = "__libc_";
 
-        for (size_t j = 0; j < ARRAY_COUNT(family[i].aliases); j++) {
-            if (target != 0 && family[i].aliases[j] != NULL)
-                redirect_symbol(library, family[i].aliases[j], target);
-        }
+        memcpy(alias + strlen(alias), family[i], sizeof(family[i]));
+        redirect_symbol(library, family[i], exported(family[i]));
+        redirect_symbol(library, alias, exported(family[i]));
     }
+    redirect_symbol(library, "cfree", exported("free"));
 }
 
-function *wrapped_function(struct wrapped *wrapped)
+function *wrapped_function(enum wrapped which)
 {
-    if (load_relaxed(&wrapped->found) == NULL)
-        store_relaxed(&wrapped->found, modules_find_wrapped(wrapped->name));
-    return load_relaxed(&wrapped->found);
+    static function *_Atomic found[WRAPPED_COUNT];
+
+    if (load_relaxed(&found[which]) == NULL)
+        store_relaxed(&found[which], modules_find_wrapped(wrapped_names[which]));
+    return load_relaxed(&found[which]);
 }
 
-void redirect_wrapped(const struct module *libc, struct wrapped *wrapped)
+void redirect_wrapped(const struct link_map *libc)
 {
-    /* Another wrapper that lies between us and libc has yet to look libc's up. */
-    if ((uintptr_t)wrapped_function(wrapped) == module_address(libc, wrapped->name))
-        redirect_to_ours(libc, wrapped->name);
+    for (enum wrapped each = 0; each < WRAPPED_COUNT; each++) {
+        const char *name = wrapped_names[each];
+
+        /* Another wrapper that lies between us and libc has yet to look libc's up. */
+        if ((uintptr_t)wrapped_function(each) == module_address(libc, name))
+            redirect_symbol(libc, name, exported(name));
+    }
 }

@@ -11,16 +11,8 @@
 
 #include "alloc/libc/module.h"
 
-/* Makes the read-only part of a library that holds `address` writable, and puts it back. */
-bool library_unprotect(const struct module *library, const void *address);
-void library_protect(const struct module *library, const void *address);
-
-/* Gives the function that a module is to call for `name`, or 0 to leave it. */
-typedef uintptr_t import_chooser(const char *name, uintptr_t bound, const struct module *context);
-
-/* Changes what one module calls. Under lazy binding, `bound` may still lie in that module. */
-void redirect_imports(const struct module *module, import_chooser *choose,
-                      const struct module *context);
+/* Changes what one module calls. */
+void redirect_import(const struct import *import, uintptr_t target);
 
 /*
  * Another library's hook on a function that we call is not ready yet, may allocate, or may lie
@@ -28,22 +20,23 @@ void redirect_imports(const struct module *module, import_chooser *choose,
  */
 void redirect_own_imports(void);
 
-/* The rest need a writable symbol table. They change every version of a name. */
+/* Runs `edit` while the library's symbol table is writable. The next three need that. */
+void redirect_symbols(const struct link_map *library, void (*edit)(const struct link_map *library));
 
-void redirect_symbol(const struct module *library, const char *name, uintptr_t target);
+void redirect_symbol(const struct link_map *library, const char *name, uintptr_t target);
+void redirect_malloc_family(const struct link_map *library);
+void redirect_wrapped(const struct link_map *libc);
 
-/* To the function that we export under the same name. Returns its address, or 0 if none. */
-uintptr_t redirect_to_ours(const struct module *library, const char *name);
-
-void redirect_malloc_family(const struct module *library);
-
-/* A function of the C library's that we wrap. */
-struct wrapped {
-    const char *name;
-    function *_Atomic found; /* Remembered, because its symbol will lead back to us. */
+/* The C library's functions whose symbols lead back to our wrappers, if we have one. */
+enum wrapped {
+    WRAPPED_PTHREAD_CREATE,
+    WRAPPED_THRD_CREATE,
+    WRAPPED_POPEN,
+    WRAPPED_REGISTER_ATFORK,
+    WRAPPED_COUNT
 };
 
-function *wrapped_function(struct wrapped *wrapped); /* NULL in a static program. */
-void redirect_wrapped(const struct module *libc, struct wrapped *wrapped);
+/* What modules_find_wrapped gave before that. */
+function *wrapped_function(enum wrapped which);
 
 #endif

@@ -6,8 +6,6 @@
  */
 #include "alloc/libc/module.h"
 #include "alloc/profile/unwind.h"
-#include "base/hooks.h"
-#include "base/host.h"
 
 #include <string.h>
 
@@ -37,13 +35,13 @@ static const struct {
 #define FRAMES_MAX 24 /* Linked statically, we cannot tell where our own frames end. */
 
 struct search {
-    struct host_module ours;
     unsigned frame_count;
     unsigned foreign_count;
+    bool is_shared_library;
     bool is_found;
 };
 
-static bool is_needy(const struct module *module, uintptr_t start)
+static bool is_needy(const struct link_map *module, uintptr_t start)
 {
     for (size_t i = 0; i < ARRAY_COUNT(needy); i++) {
         if (start == (uintptr_t)needy[i].linked || start == module_address(module, needy[i].name))
@@ -56,22 +54,21 @@ static bool is_needy(const struct module *module, uintptr_t start)
  * The loader needs memory for thread-local storage, and OpenMP for each team. Both also call the
  * program, so they count only as the direct caller. What omp_alloc asks for is the program's.
  */
-static bool is_needy_throughout(const struct search *search, const struct module *module,
+static bool is_needy_throughout(const struct search *search, const struct link_map *module,
                                 uintptr_t start)
 {
     if (module_defines(module, "_dl_allocate_tls"))
         return true;
-    return strstr(search->ours.name, "libcgmalloc.so") != NULL &&
-           module_defines(module, "GOMP_parallel") &&
+    return search->is_shared_library && module_defines(module, "GOMP_parallel") &&
            start != module_address(module, "omp_aligned_alloc") &&
            start != module_address(module, "omp_aligned_calloc") &&
            start != module_address(module, "omp_realloc");
 }
 
 /* TBB runs the parallel algorithms, and hangs for good if it is refused while it sets up. */
-static bool is_tbb_scheduler(const char *name, const struct module *module, uintptr_t start)
+static bool is_tbb_scheduler(const struct link_map *module, uintptr_t start)
 {
-    return strstr(name, "/libtbb.so") != NULL &&
+    return strstr(module->l_name, "/libtbb.so") != NULL &&
            start != module_address(module, "_ZN3tbb6detail2r115allocate_memoryEm") &&
            start != module_address(module, "_ZN3tbb6detail2r122cache_aligned_allocateEm");
 }
@@ -79,19 +76,18 @@ static bool is_tbb_scheduler(const char *name, const struct module *module, uint
 static bool look_at_frame(const struct native_frame *frame, void *argument)
 {
     struct search *search = argument;
-    uintptr_t address = frame->address, start = frame->start;
-    struct host_module found = search->ours;
-    bool is_foreign = address < found.start || address >= found.end;
+    const struct link_map *module = &frame->module->map;
+    uintptr_t start = frame->start;
+    bool is_foreign = !frame->module->is_ours;
 
-    if (start == 0 || (is_foreign && !code_find_module(address, &found)))
+    if (start == 0 || frame->module->end == 0)
         return false;
-
-    const struct module module = module_at(found.bias, found.dynamic);
-
+    search->is_shared_library |= !is_foreign && strstr(module->l_name, "libcgmalloc.so") != NULL;
     search->foreign_count += is_foreign;
-    search->is_found = is_needy(&module, start) || (is_foreign && search->foreign_count == 1 &&
-                                                    (is_needy_throughout(search, &module, start) ||
-                                                     is_tbb_scheduler(found.name, &module, start)));
+    search->is_found =
+        is_needy(module, start) ||
+        (is_foreign && search->foreign_count == 1 &&
+         (is_needy_throughout(search, module, start) || is_tbb_scheduler(module, start)));
     return !search->is_found && search->foreign_count < FOREIGN_FRAMES_MAX &&
            ++search->frame_count < FRAMES_MAX;
 }
@@ -116,7 +112,6 @@ bool runtime_is_allocating(void)
 {
     struct search search = {0};
 
-    if (code_find_module((uintptr_t)look_at_frame, &search.ours))
-        unwind_each_frame(look_at_frame, &search);
+    unwind_each_frame(NULL, look_at_frame, &search);
     return search.is_found || (search.frame_count != 0 && is_unwinding());
 }

@@ -15,6 +15,7 @@
 #ifdef __GLIBC__
 #define LIBC_IS_GLIBC 1
 typedef __rlimit_resource_t libc_resource;
+bool glibc_is_at_least(const char *version); /* Such as "2.36": what runs, not what built us. */
 #else
 #define LIBC_IS_GLIBC 0
 typedef int libc_resource;
@@ -38,15 +39,6 @@ void libc_after_fork(bool is_child);
 
 const struct link_map *libc_first_map(void); /* A static program may have none. */
 bool libc_is_at(const struct link_map *map);
-
-/* As dl_iterate_phdr. Hold none of our locks, and do not allocate in `visit`. */
-int libc_walk_modules(int (*visit)(struct dl_phdr_info *, size_t, void *), void *argument);
-
-/* ---- Only in the libraries that replace malloc ---- */
-
-/* Leads the C library's own entries for any more functions that we wrap back to us. */
-struct module;
-void libc_redirect_wrapped(const struct module *libc);
 
 /* ---- Only in the shared libraries ---- */
 

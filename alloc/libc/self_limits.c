@@ -1,6 +1,6 @@
 /*
  * self_limits.c: sees a program confine itself, in ways that would harm it only because of us.
- * Under a supervisor it can do without the ledger's file. See also sandbox.h.
+ * Under a supervisor it can do without the ledger's file. See also startup.c.
  *
  * Each call goes on to the next definition, which may be another preload's. A static program has
  * none, so there we call the kernel.
@@ -8,7 +8,6 @@
 #include "accounting/shared/join.h"
 #include "accounting/stock/home.h"
 #include "alloc/libc/module.h"
-#include "alloc/libc/seam.h"
 #include "base/container.h"
 #include "base/os.h"
 #include "base/syscall.h"
@@ -19,7 +18,7 @@
 #include <sys/resource.h>
 
 /* Weak, so that a program that links the archive may have its own. */
-#define WRAPPER __attribute__((visibility("default"), weak))
+#define WRAPPER EXPORTED __attribute__((weak))
 
 #define NEXT(name) ((__typeof__(name) *)modules_find_wrapped(#name))
 

@@ -1,11 +1,12 @@
 #include "alloc/libc/startup.h"
 
+#include "accounting/stock/home.h"
 #include "alloc/libc/environment.h"
 #include "alloc/libc/fork.h"
-#include "alloc/libc/sandbox.h"
 #include "alloc/libc/seam.h"
 #include "alloc/object/object.h"
 #include "base/container.h"
+#include "base/line_reader.h"
 #include "base/resident.h"
 
 #include <errno.h>
@@ -16,55 +17,102 @@ _Atomic bool is_started;
 
 bool wants_stats;
 
-static void limit_home(const struct environment *environment)
+/*
+ * A seccomp filter may kill the process for a system call that the program would never make, and
+ * nobody can ask which. The supervisor has joined the ledger, so its own filters allow that. It
+ * passes on the value of its last "Seccomp" line, and under any other we keep away from the file.
+ */
+static void detect_sandbox(const char *supervisor_filters)
+{
+    struct line_reader reader;
+    char buffer[2048];
+    bool is_same = false;
+
+    /* The loader has just opened, read and closed files, so any filter allows this much. */
+    line_reader_open(&reader, "/proc/self/status", buffer, sizeof(buffer));
+    for (const char *line; (line = line_reader_next(&reader)) != NULL;) {
+        if (strncmp(line, "Seccomp", strlen("Seccomp")) == 0)
+            is_same = strcmp(line + strcspn(line, "0123456789"), supervisor_filters) == 0;
+    }
+    line_reader_close(&reader);
+    if (!is_same)
+        os_note_sandbox();
+}
+
+struct limit {
+    uint64_t bytes;
+    bool is_set, is_percent;
+};
+
+static struct limit read_limit(const char *name, uint64_t default_bytes)
+{
+    const char *text = environment_text(name);
+
+    return (struct limit){environment_size(name, default_bytes), text != NULL,
+                          text != NULL && strchr(text, '%') != NULL};
+}
+
+static void limit_home(unsigned setting, struct limit limit)
 {
     uint32_t slot = handle_slot(home_group());
-    struct ledger_group *home = ledger_group(slot);
 
-    percent_note(slot, SETTING_MAX, environment_is_percent("CGMALLOC_MAX"));
-    percent_note(slot, SETTING_HIGH, environment_is_percent("CGMALLOC_HIGH"));
-    percent_note(slot, SETTING_RESERVE, environment_is_percent("CGMALLOC_RESERVE"));
-    store_release(&home->settings[SETTING_MAX], environment->max_bytes);
-    store_release(&home->settings[SETTING_HIGH], environment->high_bytes);
-    store_release(&home->settings[SETTING_RESERVE], environment->reserve_bytes);
+    percent_note(slot, setting, limit.is_percent);
+    store_release(&ledger_group(slot)->settings[setting], limit.bytes);
 
     /* A program that is only preloaded has no checkpoint at which to wait. */
-    store_release(&home->options[OPTION_THROTTLE], environment->high_bytes != CGM_UNLIMITED);
+    if (setting == SETTING_HIGH)
+        store_release(&ledger_group(slot)->options[OPTION_THROTTLE], limit.bytes != CGM_UNLIMITED);
 }
 
-/* A full disk must not stop the program. */
-static void start_profile(const struct environment *environment)
-{
-    int error =
-        objects_start_profile(environment->profile_folder, environment->profile_interval_bytes);
-
-    if (error != 0)
-        report("CGMALLOC_PROFILE \"%s\": %s; this process is not profiled",
-               environment->profile_folder, error_text(error));
-}
-
+/* Every value is read before the ledger is touched, since a bad one ends the process. */
 static void apply_environment(void)
 {
-    const struct environment environment = environment_read();
+    const struct limit max = read_limit("CGMALLOC_MAX", CGM_UNLIMITED);
+    const struct limit high = read_limit("CGMALLOC_HIGH", CGM_UNLIMITED);
+    const struct limit reserve = read_limit("CGMALLOC_RESERVE", 0);
+    const struct limit ceiling = read_limit("CGMALLOC_RESIDENT_MAX", CGM_UNLIMITED);
+    const char *filters = environment_text("CGMALLOC_RUN_FILTERS");
+    const char *folder = environment_text("CGMALLOC_PROFILE");
+    uint64_t interval =
+        environment_size("CGMALLOC_PROFILE_INTERVAL", PROFILE_DEFAULT_INTERVAL_BYTES);
+    const struct home_request home = {
+        .ledger_path = environment_text("CGMALLOC_LEDGER"),
+        .group_path = environment_text("CGMALLOC_GROUP"),
+        .runtime_directory = environment_text("XDG_RUNTIME_DIR"),
+        .supervised_group_path = environment_text("CGMALLOC_RUN_GROUP"),
+        .is_supervised = environment_text("CGMALLOC_RUN") != NULL,
+        .wants_own_group = max.is_set || high.is_set || reserve.is_set};
 
-    if (environment.home.is_supervised)
-        sandbox_detect(environment.supervisor_filters);
-    wants_stats = environment.stats;
-    objects_start(environment.checks);
-    resident_set_max(environment.resident_max_bytes);
-    if (environment.membarrier && !os_is_sandboxed())
+    if (interval - 1 >= PROFILE_INTERVAL_MAX_BYTES)
+        report_and_exit("CGMALLOC_PROFILE_INTERVAL \"%s\": must be from 1 to 1T",
+                        environment_text("CGMALLOC_PROFILE_INTERVAL"));
+    if (home.is_supervised && filters != NULL)
+        detect_sandbox(filters);
+    wants_stats = environment_switch("CGMALLOC_STATS", false);
+    objects_start(environment_switch("CGMALLOC_CHECKS", false));
+    resident_set_max(ceiling.bytes);
+    if (environment_switch("CGMALLOC_MEMBARRIER", !environment_is_taken) && !os_is_sandboxed())
         os_barrier_enable();
-    if (!environment.huge_pages)
+    if (!environment_switch("CGMALLOC_HUGE_PAGES", true))
         spans_forbid_huge_pages();
-    if (!environment.container)
+    if (!environment_switch("CGMALLOC_CONTAINER", !environment_is_taken))
         container_forbid();
-    home_start(&environment.home);
-    if (environment.home.wants_own_group)
-        limit_home(&environment);
-    percent_note(0, PERCENT_CEILING, environment_is_percent("CGMALLOC_RESIDENT_MAX"));
-    room_start(min_u64(environment.max_bytes, environment.resident_max_bytes) != CGM_UNLIMITED);
-    if (environment.profile_folder != NULL)
-        start_profile(&environment);
+
+    home_start(&home);
+    if (home.wants_own_group) {
+        limit_home(SETTING_MAX, max);
+        limit_home(SETTING_HIGH, high);
+        limit_home(SETTING_RESERVE, reserve);
+    }
+    percent_note(0, PERCENT_CEILING, ceiling.is_percent);
+    room_start(min_u64(max.bytes, ceiling.bytes) != CGM_UNLIMITED);
+
+    /* A full disk must not stop the program. */
+    int error = folder == NULL ? 0 : objects_start_profile(folder, interval);
+
+    if (error != 0)
+        report("CGMALLOC_PROFILE \"%s\": %s; this process is not profiled", folder,
+               error_text(error));
 }
 
 void start_up(void)
@@ -78,7 +126,6 @@ void start_up(void)
         libc_start();
         code_find_real_clock();
         apply_environment();
-        code_note_program();
         thread_watch_exits();
         store_release(&is_started, true);
     }

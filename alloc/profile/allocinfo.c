@@ -1,9 +1,9 @@
-#include "alloc/profile/allocinfo.h"
+/* allocinfo.c: this process's largest call sites, in the layout of /proc/allocinfo. */
+#include "alloc/profile/profile.h"
 
 #include "alloc/object/sampling.h"
 #include "alloc/profile/sample_file.h"
 #include "alloc/profile/table.h"
-#include "base/hooks.h"
 #include "base/lock.h"
 
 #include <errno.h>
@@ -82,10 +82,11 @@ static void add_line(const struct line *line, struct text *text)
     }
     text_add(text, "%s:%p func:", offset == 0 ? "?" : module->path, (void *)address);
 
-    bool is_named = offset != 0 &&
-                    code_add_function_name(text, module->build_id, module->build_id_bytes, address);
+    size_t length = text->length;
 
-    text_add(text, "%s\n", is_named ? "" : "?");
+    if (offset != 0)
+        code_add_function_name(text, module, address);
+    text_add(text, "%s\n", text->length != length ? "" : "?");
 }
 
 static struct line *largest(const struct table *lines)

@@ -2,8 +2,6 @@
 
 #include "alloc/profile/sample_file.h"
 #include "alloc/profile/unwind.h"
-#include "base/hooks.h"
-#include "base/host.h"
 #include "base/line_reader.h"
 #include "base/lock.h"
 #include "base/os.h"
@@ -41,30 +39,25 @@ static const char *mapped_path(uintptr_t address)
     return line == NULL ? NULL : strchr(line, '/');
 }
 
-/* The same. A relative name was good in a folder that the program may since have left. */
+/*
+ * The loader has no name for the program, and a relative one was good in a folder that the program
+ * may since have left. We ask about its data, since some programs move their code to huge pages.
+ */
 static const char *full_path(const struct host_module *loaded)
 {
-    SPARSE static char path[PATH_MAX];
-    bool may_ask = loaded->name[0] != '/' && !os_is_sandboxed();
+    const char *name = loaded->map.l_name;
+    uintptr_t inside = loaded->map.l_ld != NULL ? (uintptr_t)loaded->map.l_ld : loaded->start;
+    const char *mapped = name[0] != '/' && !os_is_sandboxed() ? mapped_path(inside) : NULL;
 
-    if (may_ask && loaded->name[0] == '\0') {
-        long length = SYSCALL(readlinkat, AT_FDCWD, "/proc/self/exe", path, sizeof(path) - 1);
-
-        path[length < 0 ? 0 : length] = '\0';
-    } else {
-        const char *mapped = may_ask ? mapped_path(loaded->start) : NULL;
-
-        os_full_path(mapped != NULL ? mapped : loaded->name, path, sizeof(path));
-    }
-    return path;
+    return mapped != NULL ? mapped : name;
 }
 
 /* Another library may be loaded where one was unloaded, so the address alone is not the key. */
 static uint32_t module_record(const struct host_module *loaded)
 {
     uint64_t key =
-        key_mix_bytes(key_mix(PROFILE_MODULE, loaded->build_id_bytes != 0 ? 0 : loaded->bias),
-                      loaded->name, strlen(loaded->name));
+        key_mix_bytes(key_mix(PROFILE_MODULE, loaded->build_id_bytes != 0 ? 0 : loaded->map.l_addr),
+                      loaded->map.l_name, strlen(loaded->map.l_name));
 
     key = key_mix_bytes(key, loaded->build_id, loaded->build_id_bytes);
 
@@ -79,7 +72,7 @@ static uint32_t module_record(const struct host_module *loaded)
 
     if (module == NULL)
         return 0;
-    module->bias = loaded->bias;
+    module->bias = loaded->map.l_addr;
     module->build_id_bytes = min_u64(loaded->build_id_bytes, PROFILE_BUILD_ID_MAX);
     memcpy(module->path, path, strlen(path) + 1);
     if (loaded->build_id_bytes != 0) {
@@ -112,11 +105,10 @@ static uint32_t function_record(const char *name, const char *file)
 
 struct walk {
     struct stack *stack;
-    uintptr_t first_address; /* 0 once the walk has come to it. */
     bool is_out_of_room;
 
-    /* The last frame's, which cannot be unloaded while it is on our stack. */
-    struct host_module loaded;
+    /* Of the last frame's module. */
+    uintptr_t start;
     uint32_t record;
     bool is_hidden;
 
@@ -156,23 +148,17 @@ static bool place_supplied(struct walk *walk, uintptr_t stack_pointer)
            (walk->supplied_count == 0 || walk->placed_count < walk->supplied_count);
 }
 
-static void enter_module(struct walk *walk, uintptr_t address)
+static void enter_module(struct walk *walk, const struct host_module *loaded)
 {
-    struct host_module *loaded = &walk->loaded;
-
+    walk->start = loaded->start;
     walk->record = 0;
-    walk->is_hidden = false;
-    if (!code_find_module(address, loaded)) {
-        *loaded = (struct host_module){0};
+    walk->is_hidden = loaded->is_ours && loaded->map.l_name[0] != '\0' && walk->stack->count == 0;
+    for (size_t i = 0; i < CGM_HIDDEN_MAX && walk->supplied_count != 0; i++)
+        walk->is_hidden |= host_module_holds(loaded, (uintptr_t)walk->hidden[i]);
+    if (walk->is_hidden || loaded->end == 0)
         return;
-    }
-    for (size_t i = 0; i < CGM_HIDDEN_MAX; i++)
-        walk->is_hidden |= (uintptr_t)walk->hidden[i] - loaded->start < loaded->end - loaded->start;
-    if (walk->is_hidden)
-        return;
-    global_lock(RANK_PROFILE);
+    HOLD_LOCK(RANK_PROFILE);
     walk->record = module_record(loaded);
-    global_unlock(RANK_PROFILE);
     walk->is_out_of_room |= walk->record == 0;
 }
 
@@ -180,26 +166,23 @@ static bool add_frame(const struct native_frame *frame, void *argument)
 {
     struct walk *walk = argument;
     struct stack *stack = walk->stack;
-    uintptr_t address = frame->address;
 
-    if (walk->first_address != 0 && address != walk->first_address)
-        return true;
-    walk->first_address = 0;
     if (!place_supplied(walk, frame->stack_pointer))
         return false;
-    if (address < walk->loaded.start || address >= walk->loaded.end)
-        enter_module(walk, address);
+    if (frame->module->start != walk->start)
+        enter_module(walk, frame->module);
 
-    uint64_t in_file = walk->record == 0 ? 0 : profile_frame_address(address - walk->loaded.bias);
+    uint64_t in_file = profile_frame_address(frame->address - frame->module->map.l_addr);
 
-    if (!walk->is_hidden && (stack->count != 0 || !walk->loaded.is_our_library))
-        stack->frames[stack->count++] = profile_frame(walk->record, in_file);
+    if (!walk->is_hidden)
+        stack->frames[stack->count++] =
+            walk->record == 0 ? 0 : profile_frame(walk->record, in_file);
     return stack->count < PROFILE_FRAMES_MAX;
 }
 
 bool stack_capture(struct stack *stack, const void *caller)
 {
-    struct walk walk = {.stack = stack, .first_address = (uintptr_t)caller - 1};
+    struct walk walk = {.stack = stack};
 
     stack->count = 0;
     if (runtime != NULL)
@@ -207,9 +190,7 @@ bool stack_capture(struct stack *stack, const void *caller)
     if (walk.supplied_count != 0)
         memcpy(walk.hidden, runtime->hidden, sizeof(walk.hidden));
     global_unlock(RANK_PROFILE);
-    unwind_each_frame(add_frame, &walk);
-    if (walk.first_address != 0) /* The unwinder did not get that far. */
-        add_frame(&(struct native_frame){.address = walk.first_address}, &walk);
+    unwind_each_frame(caller, add_frame, &walk);
     place_supplied(&walk, UINTPTR_MAX);
     global_lock(RANK_PROFILE);
     return !walk.is_out_of_room;

@@ -1,7 +1,6 @@
 #include "alloc/profile/unwind.h"
 
 #include "base/hooks.h"
-#include "base/host.h"
 #include "base/os.h"
 
 #include <unwind.h>
@@ -28,6 +27,29 @@ struct bases {
 /* libgcc's, though its header does not declare it. */
 const void *__real__Unwind_Find_FDE(void *address, struct bases *bases); /* NOLINT */
 
+/* A module cannot be unloaded while it is on our stack, so a walk checks it only on entering it. */
+static THREAD_LOCAL struct host_module last_module;
+
+static const struct host_module *module_at(uintptr_t address)
+{
+    if (!host_module_holds(&last_module, address) && !code_find_module(address, &last_module))
+        last_module = (struct host_module){0};
+    return &last_module;
+}
+
+/* A libgcc that was built on a recent glibc calls this function wherever it runs. */
+int __wrap__dl_find_object(void *address, struct dl_object *found); /* NOLINT */
+
+int __wrap__dl_find_object(void *address, struct dl_object *found) /* NOLINT */
+{
+    const struct host_module *module = module_at((uintptr_t)address);
+
+    found->start = (void *)module->start;
+    found->end = (void *)module->end;
+    found->unwind_index = module->unwind_index;
+    return module->unwind_index != NULL ? 0 : -1;
+}
+
 /* A function ends in a call if that never returns. It is by name, by register or by a field. */
 static bool ends_in_call(const uint8_t *end)
 {
@@ -46,15 +68,12 @@ static const void *find_table(void *address, struct bases *bases)
 {
     uint8_t *next = (uint8_t *)address + 1;
 
-    /* libgcc would believe the loader about a library that is being unloaded. */
-    if (!code_find_module((uintptr_t)address, &(struct host_module){0}))
+    /* Before gcc 12, libgcc would believe the loader about a library that is being unloaded. */
+    if (module_at((uintptr_t)address)->end == 0)
         return NULL;
 
-    bool is_locked = walk_begin(); /* Before gcc 12, it walks over every library. */
     const void *table = __real__Unwind_Find_FDE(address, bases);
     bool is_at_end = table != NULL && table != __real__Unwind_Find_FDE(next, &(struct bases){0});
-
-    walk_end(is_locked);
 
     /* A coroutine may return into a function's start. The one before is not its caller. */
     return is_at_end && !ends_in_call(next) ? NULL : table;
@@ -92,25 +111,40 @@ const void *__wrap__Unwind_Find_FDE(void *address, struct bases *bases) /* NOLIN
 }
 
 struct visitor {
+    uintptr_t caller; /* 0 once the walk has come to it. */
     frame_fn *visit;
     void *argument;
 };
 
 static _Unwind_Reason_Code visit_frame(struct _Unwind_Context *context, void *argument)
 {
-    const struct visitor *visitor = argument;
+    struct visitor *visitor = argument;
     int is_interrupted = 0;
-    uintptr_t address = _Unwind_GetIPInfo(context, &is_interrupted);
-    struct native_frame frame = {address - !is_interrupted, _Unwind_GetRegionStart(context),
-                                 _Unwind_GetCFA(context)};
-    bool goes_on = address != 0 && visitor->visit(&frame, visitor->argument);
+    uintptr_t next = _Unwind_GetIPInfo(context, &is_interrupted), address = next - !is_interrupted;
 
-    return goes_on ? _URC_NO_REASON : _URC_END_OF_STACK;
+    if (next == 0)
+        return _URC_END_OF_STACK;
+    if (visitor->caller != 0 && next != visitor->caller)
+        return _URC_NO_REASON;
+    visitor->caller = 0;
+
+    const struct native_frame frame = {address, _Unwind_GetRegionStart(context),
+                                       _Unwind_GetCFA(context), module_at(address)};
+
+    return visitor->visit(&frame, visitor->argument) ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
-NOINLINE void unwind_each_frame(frame_fn *visit, void *argument)
+NOINLINE void unwind_each_frame(const void *caller, frame_fn *visit, void *argument)
 {
+    struct visitor visitor = {(uintptr_t)caller, visit, argument};
+    bool is_locked = walk_begin();
+
     /* The unwinder aborts if it cannot find our own tables, as in some static programs. */
     if (find_table((char *)__builtin_return_address(0) - 1, &(struct bases){0}) != NULL)
-        _Unwind_Backtrace(visit_frame, &(struct visitor){visit, argument});
+        _Unwind_Backtrace(visit_frame, &visitor);
+    if (visitor.caller != 0)
+        visit(&(struct native_frame){visitor.caller - 1, .module = module_at(visitor.caller - 1)},
+              argument);
+    last_module = (struct host_module){0};
+    walk_end(is_locked);
 }

@@ -9,13 +9,11 @@
 
 static function *choose(const char *name, function *own)
 {
-    struct module each = module_first();
-
     /* One that comes after the C library was loaded later, and is not the process's. */
-    for (; each.map != NULL && !module_is_libc(&each); each = module_next(&each)) {
-        if (!module_is_ours(&each) && module_defines(&each, "malloc") &&
-            module_defines(&each, name))
-            return (function *)module_address(&each, name);
+    for (const struct link_map *each = libc_first_map(); each != NULL && !libc_is_at(each);
+         each = each->l_next) {
+        if (!module_is_ours(each) && module_defines(each, "malloc") && module_defines(each, name))
+            return (function *)module_address(each, name);
     }
     return own;
 }

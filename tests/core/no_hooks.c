@@ -53,9 +53,6 @@ void profile_note_refusal(uint32_t slot) {}
 void profile_after_fork_in_child(void) {}
 
 void code_find_real_clock(void) {}
-void code_note_program(void) {}
 bool runtime_is_allocating(void) { return false; }
-bool walks_stop(long patience_ms) { return true; }
-void walks_after_fork(bool is_child) {}
 /* clang-format on */
 /* NOLINTEND(misc-unused-parameters, readability-non-const-parameter) */

@@ -31,23 +31,29 @@ _Noreturn void __wrap__exit(int status)
     __real__exit(status);
 }
 
-static bool try_to_read(struct environment *environment)
+/* Never run without the budget that was asked for. */
+static void require_obeyed(const char *name, uint64_t default_bytes)
+{
+    const char *text = getenv(name);
+    uint64_t bytes = environment_size(name, default_bytes), asked_bytes = default_bytes;
+
+    test_require(text == NULL || *text == '\0' || cgm_parse_size(text, &asked_bytes) == 0);
+    test_require(bytes == asked_bytes);
+}
+
+static bool try_to_read(void)
 {
     message[0] = '\0';
     if (setjmp(on_exit_125) != 0)
         return false;
-    *environment = environment_read();
+    require_obeyed("CGMALLOC_MAX", CGM_UNLIMITED);
+    require_obeyed("CGMALLOC_HIGH", CGM_UNLIMITED);
+    require_obeyed("CGMALLOC_RESERVE", 0);
+    require_obeyed("CGMALLOC_RESIDENT_MAX", CGM_UNLIMITED);
+    require_obeyed("CGMALLOC_PROFILE_INTERVAL", 1);
+    environment_switch("CGMALLOC_STATS", false);
+    environment_switch("CGMALLOC_CHECKS", false);
     return true;
-}
-
-/* Never run without the budget that was asked for. */
-static void require_obeyed(const char *name, uint64_t bytes, uint64_t default_bytes)
-{
-    const char *text = getenv(name);
-    uint64_t asked_bytes = default_bytes;
-
-    test_require(text == NULL || *text == '\0' || cgm_parse_size(text, &asked_bytes) == 0);
-    test_require(bytes == asked_bytes);
 }
 
 static void require_a_variable_to_blame(void)
@@ -62,25 +68,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     char **real_variables = environ;
     char *variables[VARIABLES_MAX + 1] = {0};
-    struct environment environment;
 
     for (size_t i = 0; i < VARIABLES_MAX && size > 0; i++)
         variables[i] = take_text(&data, &size);
     environ = variables;
 
     is_reading = true;
-    bool is_accepted = try_to_read(&environment);
+    bool is_accepted = try_to_read();
 
     is_reading = false;
-    if (is_accepted) {
+    if (is_accepted)
         test_require(message[0] == '\0');
-        require_obeyed("CGMALLOC_MAX", environment.max_bytes, CGM_UNLIMITED);
-        require_obeyed("CGMALLOC_HIGH", environment.high_bytes, CGM_UNLIMITED);
-        require_obeyed("CGMALLOC_RESERVE", environment.reserve_bytes, 0);
-        require_obeyed("CGMALLOC_RESIDENT_MAX", environment.resident_max_bytes, CGM_UNLIMITED);
-    } else {
+    else
         require_a_variable_to_blame();
-    }
 
     environ = real_variables;
     for (size_t i = 0; i < VARIABLES_MAX; i++)

@@ -1,33 +1,55 @@
-#include "alloc/libc/glibc/fork_locks.h"
-
+/*
+ * fork_locks.c: keeps fork from waiting for ever on glibc's own locks.
+ *
+ * After our handler has taken our locks, glibc's fork takes five of its own. If a thread that
+ * holds one of them allocates, both wait for ever.
+ *
+ *   The list of streams         Our handler takes it first. It is a recursive lock.
+ *   The list of fork handlers   pthread_atfork allocates under it from the 49th handler on.
+ *   popen's list, since 2.41    popen allocates under it.
+ *   The name service's, abort's Nothing allocates under these.
+ *
+ * We cannot reach the second and third, so wrappers.c has their users hold fork off.
+ *
+ * A child that inherits the loader's lock never gets it back, so fork also waits for our walks.
+ */
+#include "alloc/libc/fork.h"
 #include "alloc/libc/seam.h"
+#include "base/lock.h"
 #include "base/os.h"
 
 #include <pthread.h>
 
-/*
- * glibc takes its list of streams after our handler. A thread that holds it can be waiting for
- * a stream whose holder is in malloc, so we must take it first. It is a recursive lock.
- */
+#define NS_PER_SECOND 1000000000L
+
 void _IO_list_lock(void) __attribute__((weak));
 void _IO_list_unlock(void) __attribute__((weak));
 void _IO_list_resetlock(void) __attribute__((weak));
 
-static pthread_mutex_t gate = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static pthread_rwlock_t walks = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static bool are_walks_stopped; /* Only the thread that forks uses it. */
 
-int fork_hold_off(void)
+bool walk_begin(void)
 {
-    int cancel_state;
-
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    pthread_mutex_lock(&gate);
-    return cancel_state;
+    lock_assert_none_held();
+    return pthread_rwlock_rdlock(&walks) == 0; /* Not if this thread is forking. */
 }
 
-void fork_allow(int cancel_state)
+void walk_end(bool is_locked)
 {
-    pthread_mutex_unlock(&gate);
-    pthread_setcancelstate(cancel_state, &cancel_state);
+    if (is_locked)
+        pthread_rwlock_unlock(&walks);
+}
+
+static bool stop_walks(long patience_ms)
+{
+    struct timespec deadline;
+
+    host_read_clock(CLOCK_REALTIME, &deadline);
+    deadline.tv_nsec += patience_ms * 1000000;
+    deadline.tv_sec += deadline.tv_nsec / NS_PER_SECOND;
+    deadline.tv_nsec %= NS_PER_SECOND;
+    return pthread_rwlock_timedwrlock(&walks, &deadline) == 0;
 }
 
 /*
@@ -37,24 +59,26 @@ void fork_allow(int cancel_state)
 void libc_before_fork(void)
 {
     for (long patience_ms = 2;; patience_ms *= 2) {
-        pthread_mutex_lock(&gate);
+        fork_hold_off();
         _IO_list_lock();
-        if (walks_stop(patience_ms) || patience_ms >= 512)
+        are_walks_stopped = stop_walks(patience_ms);
+        if (are_walks_stopped || patience_ms >= 512)
             return;
         _IO_list_unlock();
-        pthread_mutex_unlock(&gate);
+        fork_allow();
         os_sleep_us(1000);
     }
 }
 
+/* A child ends the stop too, for ThreadSanitizer, which does not see the lock being made anew. */
 void libc_after_fork(bool is_child)
 {
-    walks_after_fork(is_child);
+    walk_end(are_walks_stopped);
     if (is_child) {
+        walks = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
         _IO_list_resetlock();
-        gate = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     } else {
         _IO_list_unlock();
-        pthread_mutex_unlock(&gate);
     }
+    fork_allow();
 }

@@ -4,8 +4,6 @@
  * What an older release lacks is a weak reference. So is what musl lacks, here and in the rest of
  * this folder, or its loader would give up before we could say what is wrong. See also archive.c.
  */
-#include "alloc/libc/glibc/process.h"
-
 #include "alloc/libc/seam.h"
 #include "base/host.h"
 #include "base/text.h"

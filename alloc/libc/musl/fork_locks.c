@@ -1,23 +1,11 @@
-#include "alloc/libc/musl/fork_locks.h"
-
+/*
+ * fork_locks.c: keeps fork from waiting for ever on musl's list of streams.
+ *
+ * fork takes that after our handler has taken our locks. fflush(NULL) holds it while it waits for
+ * each stream, whose holder may be in malloc. We cannot reach the list, so the two take turns.
+ */
+#include "alloc/libc/fork.h"
 #include "alloc/libc/seam.h"
-
-#include <pthread.h>
-
-static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
-static THREAD_LOCAL unsigned depth;
-
-void fork_hold_off(void)
-{
-    if (depth++ == 0)
-        pthread_mutex_lock(&gate);
-}
-
-void fork_allow(void)
-{
-    if (--depth == 0)
-        pthread_mutex_unlock(&gate);
-}
 
 void libc_before_fork(void)
 {

@@ -48,11 +48,6 @@ bool libc_is_at(const struct link_map *map)
     return map->l_addr == _dl_debug_addr->r_ldbase;
 }
 
-void libc_redirect_wrapped(const struct module *libc)
-{
-    (void)libc;
-}
-
 /* Sanitizers for musl are linked into the program, where they come before us. */
 void libc_make_way_for_sanitizer(char **arguments, char **variables)
 {

@@ -129,21 +129,20 @@ static int open_shown(const char *path, int flags, mode_t mode)
 /* ---- Who sees them ---- */
 
 /* The names that end in _2 are _FORTIFY_SOURCE's, for a call with no mode. */
-static uintptr_t in_place_of(const char *name, uintptr_t bound, const struct module *first)
+static bool replace_open(const struct import *import, const void *first)
 {
+    const char *name = import->name;
     bool is_64 = strcmp(name, "open64") == 0 || strcmp(name, "__open64_2") == 0;
 
-    (void)bound;
-    if (!is_64 && strcmp(name, "open") != 0 && strcmp(name, "__open_2") != 0)
-        return 0;
-    next_open = (open_fn *)modules_find_from(*first, is_64 ? "open64" : "open");
-    return (uintptr_t)open_shown;
+    if (is_64 || strcmp(name, "open") == 0 || strcmp(name, "__open_2") == 0) {
+        next_open = (open_fn *)modules_find_from(first, is_64 ? "open64" : "open");
+        redirect_import(import, (uintptr_t)open_shown);
+    }
+    return false;
 }
 
-void cgroup_files_show(const struct module *libuv, uint64_t budget_bytes)
+void cgroup_files_show(const struct link_map *libuv, uint64_t budget_bytes)
 {
-    const struct module first = module_first();
-
     shown_max_bytes = budget_bytes;
-    redirect_imports(libuv, in_place_of, &first);
+    module_any_import(libuv, replace_open, libc_first_map());
 }

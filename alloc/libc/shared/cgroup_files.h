@@ -10,6 +10,6 @@
 #include "alloc/libc/module.h"
 
 /* Only for a constructor. */
-void cgroup_files_show(const struct module *libuv, uint64_t budget_bytes);
+void cgroup_files_show(const struct link_map *libuv, uint64_t budget_bytes);
 
 #endif

@@ -13,13 +13,13 @@ static uint64_t budget_bytes = CGM_UNLIMITED;
 
 bool hints_start(void)
 {
-    budget_bytes = environment_hint();
+    budget_bytes = environment_size("CGMALLOC_HINT", CGM_UNLIMITED);
     if (budget_bytes == CGM_UNLIMITED)
         return false;
-    for (struct module each = module_first(); each.map != NULL; each = module_next(&each)) {
-        if (module_defines(&each, "uv_get_constrained_memory")) {
-            cgroup_files_show(&each, budget_bytes);
-            node_heap_fit(&each, budget_bytes);
+    FOR_EACH_MODULE (each, libc_first_map()) {
+        if (module_defines(each, "uv_get_constrained_memory")) {
+            cgroup_files_show(each, budget_bytes);
+            node_heap_fit(each, budget_bytes);
         }
     }
     return true;

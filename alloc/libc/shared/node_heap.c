@@ -41,17 +41,19 @@ static char *getenv_and_fit(const char *name)
     return next_getenv(name);
 }
 
-static uintptr_t in_place_of(const char *name, uintptr_t bound, const struct module *first)
+static bool replace_getenv(const struct import *import, const void *unused)
 {
-    (void)bound, (void)first;
-    return strcmp(name, "getenv") == 0 ? (uintptr_t)getenv_and_fit : 0;
+    (void)unused;
+    if (strcmp(import->name, "getenv") == 0)
+        redirect_import(import, (uintptr_t)getenv_and_fit);
+    return false;
 }
 
 #define FIND(pointer, name) ((pointer) = (__typeof__(pointer))modules_find_from(first, name))
 
-void node_heap_fit(const struct module *libuv, uint64_t budget_bytes)
+void node_heap_fit(const struct link_map *libuv, uint64_t budget_bytes)
 {
-    const struct module first = module_first();
+    const struct link_map *first = libc_first_map();
 
     store_relaxed(&heap_bytes, max_u64(budget_bytes, 2 * BASE_BYTES) - BASE_BYTES);
     if (budget_bytes < FLOOR_BYTES + BASE_BYTES && FIND(next_getenv, "getenv") &&
@@ -59,5 +61,5 @@ void node_heap_fit(const struct module *libuv, uint64_t budget_bytes)
         FIND(get_statistics, "_ZN2v87Isolate17GetHeapStatisticsEPNS_14HeapStatisticsE") &&
         FIND(add_callback, "_ZN2v87Isolate24AddNearHeapLimitCallbackEPFmPvmmES1_") &&
         FIND(remove_callback, "_ZN2v87Isolate27RemoveNearHeapLimitCallbackEPFmPvmmEm"))
-        redirect_imports(libuv, in_place_of, &first);
+        module_any_import(libuv, replace_getenv, NULL);
 }

@@ -10,6 +10,6 @@
 #include "alloc/libc/module.h"
 
 /* Only for a constructor. */
-void node_heap_fit(const struct module *libuv, uint64_t budget_bytes);
+void node_heap_fit(const struct link_map *libuv, uint64_t budget_bytes);
 
 #endif

@@ -22,7 +22,7 @@ typedef void accessor(enum domain domain, struct allocator *allocator);
 /* Python's manual allows these three calls before it is initialised. Private ones can crash. */
 void python_use_malloc(void)
 {
-    const struct module first = module_first();
+    const struct link_map *first = libc_first_map();
     accessor *set = (accessor *)modules_find_from(first, "PyMem_SetAllocator");
 
     if (set == NULL)

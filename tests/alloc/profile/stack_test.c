@@ -4,7 +4,6 @@
 #include "alloc/profile/sample_file.h"
 #include "alloc/profile/unwind.h"
 #include "base/hooks.h"
-#include "base/host.h"
 
 #include <alloca.h>
 #include <dlfcn.h>
@@ -28,24 +27,22 @@ static void *volatile sink;
 struct trace {
     uint64_t *addresses;
     uint32_t count, count_max;
-    uintptr_t caller;
 };
 
 static bool add_address(const struct native_frame *frame, void *argument)
 {
     struct trace *trace = argument;
 
-    if (trace->count != 0 || frame->address + 1 == trace->caller)
-        trace->addresses[trace->count++] = frame->address;
+    trace->addresses[trace->count++] = frame->address;
     return trace->count < trace->count_max;
 }
 
 /* From the frame that `caller` returns to. */
 static uint32_t trace_stack(uint64_t *addresses, uint32_t count_max, const void *caller)
 {
-    struct trace trace = {addresses, 0, count_max, (uintptr_t)caller};
+    struct trace trace = {addresses, 0, count_max};
 
-    unwind_each_frame(add_address, &trace);
+    unwind_each_frame(caller, add_address, &trace);
     assert_int_not_equal(trace.count, 0);
     return trace.count;
 }
@@ -67,7 +64,7 @@ static uint64_t in_file(uint64_t address)
 {
     struct host_module module;
 
-    return code_find_module(address, &module) ? address - module.bias : 0;
+    return code_find_module(address, &module) ? address - module.map.l_addr : 0;
 }
 
 NOINLINE static void allocate_and_compare(void)

@@ -1,5 +1,6 @@
 """Other ways to glibc's allocator, other mallocs, hooks on what we call, and fork's locks."""
 
+import re
 import subprocess
 
 from harness import ARCHIVE, LIBRARY, LINKED, PLUGIN, NeighbourTest
@@ -21,11 +22,31 @@ class BackDoors(NeighbourTest):
 
     def test_libc_keeps_its_protections(self):
         def protections(*preload):
-            maps = self.start(["cat", "/proc/self/maps"], preload).stdout.splitlines()
+            command = ["/usr/bin/python3", "-c", "print(open('/proc/self/maps').read())"]
+            maps = self.start(command, preload).stdout.splitlines()
             return [line.split()[1] for line in maps if line.endswith("/libc.so.6")]
 
         self.assertIn("r-xp", protections())
         self.assertEqual(protections(LIBRARY), protections())
+
+    def test_a_program_that_can_use_none_gets_no_copy_of_libcs_symbols(self):
+        source = self.folder / "smaps.c"
+        source.write_text(
+            "#include <stdio.h>\n"
+            'int main(void) { FILE *in = fopen("/proc/self/smaps", "r");\n'
+            "    for (int each; (each = getc(in)) != EOF;) putchar(each); }\n")
+        smaps = self.start([self.build(str(source))], [LIBRARY]).stdout
+        self.assertEqual(re.search(r"(?s)/libc\.so\.6\n.*?Anonymous: +(\d+)", smaps)[1], "0")
+
+    def test_one_is_seen_in_a_program_that_exports_nothing(self):
+        source = self.folder / "bare.c"
+        source.write_text(
+            "#include <dlfcn.h>\n#include <stdlib.h>\n"
+            'int main(void) { void *libc = dlopen("libc.so.6", RTLD_NOW);\n'
+            '    free(((void *(*)(size_t))dlsym(libc, "malloc"))(8));\n'
+            '    return dlsym(libc, "malloc") != dlsym(RTLD_DEFAULT, "malloc"); }\n')
+        program = self.build(str(source), "-fno-pie", "-no-pie")
+        self.assert_prints(self.start([program], [LIBRARY]), "")
 
     def test_dlopen_leaves_libc_alone_and_says_nothing(self):
         script = (f"import ctypes; ctypes.CDLL('{LIBRARY}'); libc = ctypes.CDLL('libc.so.6');"
@@ -103,7 +124,9 @@ class UnknownFunctions(NeighbourTest):
         self.assert_reports(self.budgeted([program], []), "built0")
 
     def test_a_program_whose_tenants_lose_their_budgets_is_told(self):
-        program = self.build("with_novel.c", "-Wl,-u,cgm_enter", *LINKED, *self.linked)
+        source = self.folder / "tenant.c"
+        source.write_text("void cgm_enter(void);\nvoid serve(void) { cgm_enter(); }\n")
+        program = self.build("with_novel.c", str(source), *LINKED, *self.linked)
         self.assertIn("groups do not limit malloc", self.start([program]).stderr)
 
     def test_a_program_that_cannot_is_budgeted(self):

@@ -14,36 +14,43 @@
 #define FLAGS_LOG2_ALIGNMENT 0x3f
 #define FLAG_ZERO 0x40
 
-static void *zero_from(char *block, size_t start)
+static void *zero_from(char *block, size_t start, int flags)
 {
-    size_t usable_bytes = block == NULL ? 0 : malloc_usable_size(block);
+    size_t usable_bytes = block == NULL || (flags & FLAG_ZERO) == 0 ? 0 : malloc_usable_size(block);
 
     if (start < usable_bytes)
         memset(block + start, 0, usable_bytes - start);
     return block;
 }
 
-/* Zeroing covers the whole usable size. */
-static void *block_alloc(size_t size, size_t alignment, bool zeroed)
+static size_t alignment_in(int flags)
 {
-    if (alignment <= MIN_ALIGNMENT)
-        return zeroed ? calloc(1, size) : malloc(size);
-    return zero_from(memalign(alignment, size), zeroed ? 0 : SIZE_MAX);
+    size_t alignment = (size_t)1 << (flags & FLAGS_LOG2_ALIGNMENT);
+
+    return alignment <= MIN_ALIGNMENT ? 0 : alignment;
 }
 
-static void *block_resize(void *block, size_t size, size_t alignment, bool zeroed)
+/* Zeroing covers the whole usable size. */
+STAND_IN(void *, mallocx, size_t size, int flags)
+{
+    if (alignment_in(flags) == 0)
+        return (flags & FLAG_ZERO) != 0 ? calloc(1, size) : malloc(size);
+    return zero_from(memalign(alignment_in(flags), size), 0, flags);
+}
+
+STAND_IN(void *, rallocx, void *block, size_t size, int flags)
 {
     if (block == NULL)
-        return block_alloc(size, alignment, zeroed);
+        return stand_in_mallocx(size, flags);
 
-    size_t old_bytes = malloc_usable_size(block);
+    size_t old_bytes = malloc_usable_size(block), alignment = alignment_in(flags);
 
-    if (alignment <= MIN_ALIGNMENT)
-        return zero_from(realloc(block, max_u64(size, 1)), zeroed ? old_bytes : SIZE_MAX);
+    if (alignment == 0)
+        return zero_from(realloc(block, max_u64(size, 1)), old_bytes, flags);
     if ((uintptr_t)block % alignment == 0 && size <= old_bytes && size >= old_bytes / 2)
         return block;
 
-    void *moved = block_alloc(size, alignment, zeroed);
+    void *moved = stand_in_mallocx(size, flags);
 
     if (moved != NULL) {
         memcpy(moved, block, min_u64(size, old_bytes));
@@ -52,38 +59,32 @@ static void *block_resize(void *block, size_t size, size_t alignment, bool zeroe
     return moved;
 }
 
-/* No more than the usable size of the block that block_alloc would return. */
-static size_t block_bytes_for(size_t size, size_t alignment)
+/* No more than the usable size of the block that mallocx would return. */
+STAND_IN(size_t, nallocx, size_t size, int flags)
 {
-    if (size > PTRDIFF_MAX / 2 || alignment > PTRDIFF_MAX / 2)
+    if (size > PTRDIFF_MAX / 2 || alignment_in(flags) > PTRDIFF_MAX / 2)
         return 0;
-    return malloc_is_ours() ? object_usable_bytes(size, alignment <= MIN_ALIGNMENT ? 0 : alignment)
-                            : size;
+    return malloc_is_ours() ? object_usable_bytes(size, alignment_in(flags)) : size;
 }
 
-static size_t alignment_in(int flags)
-{
-    return (size_t)1 << (flags & FLAGS_LOG2_ALIGNMENT);
-}
-
-FORWARD(void *, mallocx, (size_t size, int flags),
-        block_alloc(size, alignment_in(flags), (flags & FLAG_ZERO) != 0))
-FORWARD(void *, rallocx, (void *block, size_t size, int flags),
-        block_resize(block, size, alignment_in(flags), (flags & FLAG_ZERO) != 0))
-FORWARD(size_t, nallocx, (size_t size, int flags), block_bytes_for(size, alignment_in(flags)))
-
-static size_t size_of(void *block)
+/* The other arguments of these four are hints. */
+STAND_IN(size_t, sallocx, void *block)
 {
     return malloc_usable_size(block);
 }
 
-static void release(void *block)
+/* It may always answer that the size stays as it is. */
+STAND_IN(size_t, xallocx, void *block)
+{
+    return malloc_usable_size(block);
+}
+
+STAND_IN(void, dallocx, void *block)
 {
     free(block);
 }
 
-/* Their other arguments are hints. xallocx may always answer that the size stays as it is. */
-STAND_IN_ALIAS(sallocx, size_of);
-STAND_IN_ALIAS(xallocx, size_of);
-STAND_IN_ALIAS(dallocx, release);
-STAND_IN_ALIAS(sdallocx, release);
+STAND_IN(void, sdallocx, void *block)
+{
+    free(block);
+}

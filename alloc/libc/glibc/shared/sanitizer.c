@@ -1,6 +1,5 @@
 /* sanitizer.c: makes way for a sanitizer that is a shared library. */
 #include "alloc/libc/environment.h"
-#include "alloc/libc/seam.h"
 #include "alloc/libc/winner.h"
 #include "base/syscall.h"
 
@@ -10,15 +9,6 @@
 #include <sys/auxv.h>
 
 #define PRELOAD_PREFIX "LD_PRELOAD="
-
-static bool hides_a_sanitizer(void)
-{
-    for (struct module each = module_of_ours(); each.map != NULL; each = module_next(&each)) {
-        if (module_defines(&each, "__sanitizer_set_report_path") && module_defines(&each, "malloc"))
-            return true;
-    }
-    return false;
-}
 
 /* Copies a list of preloads, but for our file. Returns whether that was in it. */
 static bool copy_others(char *to, const char *list, const char *our_name)
@@ -45,14 +35,13 @@ static bool copy_others(char *to, const char *list, const char *our_name)
 
 NOINLINE static void restart_without_us(char **arguments, char **variables)
 {
-    const struct module ours = module_of_ours();
     const char *list = environment_text("LD_PRELOAD");
     char setting[4 * PATH_MAX] = PRELOAD_PREFIX;
     char program[PATH_MAX] = "";
 
     /* With no AT_BASE the loader was run as a command, and its options are lost. */
     if (list == NULL || strlen(list) + sizeof(PRELOAD_PREFIX) > sizeof(setting) ||
-        !copy_others(setting + strlen(PRELOAD_PREFIX), list, module_file_name(&ours)) ||
+        !copy_others(setting + strlen(PRELOAD_PREFIX), list, module_file_name(module_of_ours())) ||
         getauxval(AT_BASE) == 0 ||
         SYSCALL(readlinkat, AT_FDCWD, "/proc/self/exe", program, sizeof(program) - 1) < 0)
         return;
@@ -70,6 +59,8 @@ NOINLINE static void restart_without_us(char **arguments, char **variables)
 
 void libc_make_way_for_sanitizer(char **arguments, char **variables)
 {
-    if (modules_put_us_before_libc() && hides_a_sanitizer())
-        restart_without_us(arguments, variables);
+    FOR_EACH_MODULE (each, modules_put_us_before_libc() ? module_of_ours() : NULL) {
+        if (module_defines(each, "__sanitizer_set_report_path") && module_defines(each, "malloc"))
+            restart_without_us(arguments, variables);
+    }
 }

@@ -16,20 +16,6 @@
     __attribute__((visibility("default"))) type stand_in_##name(__VA_ARGS__);                      \
     type stand_in_##name(__VA_ARGS__)
 
-/* FORWARD(void *, name, (size_t size), malloc(size)) */
-#define FORWARD(type, name, parameters, result)                                                    \
-    STAND_IN(type, name, WITHOUT_BRACKETS parameters)                                              \
-    {                                                                                              \
-        return result;                                                                             \
-    }
-#define WITHOUT_BRACKETS(...) __VA_ARGS__
-
-/* Another name for a function that is defined in the same file. */
-#define STAND_IN_ALIAS(name, original)                                                             \
-    STAND_IN_AS(name, "CGMALLOC_STAND_IN")                                                         \
-    extern __typeof__(original) stand_in_##name                                                    \
-        __attribute__((visibility("default"), alias(#original)))
-
 /*
  * For the start of a C program. Its plugins may each bring a C++ runtime, an allocator or
  * operators of their own. We could not tell which a call is meant for, so they must not find ours.

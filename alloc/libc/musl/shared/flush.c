@@ -1,13 +1,17 @@
-/* flush.c: see fork_locks.h. In a static program musl's own fflush would win over this. */
-#include "alloc/libc/musl/fork_locks.h"
-#include "alloc/libc/redirect.h"
+/* flush.c: see fork_locks.c. In a static program musl's own fflush would win over this. */
+#include "alloc/libc/fork.h"
+#include "alloc/libc/module.h"
 
 #include <stdio.h>
 
-__attribute__((visibility("default"))) int fflush(FILE *stream)
+EXPORTED int fflush(FILE *stream)
 {
-    static struct wrapped real = {.name = "fflush"};
-    int (*flush)(FILE *) = (int (*)(FILE *))wrapped_function(&real);
+    static function *_Atomic next;
+
+    if (load_relaxed(&next) == NULL)
+        store_relaxed(&next, modules_find_wrapped("fflush"));
+
+    int (*flush)(FILE *) = (int (*)(FILE *))load_relaxed(&next);
 
     if (stream != NULL)
         return flush(stream);
