@@ -251,7 +251,7 @@ static int write_key(struct obj_cgroup *objcg, cgm_key key, uint64_t value, bool
     } else if (key == CGM_INHERIT) {
         group_set_mark(slot, MARK_NO_INHERIT, value == 0);
     } else if (key == CGM_FAIL_NTH) {
-        store_release(&ledger_annex_to_write(slot)->fail_nth, value);
+        store_release(&ledger_annex(slot)->fail_nth, value);
     } else if (key == CGM_TOTAL_PEAK) {
         notes_set_total_peak(slot, value);
     } else if (key == CGM_PEAK) {

@@ -1,7 +1,7 @@
 /* process.c: what holds for the whole process. */
 #include "accounting/shared/file.h"
-#include "accounting/shared/join.h"
 #include "accounting/shared/reaper.h"
+#include "accounting/shared/view.h"
 #include "accounting/stock/drain.h"
 #include "alloc/object/object.h"
 #include "alloc/profile/profile.h"
@@ -115,13 +115,13 @@ int cgm_parse_size(const char *text, uint64_t *bytes)
 const char *cgm_ledger_path(void)
 {
     ensure_started();
-    return ledger_file_path();
+    return ledger_is_shared() ? ledger_file_path() : NULL;
 }
 
 int cgm_view_ledger(const char *path)
 {
     ensure_started();
-    return api_status(path == NULL ? EINVAL : join_as_viewer(path));
+    return api_status(path == NULL ? EINVAL : ledger_view(path));
 }
 
 const char *cgm_version(void)

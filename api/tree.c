@@ -34,7 +34,7 @@ static int create(cgm_group parent, const char *name, unsigned flags, cgm_group 
         return error;
     *group = group_handle(cell_read(&ledger_row(row)->group));
     if (flags & CGM_TENANT) {
-        store_release(&ledger_annex_to_write(handle_slot(*group))->is_tenant, true);
+        store_release(&ledger_annex(handle_slot(*group))->is_tenant, true);
         group_set_mark(handle_slot(*group), MARK_NO_INHERIT, true);
     }
 

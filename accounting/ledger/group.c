@@ -254,31 +254,22 @@ int group_reserve(struct txn *txn, uint32_t *slot)
     return 0;
 }
 
-void group_set_bound(uint32_t slot, enum group_bound bound, uint64_t bytes)
-{
-    store_release(&ledger_annex_to_write(slot)->inverted_bounds[bound], ~bytes);
-}
-
-void group_set_mark(uint32_t slot, enum group_mark mark, bool is_set)
-{
-    store_release(&ledger_annex_to_write(slot)->marks[mark], is_set);
-}
-
 void group_set_annex(uint32_t slot, const struct group_annex *from)
 {
-    const _Atomic uint64_t *old = (const void *)ledger_annex(slot);
-    const _Atomic uint64_t *new = (const void *)from;
+    _Atomic uint64_t *words = (void *)ledger_annex(slot);
 
-    for (size_t i = sizeof(struct wide_cell) / sizeof(*new); i < sizeof(*from) / sizeof(*new);
+    for (size_t i = sizeof(struct wide_cell) / sizeof(*words); i < sizeof(*from) / sizeof(*words);
          i++) {
-        if (load_acquire(&old[i]) != load_acquire(&new[i]))
-            store_release((_Atomic uint64_t *)ledger_annex_to_write(slot) + i, new[i]);
+        uint64_t word = load_acquire((const _Atomic uint64_t *)from + i);
+
+        if (load_acquire(&words[i]) != word)
+            store_release(&words[i], word);
     }
 }
 
 bool group_count_towards_failure(uint32_t slot)
 {
-    _Atomic uint64_t *left = &ledger_annex_to_write(slot)->fail_nth;
+    _Atomic uint64_t *left = &ledger_annex(slot)->fail_nth;
     uint64_t seen = load_relaxed(left);
 
     while (seen != 0 && !atomic_compare_exchange_weak(left, &seen, seen - 1))

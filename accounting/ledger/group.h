@@ -120,9 +120,16 @@ static inline uint32_t group_for_new_thread(uint32_t slot)
     return start;
 }
 
-/* The caller holds a row on the group. */
-void group_set_bound(uint32_t slot, enum group_bound bound, uint64_t bytes);
-void group_set_mark(uint32_t slot, enum group_mark mark, bool is_set);
+/* For these two, the caller holds a row on the group. */
+static inline void group_set_bound(uint32_t slot, enum group_bound bound, uint64_t bytes)
+{
+    store_release(&ledger_annex(slot)->inverted_bounds[bound], ~bytes);
+}
+
+static inline void group_set_mark(uint32_t slot, enum group_mark mark, bool is_set)
+{
+    store_release(&ledger_annex(slot)->marks[mark], is_set);
+}
 
 /* Takes all but the counter from `from`. It writes only what differs, so zeros take no memory. */
 void group_set_annex(uint32_t slot, const struct group_annex *from);

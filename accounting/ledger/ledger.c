@@ -7,14 +7,9 @@
 #include <errno.h>
 #include <string.h>
 
-#define ANNEXES_PER_PAGE (PAGE_BYTES / sizeof(struct group_annex))
-
 #define ROWS_AHEAD 8 /* More than the opening of one owner takes. */
 
 SPARSE struct ledger ledger;
-
-/* One bit for each page of a private ledger's annexes, set once the page has been written. */
-SPARSE static _Atomic uint64_t written_annex_pages[PRIVATE_GROUPS_MAX / ANNEXES_PER_PAGE / 64];
 
 /* The file's records below these are backed. Any thread writes: a stale value only costs a call. */
 static _Atomic uint32_t backed_group_count;
@@ -88,20 +83,6 @@ void ledger_use_file(struct ledger_file *file)
         ledger.chunks[index >> ROW_CHUNK_SHIFT].rows = &file->rows[index];
 }
 
-struct group_annex *ledger_annex_to_write(uint32_t slot)
-{
-    if (slot >= ledger_group_count())
-        slot = 0;
-
-    _Atomic uint64_t *word = &written_annex_pages[slot / ANNEXES_PER_PAGE / 64];
-    uint64_t bit = (uint64_t)1 << (slot / ANNEXES_PER_PAGE % 64);
-
-    if (!ledger_is_shared() && (load_relaxed(word) & bit) == 0 &&
-        (atomic_fetch_or_explicit(word, bit, memory_order_relaxed) & bit) == 0)
-        resident_add(PAGE_BYTES);
-    return (struct group_annex *)ledger_annex(slot);
-}
-
 /* On a private ledger, maps the chunk that is to hold a new record. */
 static int back_in_chunk(void **chunk, size_t chunk_bytes, size_t record_bytes)
 {
@@ -116,7 +97,7 @@ static int back_in_chunk(void **chunk, size_t chunk_bytes, size_t record_bytes)
 static int back_private_group(uint32_t chunk)
 {
     int error = back_in_chunk((void **)&ledger.chunks[chunk].groups, sizeof(struct group_chunk),
-                              sizeof(struct ledger_group));
+                              sizeof(struct ledger_group) + sizeof(struct group_annex));
 
     if (error == 0 && ledger.chunks[chunk].annexes == NULL)
         ledger.chunks[chunk].annexes = ((struct group_chunk *)ledger.chunks[chunk].groups)->annexes;

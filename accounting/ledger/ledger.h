@@ -97,14 +97,11 @@ static inline struct ledger_row *ledger_row(uint32_t index)
     return ledger_row_unchecked(likely(index < ledger_row_count()) ? index : 0);
 }
 
-static inline const struct group_annex *ledger_annex(uint32_t slot)
+static inline struct group_annex *ledger_annex(uint32_t slot)
 {
     slot = likely(slot < ledger_group_count()) ? slot : 0;
     return &ledger.chunks[slot >> GROUP_CHUNK_SHIFT].annexes[slot % (1U << GROUP_CHUNK_SHIFT)];
 }
-
-/* On a private ledger, this counts the annex's page as resident. */
-struct group_annex *ledger_annex_to_write(uint32_t slot);
 
 /* An entry of a member's log, in whichever part holds it. `index` is below LOG_ENTRIES_MAX. */
 static inline struct log_entry *ledger_log_entry(struct ledger_log *log, uint32_t index)

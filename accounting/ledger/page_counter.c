@@ -129,7 +129,7 @@ static void add_to_levels(struct txn *txn, struct effect effect, uint32_t slot, 
         if (effect.unmanaged_bytes != 0)
             add_wide(txn, &group->unmanaged_bytes, effect.unmanaged_bytes);
         if (adjustment != 0)
-            add_wide(txn, &ledger_annex_to_write(level)->footprint_adjustment, adjustment);
+            add_wide(txn, &ledger_annex(level)->footprint_adjustment, adjustment);
     }
 }
 

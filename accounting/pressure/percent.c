@@ -32,7 +32,7 @@ static uint64_t read_note(uint32_t slot)
 
 static _Atomic uint64_t *note_of(uint32_t slot)
 {
-    return slot == 0 ? &ceiling_note : &ledger_annex_to_write(slot)->notes[NOTE_PERCENT];
+    return slot == 0 ? &ceiling_note : &ledger_annex(slot)->notes[NOTE_PERCENT];
 }
 
 /* A note without limits, or 0 if the container cannot be read. */

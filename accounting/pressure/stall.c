@@ -82,7 +82,7 @@ void stall_add(uint32_t slot, uint64_t start_us, uint64_t end_us)
     if (start_us >= end_us)
         return;
     FOR_EACH_LEVEL (level, slot)
-        add_at(ledger_annex_to_write(level)->notes, start_us, end_us);
+        add_at(ledger_annex(level)->notes, start_us, end_us);
 }
 
 static uint32_t stalled_slot(uint32_t slot)

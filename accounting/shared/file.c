@@ -190,14 +190,9 @@ int ledger_file_choose(const char *path, const char *runtime_directory, bool may
     return descriptor;
 }
 
-void ledger_file_forget(void)
-{
-    identity.path[0] = '\0';
-}
-
 const char *ledger_file_path(void)
 {
-    return identity.path[0] != '\0' ? identity.path : NULL;
+    return identity.path;
 }
 
 int ledger_file_open(int flags)

@@ -13,9 +13,7 @@
 /* Opens `path`, or the user's default if it is NULL. Returns a descriptor or a negated error. */
 int ledger_file_choose(const char *path, const char *runtime_directory, bool may_create);
 
-/* Absolute; NULL for a private ledger. */
-const char *ledger_file_path(void);
-void ledger_file_forget(void);
+const char *ledger_file_path(void); /* Absolute. It means nothing on a private ledger. */
 
 /* A new descriptor, or a negated error number; -ESTALE if the path now names another file. */
 int ledger_file_open(int flags);

@@ -7,7 +7,6 @@
 #include "accounting/shared/notes.h"
 #include "accounting/shared/reaper.h"
 #include "accounting/shared/tree_copy.h"
-#include "accounting/shared/view.h"
 #include "accounting/stock/drain.h"
 #include "accounting/stock/home.h"
 #include "accounting/stock/task.h"
@@ -133,17 +132,8 @@ bool join_at_start(const struct home_request *request)
     if (join(request))
         return true;
     member_resign();
-    ledger_file_forget();
     ledger_file_unmap();
     return false;
-}
-
-int join_as_viewer(const char *path)
-{
-    int error =
-        ledger_is_shared() || obj_cgroup_after(OWNER_NONE) != NULL ? EBUSY : ledger_view(path);
-
-    return error != 0 ? error : settle("/", false);
 }
 
 void join_claim_for_child(void)
@@ -267,10 +257,7 @@ static bool move_to_private_ledger(void)
     tree_copy_end(&copy);
     member_resign();
     this_home.group = group_survivor(handle_slot(this_home.group));
-    if (open_late_rows() != 0)
-        return false;
-    ledger_file_forget();
-    return true;
+    return open_late_rows() == 0;
 }
 
 static bool may_do_without_file(void)

@@ -4,9 +4,6 @@
 
 #include "base/hooks.h"
 
-/* See cgm_view_ledger. Returns 0 or an error number. */
-int join_as_viewer(const char *path);
-
 /* After `ulimit -v` has changed: a supervised process may give the file's mapping up. */
 void join_leave_if_crowded(void);
 

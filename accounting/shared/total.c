@@ -46,7 +46,7 @@ uint64_t total_claimed(uint32_t slot)
 
 void total_publish(uint32_t slot, const cgm_total *total)
 {
-    _Atomic uint64_t *notes = ledger_annex_to_write(slot)->notes;
+    _Atomic uint64_t *notes = ledger_annex(slot)->notes;
     uint64_t claims = load_relaxed(&notes[NOTE_CLAIMS]);
     uint32_t seen = (uint32_t)total->claimed;
 
@@ -81,7 +81,7 @@ struct total total_of(uint32_t slot)
 
 bool total_try_claim(uint32_t slot, uint64_t bytes, uint64_t limit_bytes)
 {
-    _Atomic uint64_t *notes = ledger_annex_to_write(slot)->notes;
+    _Atomic uint64_t *notes = ledger_annex(slot)->notes;
     uint64_t claims = load_acquire(&notes[NOTE_CLAIMS]);
 
     while (bytes <=

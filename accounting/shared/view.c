@@ -5,6 +5,8 @@
 #include "accounting/shared/file_lock.h"
 #include "accounting/shared/image.h"
 #include "accounting/shared/tree_copy.h"
+#include "accounting/stock/home.h"
+#include "accounting/stock/obj_cgroup.h"
 #include "base/os.h"
 #include "base/syscall.h"
 
@@ -147,7 +149,8 @@ static int open_to_read(const char *path)
 
 int ledger_view(const char *path)
 {
-    int descriptor = open_to_read(path);
+    bool is_in_use = ledger_is_shared() || obj_cgroup_after(OWNER_NONE) != NULL;
+    int descriptor = is_in_use ? -EBUSY : open_to_read(path);
 
     if (descriptor < 0)
         return -descriptor;
@@ -162,9 +165,10 @@ int ledger_view(const char *path)
     if (image != NULL)
         os_unmap(image, sizeof(*image));
     member_locks_close(locks, descriptor);
-    if (error == 0)
-        ledger_unmap_private(&before);
-    else
+    if (error != 0) {
         ledger = before;
-    return error;
+        return error;
+    }
+    ledger_unmap_private(&before);
+    return row_open(this_home.group, ROW_HOME, &this_home.row);
 }

@@ -7,10 +7,7 @@
 #ifndef ACCOUNTING_SHARED_VIEW_H
 #define ACCOUNTING_SHARED_VIEW_H
 
-/*
- * Replaces the private ledger, in which nothing may be held. Returns 0, or an error number and
- * changes nothing.
- */
+/* See cgm_view_ledger. Returns 0, or an error number and changes nothing. */
 int ledger_view(const char *path);
 
 #endif

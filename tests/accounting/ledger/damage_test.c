@@ -260,6 +260,8 @@ static void a_damaged_log_is_not_applied(void **state)
         {AT(logs[PARENT].entries[0].offset), 1U << 30, "writes outside the tables"},
         {AT(logs[PARENT].entries[0].offset), 1, "writes outside the tables"},
         {AT(logs[PARENT].entries[0].after), 1, "does not match the tables"},
+        {AT(groups[ROOT_GROUP].homes), 2,
+         "count of users"}, /* Nor a sound log in a damaged file. */
     };
     struct actor *parent = actor_join(NULL);
 
