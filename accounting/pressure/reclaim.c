@@ -181,7 +181,7 @@ uint64_t reclaim(uint32_t slot, enum callback_set set, uint64_t bytes, uint64_t 
         scan.takes_low = true;
         run_passes(&scan, live);
     }
-    if (scan.reclaimed_bytes != 0)
+    if (scan.reclaimed_bytes != 0 && grants_open(grant_history(slot)) != 0)
         drain_all_stock(slot); /* So that the counters show it. */
     if (scan.goal_bytes != 0)
         stall_ended(slot, start_us);

@@ -16,13 +16,6 @@ void home_start(const struct home_request *request)
     row_open(this_home.group, ROW_HOME, &this_home.row);
 }
 
-static void unlock_all(void)
-{
-    global_unlock(RANK_REAPER);
-    global_unlock(RANK_OBJ_CGROUPS);
-    stocks_unlock_all();
-}
-
 void home_before_fork(void)
 {
     home_ensure_joined();
@@ -38,22 +31,17 @@ void home_before_fork(void)
     global_lock(RANK_STATS);
 }
 
-void home_after_fork_in_parent(void)
+void home_after_fork(bool in_child)
 {
     global_unlock(RANK_STATS);
     global_unlock(RANK_LEDGER);
-    if (ledger_is_shared())
+    if (!in_child && ledger_is_shared())
         join_after_fork_in_parent();
-    unlock_all();
-}
-
-void home_after_fork_in_child(void)
-{
-    global_unlock(RANK_STATS);
-    global_unlock(RANK_LEDGER);
-    unlock_all();
-    if (ledger_is_shared())
+    global_unlock(RANK_REAPER);
+    global_unlock(RANK_OBJ_CGROUPS);
+    stocks_unlock_all();
+    if (in_child && ledger_is_shared())
         join_after_fork_in_child();
-    else
+    else if (in_child)
         stocks_reset_after_fork();
 }

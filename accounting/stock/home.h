@@ -34,10 +34,9 @@ static inline bool home_is_supervised(void)
     return this_home.is_supervised;
 }
 
-/* The three steps of fork. Between them, every lock of accounting and the ledger is held. */
+/* Between these two, every lock of accounting and the ledger is held. */
 void home_before_fork(void);
-void home_after_fork_in_parent(void);
-void home_after_fork_in_child(void);
+void home_after_fork(bool in_child);
 
 /* Before writing to the ledger: a child that has not joined, as after _Fork or clone, joins. */
 static inline void home_ensure_joined(void)

@@ -59,7 +59,7 @@ static void after_fork_in_parent(void)
 {
     global_unlock(RANK_META);
     global_unlock(RANK_PROFILE);
-    home_after_fork_in_parent();
+    home_after_fork(false);
     release_outer_locks(false);
 }
 
@@ -67,7 +67,7 @@ static void after_fork_in_child(void)
 {
     global_unlock(RANK_META);
     global_unlock(RANK_PROFILE);
-    home_after_fork_in_child();
+    home_after_fork(true);
     profile_after_fork_in_child();
     release_outer_locks(true);
     threads_reset_after_fork();
