@@ -11,6 +11,8 @@
  *   3. If the program replaces any operator, or we stand aside for an allocator, it passes the call
  *      to the definition that it hides. The C++ runtime's operators know which others to call.
  */
+#include "accounting/stock/home.h"
+#include "accounting/stock/task.h"
 #include "alloc/libc/code.h"
 #include "alloc/libc/glibc/shared/stand_in.h"
 #include "alloc/libc/winner.h"
@@ -135,6 +137,28 @@ static new_handler *current_new_handler(void)
     return get == 0 ? NULL : ((new_handler * (*)(void)) get)();
 }
 
+/* The exception may be kept, as in a future, and a tenant that has failed must hold nothing. */
+static void *allocate_at_home(void *(*allocate)(size_t), size_t size)
+{
+    struct thread_stock *stocks = this_task.stocks;
+    struct obj_cgroup *home;
+
+    home_ensure_joined();
+    if (stocks == NULL || obj_cgroup_open(home_group(), &home) != 0)
+        return allocate(size);
+
+    struct obj_cgroup *tenant = obj_cgroup_get(thread_stock_objcg(stocks));
+
+    thread_stock_switch(stocks, home);
+
+    void *exception = allocate(size);
+
+    thread_stock_switch(stocks, tenant);
+    obj_cgroup_put(tenant);
+    obj_cgroup_put(home);
+    return exception;
+}
+
 /* What a compiler makes of `throw std::bad_alloc()`. The object only points to its methods. */
 static _Noreturn void throw_bad_alloc(void)
 {
@@ -144,7 +168,7 @@ static _Noreturn void throw_bad_alloc(void)
     uintptr_t virtual_table = find_loaded("_ZTVSt9bad_alloc", false);
 
     if (allocate != 0 && raise != 0 && type != 0 && virtual_table != 0) {
-        uintptr_t *exception = ((void *(*)(size_t))allocate)(sizeof(*exception));
+        uintptr_t *exception = allocate_at_home((void *(*)(size_t))allocate, sizeof(*exception));
 
         *exception = virtual_table + 2 * sizeof(void *);
         ((void (*)(void *, uintptr_t, function *))raise)(exception, type, NULL);
