@@ -132,6 +132,44 @@ static void fork_does_not_deadlock_with_threads_that_use_stdio(void)
     churn_finish(&churn);
 }
 
+static _Atomic bool has_stream;
+
+/* The sleeps only make the bad order likely: exit, fork, and then malloc. Any order must end. */
+static void *allocate_late_with_stream_locked(void *stream)
+{
+    flockfile(stream);
+    has_stream = true;
+    usleep(200 * 1000);
+    malloc_trim(0);
+    funlockfile(stream);
+    return NULL;
+}
+
+static void *fork_soon(void *unused)
+{
+    usleep(100 * 1000);
+    if (fork() == 0)
+        _exit(0);
+    return unused;
+}
+
+static void exit_amid_both(void)
+{
+    alarm(60);
+    test_thread_start(allocate_late_with_stream_locked, fopen("/dev/null", "w"));
+    while (!has_stream)
+        usleep(100);
+    test_thread_start(fork_soon, NULL);
+    exit(0);
+}
+
+static void fork_does_not_deadlock_with_an_exit_that_waits_for_a_stream(void)
+{
+    skip_unless(!CGM_TEST_SANITIZED, "a sanitizer objects to threads that outlive exit");
+    fflush(NULL);
+    fork_and_wait(1, exit_amid_both);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -139,6 +177,7 @@ int main(void)
         isolated_test(the_hosts_fork_handlers_may_allocate),
         isolated_test(two_threads_may_fork_at_once_and_their_children_again),
         isolated_test(fork_does_not_deadlock_with_threads_that_use_stdio),
+        isolated_test(fork_does_not_deadlock_with_an_exit_that_waits_for_a_stream),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
