@@ -72,8 +72,9 @@ static const void *find_table(void *address, struct bases *bases)
     if (module_at((uintptr_t)address)->end == 0)
         return NULL;
 
-    const void *table = __real__Unwind_Find_FDE(address, bases);
-    bool is_at_end = table != NULL && table != __real__Unwind_Find_FDE(next, &(struct bases){0});
+    /* Its fourth word is the function's length, except in the rare tables with 64-bit addresses. */
+    const uint32_t *table = __real__Unwind_Find_FDE(address, bases);
+    bool is_at_end = table != NULL && next == (uint8_t *)bases->function + table[3];
 
     /* A coroutine may return into a function's start. The one before is not its caller. */
     return is_at_end && !ends_in_call(next) ? NULL : table;
