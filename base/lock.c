@@ -19,17 +19,18 @@ struct global_lock global_locks[RANK_META + 1];
 _Atomic uint64_t shared_write_count;
 
 /* Counted, because a thread may hold every lock of one rank. Only the debug build has them. */
-static THREAD_LOCAL uint32_t held_counts[CGM_DEBUG ? RANK_META + 1 : 1];
+static THREAD_LOCAL int held_counts[CGM_DEBUG ? RANK_META + 1 : 1];
+
+static bool try_take(struct lock *lock)
+{
+    return load_relaxed(&lock->state) == LOCK_FREE && lock_swap_in(lock);
+}
 
 void lock_wait(struct lock *lock)
 {
     for (unsigned round = 0; round < SPIN_ROUNDS; round++) {
-        uint32_t expected = LOCK_FREE;
-
         cpu_relax();
-        if (load_relaxed(&lock->state) == LOCK_FREE &&
-            atomic_compare_exchange_weak_explicit(&lock->state, &expected, LOCK_HELD,
-                                                  memory_order_acquire, memory_order_relaxed))
+        if (try_take(lock))
             return;
     }
     while (atomic_exchange_explicit(&lock->state, LOCK_CONTENDED, memory_order_acquire) !=
@@ -39,16 +40,11 @@ void lock_wait(struct lock *lock)
 
 bool global_try_lock(enum lock_rank rank)
 {
-    _Atomic uint32_t *state = &global_locks[rank].lock.state;
-    uint32_t expected = LOCK_FREE;
-
-    if (load_relaxed(state) != LOCK_FREE ||
-        !atomic_compare_exchange_strong_explicit(state, &expected, LOCK_HELD, memory_order_acquire,
-                                                 memory_order_relaxed))
+    if (!try_take(&global_locks[rank].lock))
         return false;
     count_shared_write();
     if (CGM_DEBUG)
-        lock_note_taken(rank);
+        lock_count(rank, 1);
     return true;
 }
 
@@ -57,28 +53,26 @@ void lock_wake(struct lock *lock)
     SYSCALL(futex, &lock->state, FUTEX_WAKE_PRIVATE, 1);
 }
 
-void lock_note_taken(enum lock_rank rank)
+void lock_count(enum lock_rank rank, int step)
 {
-    for (size_t inner = rank + 1; inner < ARRAY_COUNT(held_counts); inner++) {
-        if (held_counts[inner] != 0)
-            report_and_abort("lock order: took rank %u while holding %" PRIu64, rank, inner);
-    }
-    held_counts[rank % ARRAY_COUNT(held_counts)]++;
+    if (step > 0)
+        lock_check_none_from(rank + 1);
+    else
+        lock_check_held(rank);
+    held_counts[rank % ARRAY_COUNT(held_counts)] += step;
 }
 
-void lock_note_released(enum lock_rank rank)
+void lock_check_held(enum lock_rank rank)
 {
-    if (held_counts[rank % ARRAY_COUNT(held_counts)]-- == 0)
-        report_and_abort("lock order: released rank %u without holding it", rank);
-}
-
-void lock_check_held(enum lock_rank rank, bool is_expected)
-{
-    if (is_expected && held_counts[rank % ARRAY_COUNT(held_counts)] == 0)
+    if (held_counts[rank % ARRAY_COUNT(held_counts)] == 0)
         report_and_abort("lock order: rank %u is not held", rank);
-    for (size_t any = rank; !is_expected && any < ARRAY_COUNT(held_counts); any++) {
-        if (held_counts[any] != 0)
-            report_and_abort("lock order: rank %" PRIu64 " is held", any);
+}
+
+void lock_check_none_from(unsigned rank)
+{
+    for (unsigned held = rank; held < ARRAY_COUNT(held_counts); held++) {
+        if (held_counts[held] != 0)
+            report_and_abort("lock order: rank %u is held, and none from %u may be", held, rank);
     }
 }
 

@@ -45,13 +45,19 @@ struct lock {
 
 SLOW_PATH void lock_wait(struct lock *lock);
 SLOW_PATH void lock_wake(struct lock *lock);
-void lock_note_taken(enum lock_rank rank);
-void lock_note_released(enum lock_rank rank);
-void lock_check_held(enum lock_rank rank, bool is_expected);
+void lock_count(enum lock_rank rank, int step);
+void lock_check_held(enum lock_rank rank);
+void lock_check_none_from(unsigned rank);
 
 /* Preconditions for the debug build: this thread holds a lock of that rank, or no lock at all. */
-#define lock_assert_held(rank) (CGM_DEBUG ? lock_check_held(rank, true) : (void)0)
-#define lock_assert_none_held() (CGM_DEBUG ? lock_check_held(RANK_START, false) : (void)0)
+#define lock_assert_held(rank) (CGM_DEBUG ? lock_check_held(rank) : (void)0)
+#define lock_assert_none_held() (CGM_DEBUG ? lock_check_none_from(RANK_START) : (void)0)
+
+FAST_PATH bool lock_swap_in(struct lock *lock)
+{
+    return atomic_compare_exchange_strong_explicit(&lock->state, &(uint32_t){LOCK_FREE}, LOCK_HELD,
+                                                   memory_order_acquire, memory_order_relaxed);
+}
 
 /*
  * A thread holds several locks of one rank only when it takes a whole list of them, in order,
@@ -59,21 +65,18 @@ void lock_check_held(enum lock_rank rank, bool is_expected);
  */
 static inline void lock_take(struct lock *lock, enum lock_rank rank)
 {
-    uint32_t expected = LOCK_FREE;
-
     if (CGM_DEBUG)
-        lock_note_taken(rank);
+        lock_count(rank, 1);
     if (host_is_single_threaded())
         store_relaxed(&lock->state, LOCK_HELD);
-    else if (!atomic_compare_exchange_strong_explicit(&lock->state, &expected, LOCK_HELD,
-                                                      memory_order_acquire, memory_order_relaxed))
+    else if (!lock_swap_in(lock))
         lock_wait(lock);
 }
 
 static inline void lock_release(struct lock *lock, enum lock_rank rank)
 {
     if (CGM_DEBUG)
-        lock_note_released(rank);
+        lock_count(rank, -1);
     if (host_is_single_threaded())
         store_relaxed(&lock->state, LOCK_FREE);
     else if (atomic_exchange_explicit(&lock->state, LOCK_FREE, memory_order_release) != LOCK_HELD)

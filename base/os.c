@@ -229,25 +229,30 @@ unsigned os_cpu(void)
     return cpu < 0 ? 0 : (unsigned)cpu;
 }
 
-static uint64_t clock_us(clockid_t clock)
+static uint64_t clock_ns(clockid_t clock)
 {
     struct timespec now = {0};
     int saved_errno = errno;
 
     host_read_clock(clock, &now);
     errno = saved_errno;
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+    return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
 }
 
 uint64_t os_coarse_ms(void)
 {
-    return clock_us(CLOCK_MONOTONIC_COARSE) / 1000;
+    return clock_ns(CLOCK_MONOTONIC_COARSE) / 1000000;
 }
 
-/* On some hosts the fine clock takes a system call, which a filter might kill us for. */
+/* On some hosts a fine clock takes a system call, which a filter might kill us for. */
 uint64_t os_now_us(void)
 {
-    return clock_us(os_is_sandboxed() ? CLOCK_MONOTONIC_COARSE : CLOCK_MONOTONIC);
+    return clock_ns(os_is_sandboxed() ? CLOCK_MONOTONIC_COARSE : CLOCK_MONOTONIC) / 1000;
+}
+
+uint64_t os_time_of_day_ns(void)
+{
+    return clock_ns(os_is_sandboxed() ? CLOCK_REALTIME_COARSE : CLOCK_REALTIME);
 }
 
 void os_sleep_us(uint64_t delay_us)

@@ -8,6 +8,7 @@
 #define PAGE_SHIFT 12
 #define PAGE_BYTES ((size_t)1 << PAGE_SHIFT)
 #define HUGE_PAGE_BYTES (2 * MIB)
+#define NS_PER_SECOND 1000000000L
 
 /* The kernel maps nothing higher unless it is asked to. */
 #if defined(__x86_64__)
@@ -71,6 +72,7 @@ uint64_t os_limit(int resource); /* The soft one. UINT64_MAX if there is none or
 unsigned os_cpu(void);
 uint64_t os_coarse_ms(void);
 uint64_t os_now_us(void);
+uint64_t os_time_of_day_ns(void);
 void os_sleep_us(uint64_t delay_us);
 
 /*

@@ -83,18 +83,13 @@ static void *alloc_aligned(size_t alignment, size_t size)
                                                 : alloc_general(size, alignment, false);
 }
 
-static void *alloc_rounding_alignment(size_t alignment, size_t size)
+void *ENTRY(memalign)(size_t alignment, size_t size)
 {
     if (alignment > SIZE_MAX / 2 + 1) {
         errno = EINVAL;
         return NULL;
     }
     return alloc_aligned((size_t)2 << log2_floor(max_u64(alignment, sizeof(void *)) - 1), size);
-}
-
-void *ENTRY(memalign)(size_t alignment, size_t size)
-{
-    return alloc_rounding_alignment(alignment, size);
 }
 
 /* Older Valgrinds replace memalign but not aligned_alloc, so the call must not be inlined. */

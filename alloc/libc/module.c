@@ -234,6 +234,13 @@ function *modules_find_wrapped(const char *name)
         modules_put_us_before_libc() ? module_of_ours()->l_next : module_of_libc(), name);
 }
 
+function *modules_recall_wrapped(const char *name, function *_Atomic *found)
+{
+    if (load_relaxed(found) == NULL)
+        store_relaxed(found, modules_find_wrapped(name));
+    return load_relaxed(found);
+}
+
 /* ---- What it takes from others ---- */
 
 /* The relocations name them all. The hash table cannot even count them if nothing is exported. */

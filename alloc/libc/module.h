@@ -64,6 +64,7 @@ function *modules_find_from(const struct link_map *first, const char *name);
 
 /* The definition that our wrapper of a libc function hides. NULL in a static program. */
 function *modules_find_wrapped(const char *name);
+function *modules_recall_wrapped(const char *name, function *_Atomic *found); /* Searches once. */
 
 /* ---- What it takes from others ---- */
 

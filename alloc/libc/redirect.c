@@ -148,9 +148,7 @@ function *wrapped_function(enum wrapped which)
 {
     static function *_Atomic found[WRAPPED_COUNT];
 
-    if (load_relaxed(&found[which]) == NULL)
-        store_relaxed(&found[which], modules_find_wrapped(wrapped_names[which]));
-    return load_relaxed(&found[which]);
+    return modules_recall_wrapped(wrapped_names[which], &found[which]);
 }
 
 void redirect_wrapped(const struct link_map *libc)

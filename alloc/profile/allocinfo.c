@@ -53,13 +53,11 @@ static bool sum_by_caller(cgm_group group, struct table *lines)
         if (site->record.kind != PROFILE_SITE || site->live.bytes == 0 ||
             !is_within(site->group, group))
             continue;
-        if (!table_make_room(lines))
+
+        struct line *line = (void *)table_put(lines, caller_of(site) + 1);
+
+        if (line == NULL)
             return false;
-
-        uint64_t key = caller_of(site) + 1;
-        uint64_t *entry = table_find(lines, key);
-        struct line *line = (void *)(entry != NULL ? entry : table_add(lines, key));
-
         line->amount.bytes += site->live.bytes;
         line->amount.count += site->live.count;
     }

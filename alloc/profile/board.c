@@ -3,15 +3,13 @@
 #include "alloc/profile/sample_file.h"
 #include "base/os.h"
 #include "base/syscall.h"
-#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
-#define BOARD_NAME ".board"
 #define SEAT_COUNT 4096
 #define SEAT_BEING_TAKEN 1
 #define TALLY_COUNT 4096
@@ -36,7 +34,6 @@ static struct board {
     struct tally tallies[TALLY_COUNT];
 } * board;
 
-static const char *board_folder;
 static struct seat *own_seat;
 static int64_t slack_bytes; /* What we may add before a new peak makes us look for the dead. */
 static uint64_t buried_at;  /* On the file's clock. */
@@ -123,24 +120,23 @@ static void withdraw(struct profile_header *file, uint64_t used_bytes)
 }
 
 /* Does for a process that was killed, or called exec, what it would have done at exit. */
-static void bury_if_dead(long folder, struct seat *seat)
+static void bury_if_dead(struct seat *seat)
 {
     uint64_t started_ns = seat->started_ns, pid = seat->pid;
 
     if (started_ns <= SEAT_BEING_TAKEN || started_ns == sample_file->started_ns)
         return;
 
-    long descriptor = sample_file_open(folder, (uint32_t)pid, started_ns, 0);
+    long descriptor = sample_file_open((uint32_t)pid, started_ns, 0);
     bool is_dead =
         descriptor < 0 ? descriptor == -ENOENT : SYSCALL(flock, descriptor, LOCK_SH | LOCK_NB) == 0;
 
     if (is_dead && atomic_compare_exchange_strong(&seat->started_ns, &started_ns, 0)) {
         long bytes = SYSCALL(lseek, descriptor, 0, SEEK_END);
-        long address = SYSCALL(mmap, NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor);
+        long address = sample_file_map(descriptor, (size_t)bytes);
         struct profile_header *file = (void *)address;
 
         if (address >= 0) {
-            SYSCALL(madvise, address, bytes, MADV_RANDOM);
             withdraw(file, min_u64(file->used_bytes, (uint64_t)bytes));
             SYSCALL(munmap, address, bytes);
         }
@@ -154,17 +150,13 @@ static void bury_the_dead(void)
 {
     uint64_t count = min_u64(board->seats_used, SEAT_COUNT);
 
-    if (count < (own_seat == NULL ? 1 : 2) || os_is_sandboxed())
-        return;
-
-    long folder = SYSCALL(openat, AT_FDCWD, board_folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-
-    if (folder < 0)
+    /* If we have lost sight of the folder, a missing file says nothing. */
+    if (count < (own_seat == NULL ? 1 : 2) || os_is_sandboxed() ||
+        SYSCALL(faccessat, AT_FDCWD, sample_folder, F_OK) != 0)
         return;
     slack_bytes = 0;
     for (uint64_t i = 0; i < count; i++)
-        bury_if_dead(folder, &board->seats[i]);
-    SYSCALL(close, folder);
+        bury_if_dead(&board->seats[i]);
     slack_bytes = (int64_t)max_u64((uint64_t)slack_bytes, SLACK_BYTES);
     buried_at = sample_file->clock;
 }
@@ -178,8 +170,7 @@ static long map_board(long descriptor)
         SYSCALL(fallocate, descriptor, 0, 0, sizeof(*board)) != 0)
         return -1;
 
-    long address =
-        SYSCALL(mmap, NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor);
+    long address = sample_file_map(descriptor, sizeof(*board));
 
     /* Another may get in as the lock is changed, and clear it again. We have no seat yet. */
     if (is_first && address >= 0) {
@@ -206,21 +197,16 @@ static void take_seat(void)
     }
 }
 
-void board_join(const char *folder)
+void board_join(void)
 {
-    long directory = SYSCALL(openat, AT_FDCWD, folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    long descriptor =
-        SYSCALL(openat, directory, BOARD_NAME, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    long descriptor = sample_file_open(0, 0, O_CREAT);
     long address =
         descriptor < 0 || os_limit(RLIMIT_FSIZE) < sizeof(*board) ? -1 : map_board(descriptor);
 
     SYSCALL(close, descriptor);
-    SYSCALL(close, directory);
     if (address < 0)
         return;
-    SYSCALL(madvise, address, sizeof(*board), MADV_RANDOM);
     board = (void *)address;
-    board_folder = folder;
     bury_the_dead();
     take_seat();
     slack_bytes = 0;
@@ -280,7 +266,7 @@ void board_add(struct profile_group *group, uint64_t bytes)
 void board_note_refusal(struct profile_group *group)
 {
     struct tally *tally = tally_of(group);
-    uint64_t rank = max_u64(time_of_day_ns(), group->refusal + 1);
+    uint64_t rank = max_u64(os_time_of_day_ns(), group->refusal + 1);
 
     if (tally != NULL) {
         bury_the_dead();

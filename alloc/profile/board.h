@@ -12,7 +12,7 @@
 #include "formats/profile_file.h"
 
 /* Gives the sample file a seat. A board starts afresh if nobody else is on it. */
-void board_join(const char *folder);
+void board_join(void);
 void board_leave(void);
 void board_forget(void);
 

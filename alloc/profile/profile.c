@@ -14,22 +14,18 @@
 #include "base/syscall.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <string.h>
 
 #define FINE_FILTER_BITS 18
 #define MEMORY_READ_EVERY_MS 20
 #define LN_2 0.6931471805599453
 
-/* Like profile_filter, written under the lock. It keeps a sample's busy neighbours from the lock.
- */
+/* Like profile_filter, written under the lock. It keeps a sample's neighbours from the lock. */
 SPARSE static _Atomic uint8_t fine_filter[1 << FINE_FILTER_BITS];
 
 static THREAD_LOCAL uint64_t random_state; /* 0 until the thread has drawn a distance. */
 
-/* Set before profile_is_on; then read-only. */
-SPARSE static char folder_path[PATH_MAX]; /* Absolute, as the program may change directory. */
-static uint64_t interval;
+static uint64_t interval; /* Set before profile_is_on; then read-only. */
 
 /* Under the lock. */
 static struct table samples = {.entry_words = sizeof(struct sample) / sizeof(uint64_t)};
@@ -126,12 +122,15 @@ static struct sample take(uint64_t address)
 
 static bool put(struct sample sample)
 {
-    if (!table_make_room(&samples)) {
+    take(sample.address); /* In case its object was freed unseen. */
+
+    uint64_t *entry = table_put(&samples, sample.address);
+
+    if (entry == NULL) {
         sample_file->lost_samples++;
         return false;
     }
-    take(sample.address); /* In case its object was freed unseen. */
-    memcpy(table_add(&samples, sample.address), &sample, sizeof(sample));
+    memcpy(entry, &sample, sizeof(sample));
     count_in_filters(sample.address, 1);
     return true;
 }
@@ -171,10 +170,10 @@ static void note_outside_memory(size_t absent_bytes)
 
 static int create_file(uint32_t pid, uint64_t interval_bytes)
 {
-    int error = sample_file_create(folder_path, pid, interval_bytes);
+    int error = sample_file_create(pid, interval_bytes);
 
     if (error == 0)
-        board_join(folder_path);
+        board_join();
     return error;
 }
 
@@ -184,7 +183,7 @@ static void create_childs_file(void)
 
     wants_file = false;
     if (error != 0)
-        report("process %u is not profiled: no file in \"%s\": %s", own_pid, folder_path,
+        report("process %u is not profiled: no file in \"%s\": %s", own_pid, sample_folder,
                error_text(error));
 }
 
@@ -228,7 +227,7 @@ int profile_open(const char *folder, uint64_t interval_bytes)
     int error = interval != 0 ? EBUSY : os_is_sandboxed() ? EPERM : 0;
 
     if (error == 0)
-        error = os_full_path(folder, folder_path, sizeof(folder_path));
+        error = os_full_path(folder, sample_folder, sizeof(sample_folder));
     if (error == 0)
         error = create_file((uint32_t)SYSCALL(getpid), interval_bytes);
     if (error == 0) {

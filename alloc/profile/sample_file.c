@@ -2,7 +2,6 @@
 
 #include "accounting/ledger/ledger.h"
 #include "alloc/profile/table.h"
-#include "base/host.h"
 #include "base/os.h"
 #include "base/syscall.h"
 #include "base/text.h"
@@ -13,12 +12,12 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <time.h>
 
 /* One sample asks for fewer records than this, so it cannot sweep for ever. */
 #define SAMPLE_RECORDS_MAX (4 * (int64_t)PROFILE_FRAMES_MAX)
 
 struct profile_header *sample_file;
+SPARSE char sample_folder[PATH_MAX];
 unsigned name_readers;
 
 static struct table records = {.entry_words = 2}; /* A key, and an offset. */
@@ -28,7 +27,17 @@ static uint32_t cursor;                           /* No room before it is used u
 static int64_t requests_until_sweep;
 static uint64_t swept_ms;
 
-static int map(long descriptor, struct profile_header header)
+long sample_file_map(long descriptor, size_t bytes)
+{
+    long address = SYSCALL(mmap, NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor);
+
+    /* Reading ahead would fill the page cache with the hole's zeros. */
+    if (address >= 0)
+        SYSCALL(madvise, address, bytes, MADV_RANDOM);
+    return address;
+}
+
+static int fill(long descriptor, struct profile_header header)
 {
     /* Passing this limit would raise SIGXFSZ. */
     header.file_bytes =
@@ -44,13 +53,9 @@ static int map(long descriptor, struct profile_header header)
     if (result >= 0)
         result = SYSCALL(ftruncate, descriptor, header.file_bytes);
     if (result >= 0)
-        result =
-            SYSCALL(mmap, NULL, header.file_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor);
+        result = sample_file_map(descriptor, header.file_bytes);
     if (result < 0)
         return (int)-result;
-
-    /* Reading ahead would fill the page cache with the hole's zeros. */
-    SYSCALL(madvise, result, header.file_bytes, MADV_RANDOM);
     if (os_back_pages((void *)result, sizeof(header)) != 0) {
         SYSCALL(munmap, result, header.file_bytes);
         return ENOSPC;
@@ -60,33 +65,30 @@ static int map(long descriptor, struct profile_header header)
     return 0;
 }
 
-uint64_t time_of_day_ns(void)
-{
-    struct timespec now = {0};
-
-    host_read_clock(os_is_sandboxed() ? CLOCK_REALTIME_COARSE : CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
-
 /* The result lasts until the next call. */
-static const char *name_of(uint32_t pid, uint64_t started_ns)
+static const char *path_of(uint32_t pid, uint64_t started_ns)
 {
-    static char name[64];
-    struct text text = text_in(name, sizeof(name));
+    SPARSE static char path[PATH_MAX + 64];
+    size_t length = strlen(sample_folder);
+    struct text name = text_in(path + length, sizeof(path) - length);
 
-    text_add(&text, "%u-%" PRIu64 PROFILE_SUFFIX, pid, started_ns);
-    return name;
+    memcpy(path, sample_folder, length);
+    if (pid == 0)
+        text_add(&name, "/.board");
+    else
+        text_add(&name, "/%u-%" PRIu64 PROFILE_SUFFIX, pid, started_ns);
+    return path;
 }
 
-long sample_file_open(long folder, uint32_t pid, uint64_t started_ns, int flags)
+long sample_file_open(uint32_t pid, uint64_t started_ns, int flags)
 {
-    return SYSCALL(openat, folder, name_of(pid, started_ns),
+    return SYSCALL(openat, AT_FDCWD, path_of(pid, started_ns),
                    O_RDWR | O_NOFOLLOW | O_CLOEXEC | flags, 0600);
 }
 
-int sample_file_create(const char *folder, uint32_t pid, uint64_t interval_bytes)
+int sample_file_create(uint32_t pid, uint64_t interval_bytes)
 {
-    uint64_t now_ns = time_of_day_ns();
+    uint64_t now_ns = os_time_of_day_ns();
     struct profile_header header = {
         .format = PROFILE_FORMAT,
         .pid = pid,
@@ -97,21 +99,18 @@ int sample_file_create(const char *folder, uint32_t pid, uint64_t interval_bytes
         .clock = 1,
         .board = now_ns,
     };
-    long made = SYSCALL(mkdirat, AT_FDCWD, folder, 0700);
-    long directory = SYSCALL(openat, AT_FDCWD, folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    long made = SYSCALL(mkdirat, AT_FDCWD, sample_folder, 0700);
+    long descriptor = sample_file_open(pid, now_ns, O_CREAT | O_EXCL);
 
-    if (directory < 0)
-        return (int)-(made < 0 && made != -EEXIST ? made : directory);
+    if (descriptor < 0)
+        return (int)-(made < 0 && made != -EEXIST ? made : descriptor);
     memcpy(header.magic, PROFILE_MAGIC, sizeof(header.magic));
 
-    long descriptor = sample_file_open(directory, pid, now_ns, O_CREAT | O_EXCL);
-    int error = descriptor < 0 ? (int)-descriptor : map(descriptor, header);
+    int error = fill(descriptor, header);
 
-    if (descriptor >= 0 && error != 0)
-        SYSCALL(unlinkat, directory, name_of(pid, now_ns), 0);
-    if (descriptor >= 0)
-        SYSCALL(close, descriptor);
-    SYSCALL(close, directory);
+    if (error != 0)
+        SYSCALL(unlinkat, AT_FDCWD, path_of(pid, now_ns), 0);
+    SYSCALL(close, descriptor);
     return error;
 }
 
@@ -131,8 +130,7 @@ uint32_t record_find(uint64_t key)
     return entry == NULL ? 0 : (uint32_t)entry[1];
 }
 
-/* In one store, so that the records always form a chain, whenever they are read or we are killed.
- */
+/* In one store, so that the records form a chain whenever they are read or we are killed. */
 static void set_record(uint32_t offset, enum profile_kind kind, size_t bytes)
 {
     struct profile_record record = {(uint16_t)kind, (uint16_t)sample_file->epoch, (uint32_t)bytes};
@@ -144,14 +142,12 @@ static void set_record(uint32_t offset, enum profile_kind kind, size_t bytes)
     compiler_barrier();
 }
 
-void *record_begin(size_t bytes)
+void *record_begin(uint64_t key, size_t bytes)
 {
     struct profile_record *record = record_at(cursor);
 
     bytes = align_up(bytes, 8);
     requests_until_sweep--;
-    if (!table_make_room(&records))
-        return NULL;
     while (cursor < sample_file->used_bytes &&
            (record->kind != PROFILE_FREE || record->bytes < bytes))
         record = record_at(cursor += record->bytes);
@@ -162,39 +158,32 @@ void *record_begin(size_t bytes)
         set_record(cursor + (uint32_t)bytes, PROFILE_FREE, record->bytes - bytes);
     }
     set_record(cursor, PROFILE_FREE, bytes);
+
+    uint64_t *entry = table_put(&records, key | 1);
+
+    if (entry == NULL)
+        return NULL;
+    entry[1] = cursor;
     memset(record + 1, 0, bytes - sizeof(*record));
     return record;
 }
 
-uint32_t record_publish(enum profile_kind kind, uint64_t key)
+uint32_t record_publish(enum profile_kind kind)
 {
     uint32_t offset = cursor;
 
     cursor += ((struct profile_record *)record_at(offset))->bytes;
     set_record(offset, kind, cursor - offset);
-    table_add(&records, key | 1)[1] = offset;
     if (cursor > sample_file->used_bytes)
         __atomic_store_n(&sample_file->used_bytes, cursor, __ATOMIC_RELEASE);
     return offset;
 }
 
-bool sweep_is_due(void)
+bool records_sweep(void (*choose)(void))
 {
-    return requests_until_sweep <= 0 || os_coarse_ms() > swept_ms + 1000;
-}
-
-void sweep_keep(struct profile_record *record)
-{
-    record->epoch = (uint16_t)(sample_file->epoch + 1);
-}
-
-bool sweep_is_kept(const struct profile_record *record)
-{
-    return record->epoch == (uint16_t)(sample_file->epoch + 1);
-}
-
-void sweep_end(void)
-{
+    if (requests_until_sweep > 0 && os_coarse_ms() <= swept_ms + 1000)
+        return false;
+    choose();
     __atomic_store_n(&sample_file->epoch, sample_file->epoch + 1, __ATOMIC_SEQ_CST);
     for (size_t i = 0; i < records.slot_count; i++) {
         const uint64_t *entry = table_slot(&records, i);
@@ -214,4 +203,5 @@ void sweep_end(void)
     cursor = sizeof(*sample_file);
     requests_until_sweep = (int64_t)records.used_count / 16 + SAMPLE_RECORDS_MAX;
     swept_ms = os_coarse_ms();
+    return true;
 }

@@ -9,18 +9,19 @@
 #include "base/compiler.h"
 #include "formats/profile_file.h"
 
+#include <limits.h>
 #include <string.h>
 
 INTERNAL struct profile_header *sample_file; /* NULL while there is none. */
+INTERNAL char sample_folder[PATH_MAX];       /* Absolute, as the program may change directory. */
 
 /* Makes the folder if need be, and a new file in it. Returns 0 or an error number. */
-int sample_file_create(const char *folder, uint32_t pid, uint64_t interval_bytes);
+int sample_file_create(uint32_t pid, uint64_t interval_bytes);
 void sample_file_forget(void);
 
-/* Any process's file, in an open folder. Returns a descriptor or a negated error number. */
-long sample_file_open(long folder, uint32_t pid, uint64_t started_ns, int flags);
-
-uint64_t time_of_day_ns(void);
+/* Any process's file, or with a pid of 0 the board. Returns a descriptor or a negated error. */
+long sample_file_open(uint32_t pid, uint64_t started_ns, int flags);
+long sample_file_map(long descriptor, size_t bytes); /* An address, or the same. */
 
 #define FOR_EACH_RECORD(record)                                                                    \
     for (struct profile_record * (record) = record_at(sizeof(*sample_file));                       \
@@ -36,14 +37,17 @@ static inline void *record_at(uint32_t offset)
 uint32_t record_find(uint64_t key);
 
 /* A zeroed record, or NULL if the file or the disk is full. Fill it in, then publish it. */
-void *record_begin(size_t bytes);
-uint32_t record_publish(enum profile_kind kind, uint64_t key);
+void *record_begin(uint64_t key, size_t bytes);
+uint32_t record_publish(enum profile_kind kind);
 
-/* False if a sweep would come too soon after the last. Otherwise keep records, then end it. */
-bool sweep_is_due(void);
-void sweep_keep(struct profile_record *record);
-bool sweep_is_kept(const struct profile_record *record);
-void sweep_end(void);
+/* Frees all records but those that `choose` keeps. False if it is too soon after the last sweep. */
+bool records_sweep(void (*choose)(void));
+
+/* The epoch of a record that the present sweep keeps. */
+static inline uint16_t next_epoch(void)
+{
+    return (uint16_t)(sample_file->epoch + 1);
+}
 
 INTERNAL unsigned name_readers; /* Threads that read modules and functions without the lock. */
 

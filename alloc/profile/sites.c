@@ -20,7 +20,7 @@ static uint32_t add_group(uint32_t slot, uint32_t parent)
 {
     const struct ledger_group *source = ledger_group(slot);
     const struct profile_group *above = record_at(parent);
-    struct profile_group *group = record_begin(sizeof(*group));
+    struct profile_group *group = record_begin(group_key(slot), sizeof(*group));
 
     if (group == NULL)
         return 0;
@@ -34,7 +34,7 @@ static uint32_t add_group(uint32_t slot, uint32_t parent)
     }
     group->path_key = key_mix_bytes(parent == 0 ? PROFILE_GROUP : above->path_key, group->name,
                                     profile_stem_length(group->name));
-    return record_publish(PROFILE_GROUP, group_key(slot));
+    return record_publish(PROFILE_GROUP);
 }
 
 static uint32_t group_record(uint32_t slot)
@@ -67,14 +67,14 @@ uint32_t site_record(uint32_t slot, const uint64_t *frames, uint32_t frame_count
         return offset;
 
     struct profile_site *site = record_begin(
-        profile_site_bytes(frame_count, ((struct profile_group *)record_at(group))->depth));
+        key, profile_site_bytes(frame_count, ((struct profile_group *)record_at(group))->depth));
 
     if (site == NULL)
         return 0;
     site->group = group;
     site->frame_count = frame_count;
     memcpy(site->frames, frames, frame_count * sizeof(*frames));
-    return record_publish(PROFILE_SITE, key);
+    return record_publish(PROFILE_SITE);
 }
 
 void sites_note_refusal(uint32_t slot)
@@ -145,26 +145,28 @@ static void keep_if_needed(struct profile_record *record)
     uint32_t group = 0;
 
     if (name_readers != 0 && (record->kind == PROFILE_MODULE || record->kind == PROFILE_FUNCTION))
-        sweep_keep(record);
+        record->epoch = next_epoch();
     if (record->kind == PROFILE_GROUP && is_remembered((void *)record))
         group = (uint32_t)((char *)record - (char *)sample_file);
     if (record->kind == PROFILE_SITE && is_needed(site)) {
         group = site->group;
-        sweep_keep(record);
+        record->epoch = next_epoch();
         for (uint32_t i = 0; i < site->frame_count; i++) {
-            if (profile_frame_module(site->frames[i]) != 0)
-                sweep_keep(record_at(profile_frame_module(site->frames[i])));
+            struct profile_record *module = record_at(profile_frame_module(site->frames[i]));
+
+            if ((void *)module != sample_file)
+                module->epoch = next_epoch();
         }
     }
     FOR_EACH_RECORDED_LEVEL (level, group)
-        sweep_keep(&level->record);
+        level->record.epoch = next_epoch();
 }
 
 /* So that the totals of what was ever allocated stay right. */
 static void bequeath(uint32_t group, struct profile_amount amount)
 {
     FOR_EACH_RECORDED_LEVEL (level, group) {
-        if (sweep_is_kept(&level->record)) {
+        if (level->record.epoch == next_epoch()) {
             level->swept.bytes += amount.bytes;
             level->swept.count += amount.count;
             return;
@@ -172,21 +174,22 @@ static void bequeath(uint32_t group, struct profile_amount amount)
     }
 }
 
-bool sites_sweep(void)
+static void keep_what_is_needed(void)
 {
-    if (!sweep_is_due())
-        return false;
     FOR_EACH_RECORD (record)
         keep_if_needed(record);
     FOR_EACH_RECORD (record) {
         const struct profile_site *site = (void *)record;
         const struct profile_group *group = (void *)record;
 
-        if (record->kind == PROFILE_SITE && !sweep_is_kept(record))
+        if (record->kind == PROFILE_SITE && record->epoch != next_epoch())
             bequeath(site->group, site->allocated);
-        if (record->kind == PROFILE_GROUP && !sweep_is_kept(record))
+        if (record->kind == PROFILE_GROUP && record->epoch != next_epoch())
             bequeath(group->parent, group->swept);
     }
-    sweep_end();
-    return true;
+}
+
+bool sites_sweep(void)
+{
+    return records_sweep(keep_what_is_needed);
 }

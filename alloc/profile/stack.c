@@ -67,7 +67,7 @@ static uint32_t module_record(const struct host_module *loaded)
         return offset;
 
     const char *path = full_path(loaded);
-    struct profile_module *module = record_begin(sizeof(*module) + strlen(path) + 1);
+    struct profile_module *module = record_begin(key, sizeof(*module) + strlen(path) + 1);
     struct stat status;
 
     if (module == NULL)
@@ -82,7 +82,7 @@ static uint32_t module_record(const struct host_module *loaded)
         module->modified_ns =
             (uint64_t)status.st_mtim.tv_sec * 1000000000 + (uint64_t)status.st_mtim.tv_nsec;
     }
-    return record_publish(PROFILE_MODULE, key);
+    return record_publish(PROFILE_MODULE);
 }
 
 static uint32_t function_record(const char *name, const char *file)
@@ -92,13 +92,13 @@ static uint32_t function_record(const char *name, const char *file)
         key_mix_bytes(key_mix_bytes(PROFILE_FUNCTION, name, name_bytes), file, file_bytes);
     uint32_t offset = record_find(key);
     struct profile_function *function =
-        offset != 0 ? NULL : record_begin(sizeof(*function) + name_bytes + file_bytes + 2);
+        offset != 0 ? NULL : record_begin(key, sizeof(*function) + name_bytes + file_bytes + 2);
 
     if (function == NULL)
         return offset;
     memcpy(function->text, name, name_bytes);
     memcpy(function->text + name_bytes + 1, file, file_bytes);
-    return record_publish(PROFILE_FUNCTION, key);
+    return record_publish(PROFILE_FUNCTION);
 }
 
 /* ---- The walk ---- */

@@ -34,11 +34,8 @@ uint64_t *table_find(const struct table *table, uint64_t key)
     return entry != NULL && *entry != 0 ? entry : NULL;
 }
 
-bool table_make_room(struct table *table)
+static bool grow(struct table *table)
 {
-    if (table->used_count < table->slot_count / 4 * 3)
-        return true;
-
     struct table larger = *table;
 
     larger.slot_count = max_u64(2 * table->slot_count, FIRST_SLOT_COUNT);
@@ -58,12 +55,15 @@ bool table_make_room(struct table *table)
     return true;
 }
 
-uint64_t *table_add(struct table *table, uint64_t key)
+uint64_t *table_put(struct table *table, uint64_t key)
 {
+    if (table->used_count >= table->slot_count / 4 * 3 && !grow(table))
+        return NULL;
+
     uint64_t *entry = probe(table, key);
 
+    table->used_count += *entry == 0;
     *entry = key;
-    table->used_count++;
     return entry;
 }
 

@@ -21,9 +21,8 @@ static inline uint64_t *table_slot(const struct table *table, size_t index)
 
 uint64_t *table_find(const struct table *table, uint64_t key); /* NULL if it is absent. */
 
-/* Adding needs room, and a key that is absent. The entry's other words are zero. */
-bool table_make_room(struct table *table);
-uint64_t *table_add(struct table *table, uint64_t key);
+/* The same, but adds an absent key, with its other words zero. NULL if the table cannot grow. */
+uint64_t *table_put(struct table *table, uint64_t key);
 
 void table_remove(struct table *table, const uint64_t *entry);
 void table_clear(struct table *table);

@@ -20,8 +20,6 @@
 
 #include <pthread.h>
 
-#define NS_PER_SECOND 1000000000L
-
 void _IO_list_lock(void) __attribute__((weak));
 void _IO_list_unlock(void) __attribute__((weak));
 void _IO_list_resetlock(void) __attribute__((weak));
@@ -43,12 +41,9 @@ void walk_end(bool is_locked)
 
 static bool stop_walks(long patience_ms)
 {
-    struct timespec deadline;
+    long deadline_ns = (long)os_time_of_day_ns() + patience_ms * 1000000;
+    const struct timespec deadline = {deadline_ns / NS_PER_SECOND, deadline_ns % NS_PER_SECOND};
 
-    host_read_clock(CLOCK_REALTIME, &deadline);
-    deadline.tv_nsec += patience_ms * 1000000;
-    deadline.tv_sec += deadline.tv_nsec / NS_PER_SECOND;
-    deadline.tv_nsec %= NS_PER_SECOND;
     return pthread_rwlock_timedwrlock(&walks, &deadline) == 0;
 }
 

@@ -28,11 +28,7 @@ bool hints_start(void)
 __attribute__((visibility("default"))) long sysconf(int name)
 {
     static function *_Atomic next;
-
-    if (load_relaxed(&next) == NULL)
-        store_relaxed(&next, modules_find_wrapped("sysconf"));
-
-    long value = ((__typeof__(sysconf) *)load_relaxed(&next))(name);
+    long value = ((__typeof__(sysconf) *)modules_recall_wrapped("sysconf", &next))(name);
 
     if ((name != _SC_PHYS_PAGES && name != _SC_AVPHYS_PAGES) || value <= 0)
         return value;

@@ -7,11 +7,7 @@
 EXPORTED int fflush(FILE *stream)
 {
     static function *_Atomic next;
-
-    if (load_relaxed(&next) == NULL)
-        store_relaxed(&next, modules_find_wrapped("fflush"));
-
-    int (*flush)(FILE *) = (int (*)(FILE *))load_relaxed(&next);
+    int (*flush)(FILE *) = (int (*)(FILE *))modules_recall_wrapped("fflush", &next);
 
     if (stream != NULL)
         return flush(stream);
