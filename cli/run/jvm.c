@@ -18,7 +18,16 @@
 #define SERIAL_BELOW_BYTES (1792 * MIB)
 
 /* The serial collector keeps 40% of the old generation free, and makes the young half as large. */
-#define THRIFTY_FACTOR 3
+#define THRIFTY_PERCENT 250
+
+/* Its eden is 4/15 of the heap, and its survivor spaces take a little less than 1/12 of the rest.
+ */
+#define EDEN_FIFTEENTHS 4
+#define SURVIVORS_DIVISOR 12
+#define BEARABLE_COLLECTIONS 16 /* Once the old generation is full, every one is a full one. */
+
+/* With compressed pointers the heap lies below this address, where nothing else is mapped. */
+#define LOW_END (32768 * MIB)
 
 #define TELLING_COLLECTIONS 3 /* Fewer say too little about what survives. */
 #define SPARE_DESCRIPTORS 32  /* The supervisor's own work comes first. */
@@ -39,9 +48,9 @@ struct entry {
 };
 
 struct counters {
-    uint64_t used_bytes, eden_bytes, eden_room_bytes, old_bytes;
+    uint64_t used_bytes, eden_bytes, old_bytes, old_room_bytes;
     uint64_t max_young_bytes, max_old_bytes;
-    uint64_t young_collections, full_collections;
+    uint64_t collections;
     const char *arguments;
     const char *young_collector;
 };
@@ -90,18 +99,17 @@ static void take_counter(struct counters *counters, const char *name, const char
         counters->young_collector = data;
     if (value > INT64_MAX >> 16)
         return;
-    if (strcmp(name, "collector.0.invocations") == 0)
-        counters->young_collections = value;
-    if (strcmp(name, "collector.1.invocations") == 0)
-        counters->full_collections = value;
+    if (strcmp(name, "collector.0.invocations") == 0 ||
+        strcmp(name, "collector.1.invocations") == 0)
+        counters->collections += value;
     if (strcmp(name, "generation.0.maxCapacity") == 0)
         counters->max_young_bytes = value;
     if (strcmp(name, "generation.1.maxCapacity") == 0)
         counters->max_old_bytes = value;
     if (strcmp(name, "generation.0.space.0.used") == 0)
         counters->eden_bytes = value;
-    if (strcmp(name, "generation.0.space.0.capacity") == 0)
-        counters->eden_room_bytes = value;
+    if (strcmp(name, "generation.1.space.0.capacity") == 0)
+        counters->old_room_bytes = value;
     if (strcmp(name, "generation.1.space.0.used") == 0)
         counters->old_bytes = value;
     if (strncmp(name, "generation.", 11) == 0 && ends_with(name, ".used"))
@@ -165,22 +173,16 @@ static void take_arguments(struct jvm *jvm, const char *arguments)
                            strstr(arguments, "Initial") == NULL;
 }
 
-/*
- * A collection is counted as it begins, so what a full one leaves is the least that is old until
- * the next. An array too large for eden is old at once, and adds more than promotion could.
- */
-static void follow_old_generation(struct jvm *jvm, const struct counters *now)
+/* The serial collector lets live objects spill from the old generation into eden. */
+static uint64_t tightest_heap(uint64_t live_bytes)
 {
-    uint64_t promotions =
-        sub_or_zero(now->young_collections + jvm->full_collections, jvm->collections);
+    return live_bytes + live_bytes / SURVIVORS_DIVISOR;
+}
 
-    if (now->full_collections != jvm->full_collections) {
-        jvm->live_bytes = greater(jvm->live_bytes, jvm->trough_bytes);
-        jvm->trough_bytes = now->old_bytes;
-    }
-    jvm->trough_bytes = lesser(jvm->trough_bytes, now->old_bytes);
-    if (now->old_bytes > jvm->old_bytes + greater(promotions, 1) * now->eden_room_bytes)
-        jvm->live_bytes = greater(jvm->live_bytes, now->old_bytes);
+/* In this one they all fit in the old generation, which is two thirds of it. */
+static uint64_t roomy_heap(uint64_t live_bytes)
+{
+    return live_bytes / 2 * 3;
 }
 
 void jvm_read(struct jvm *jvm)
@@ -192,7 +194,6 @@ void jvm_read(struct jvm *jvm)
     jvm->has_figures = true;
     jvm->is_serial = strncmp(now.young_collector, "Serial", 6) == 0 ||
                      strcmp(now.young_collector, "Copy") == 0; /* Its name in older releases. */
-    jvm->max_old_bytes = now.max_old_bytes;
     jvm->max_heap_bytes = now.max_old_bytes;
 
     /* G1 lets either generation have the whole heap, and adds a few bytes to each figure. */
@@ -200,13 +201,38 @@ void jvm_read(struct jvm *jvm)
         jvm->max_heap_bytes += now.max_young_bytes;
     take_arguments(jvm, now.arguments);
 
-    follow_old_generation(jvm, &now);
+    uint64_t step_bytes = sub_or_zero(now.old_bytes, jvm->old_bytes);
+
+    /* G1 makes a large array old at once. The serial collector does if eden is too small for it. */
+    jvm->array_bytes = greater(jvm->array_bytes, step_bytes);
+    if (jvm->is_serial)
+        jvm->array_bytes = greater(jvm->array_bytes, now.eden_bytes);
+    else if (now.collections <= jvm->collections + TELLING_COLLECTIONS) /* Not by promotion. */
+        jvm->has_giant_array |= roomy_heap(step_bytes) > jvm->max_heap_bytes;
+    jvm->freed_bytes = greater(jvm->freed_bytes, sub_or_zero(jvm->old_bytes, now.old_bytes));
     jvm->old_bytes = now.old_bytes;
-    jvm->full_collections = now.full_collections;
-    jvm->collections = now.young_collections + now.full_collections;
+    jvm->collections = now.collections;
+    jvm->old_room_bytes = greater(jvm->old_room_bytes, now.old_room_bytes);
     jvm->used_bytes = greater(jvm->used_bytes, now.used_bytes);
     jvm->eden_bytes = greater(jvm->eden_bytes, now.eden_bytes);
+    jvm->last_used_bytes = now.used_bytes;
     jvm->kept_bytes = greater(jvm->kept_bytes, sub_or_zero(now.used_bytes, now.eden_bytes));
+}
+
+uint64_t jvm_resident_heap(const char *smaps)
+{
+    uint64_t bytes = 0;
+    char name;
+
+    while (sscanf(smaps, "%*s %*s %*s %*s %*s%*[ ]%c", &name) == 1 &&
+           strtoull(smaps, NULL, 16) < LOW_END) {
+        const char *last_line = strstr(smaps, "\nVmFlags:");
+
+        if (name == '\n')
+            bytes += proc_size(smaps, "\nAnonymous:");
+        smaps = last_line != NULL ? strchrnul(last_line + 1, '\n') : "";
+    }
+    return bytes;
 }
 
 /* What is in eden has not been tried yet. It is taken to survive twice as well as the rest did. */
@@ -214,29 +240,49 @@ static uint64_t most_live_bytes(const struct jvm *jvm)
 {
     if (jvm->collections < TELLING_COLLECTIONS)
         return jvm->used_bytes;
-    return jvm->kept_bytes + lesser(jvm->eden_bytes, 2 * jvm->kept_bytes / jvm->collections);
+    return lesser(jvm->kept_bytes + lesser(jvm->eden_bytes, 2 * jvm->kept_bytes / jvm->collections),
+                  jvm->used_bytes);
 }
 
-/* Live objects should fit in the old generation, which is two thirds of the heap. */
+/* Spilling will do if no array is too large for eden, and if there is little garbage to collect. */
+static uint64_t heap_for_live_objects(const struct jvm *jvm)
+{
+    uint64_t live_bytes = most_live_bytes(jvm);
+    uint64_t spare_bytes = jvm->collections * jvm->eden_bytes / BEARABLE_COLLECTIONS;
+    uint64_t for_speed = lesser(roomy_heap(sub_or_zero(jvm->kept_bytes, jvm->freed_bytes)),
+                                tightest_heap(live_bytes + spare_bytes));
+    uint64_t for_arrays = lesser(roomy_heap(live_bytes), jvm->array_bytes / EDEN_FIFTEENTHS * 15);
+    uint64_t bytes = greater(tightest_heap(live_bytes), greater(for_speed, for_arrays));
+
+    return jvm->picks_collector && bytes < SERIAL_BELOW_BYTES / 100 * jvm->percent
+               ? bytes
+               : roomy_heap(live_bytes);
+}
+
+/* A job's last step may keep all that it makes. A small heap is cheap enough to allow for that. */
+static uint64_t last_heap_bytes(const struct jvm *jvm)
+{
+    return lesser(tightest_heap(jvm->last_used_bytes), SMALL_HEAP_BYTES);
+}
+
 static uint64_t needed_heap_bytes(const struct jvm *jvm)
 {
-    uint64_t bytes = most_live_bytes(jvm);
+    uint64_t bytes = greater(heap_for_live_objects(jvm), last_heap_bytes(jvm));
 
-    /* Full collections show how much of what was kept is garbage. */
-    if (jvm->full_collections >= TELLING_COLLECTIONS)
-        bytes = greater(greater(jvm->live_bytes, jvm->trough_bytes) / 2 * 3, bytes + bytes / 10);
-    else
-        bytes = bytes / 2 * 3;
+    /* The serial collector grows by need, and what it grew to was enough. */
+    if (jvm->is_serial && jvm->picks_collector)
+        bytes = lesser(bytes, roomy_heap(jvm->old_room_bytes));
     return lesser(bytes, jvm->max_heap_bytes);
 }
 
 uint64_t jvm_least_budget(const struct jvm *jvm, uint64_t peak_bytes)
 {
     uint64_t percent = jvm->has_figures ? jvm->percent : DEFAULT_PERCENT;
-    uint64_t heap_bytes = jvm->has_figures ? needed_heap_bytes(jvm) : peak_bytes / 2 * 3;
+    uint64_t heap_bytes = jvm->has_figures ? needed_heap_bytes(jvm) : roomy_heap(peak_bytes);
 
+    /* A small budget picks the serial collector, whose old generation is too small for that. */
     if (percent == 0)
-        return 0;
+        return jvm->has_giant_array && jvm->picks_collector ? SERIAL_BELOW_BYTES : 0;
     if (heap_bytes <= SMALL_HEAP_BYTES)
         return 2 * heap_bytes;
     return greater(heap_bytes / percent * 100, 2 * (SMALL_HEAP_BYTES + MIB));
@@ -244,8 +290,7 @@ uint64_t jvm_least_budget(const struct jvm *jvm, uint64_t peak_bytes)
 
 bool jvm_hides_garbage(const struct jvm *jvm)
 {
-    return jvm->has_figures && jvm->picks_collector && !jvm->is_serial &&
-           jvm->full_collections < TELLING_COLLECTIONS;
+    return jvm->has_figures && jvm->picks_collector && !jvm->is_serial && !jvm->has_giant_array;
 }
 
 void jvm_add_habits(struct jvm_habits *habits, const struct jvm *jvm, bool is_hinted)
@@ -254,17 +299,19 @@ void jvm_add_habits(struct jvm_habits *habits, const struct jvm *jvm, bool is_hi
         return;
 
     uint64_t percent = is_hinted ? jvm->percent : 0;
-    uint64_t thrifty_bytes = greater(THRIFTY_FACTOR * most_live_bytes(jvm), jvm->first_heap_bytes);
+    uint64_t filled_bytes = greater(jvm->used_bytes, jvm->touched_bytes);
+    uint64_t thrifty_bytes = greater(most_live_bytes(jvm) / 100 * THRIFTY_PERCENT,
+                                     greater(jvm->first_heap_bytes, last_heap_bytes(jvm)));
 
     if (jvm->is_serial)
-        thrifty_bytes = lesser(thrifty_bytes, jvm->used_bytes + jvm->used_bytes / 8);
+        thrifty_bytes = lesser(thrifty_bytes, filled_bytes + filled_bytes / 8);
     if (!jvm->picks_collector || !is_hinted)
-        thrifty_bytes = greater(thrifty_bytes, jvm->used_bytes);
+        thrifty_bytes = greater(thrifty_bytes, filled_bytes);
     habits->percent = greater(habits->percent, percent);
     habits->fixed_bytes =
         greater(habits->fixed_bytes, percent == 0 ? jvm->max_heap_bytes : jvm->first_heap_bytes);
     habits->thrifty_bytes = greater(habits->thrifty_bytes, thrifty_bytes);
-    habits->lavish_bytes = greater(habits->lavish_bytes, greater(thrifty_bytes, jvm->used_bytes));
+    habits->lavish_bytes = greater(habits->lavish_bytes, greater(thrifty_bytes, filled_bytes));
 }
 
 uint64_t jvm_heap_filled(const struct jvm_habits *habits, uint64_t budget_bytes)

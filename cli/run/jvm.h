@@ -23,26 +23,31 @@ struct jvm {
     bool has_figures;
     bool is_serial;
     bool picks_collector; /* By the budget. */
+    bool has_giant_array; /* Of more than two thirds of its heap. */
     uint64_t percent;
     uint64_t first_heap_bytes;
     uint64_t max_heap_bytes;
-    uint64_t max_old_bytes;
     uint64_t collections;
-    uint64_t full_collections;
     uint64_t old_bytes;
-    uint64_t trough_bytes; /* The least that was old since the last full collection. */
+    uint64_t last_used_bytes;
 
     /* The most seen. */
     uint64_t used_bytes;
+    uint64_t touched_bytes; /* Of the heap. The caller keeps this. */
     uint64_t eden_bytes;
-    uint64_t kept_bytes; /* What has survived a collection, and may be garbage by now. */
-    uint64_t live_bytes; /* What was old just after a full collection, or a large array. */
+    uint64_t array_bytes; /* No array was larger. */
+    uint64_t kept_bytes;  /* What has survived a collection, and may be garbage by now. */
+    uint64_t freed_bytes; /* Of that, at once. */
+    uint64_t old_room_bytes;
 };
 
 /* `maps` is the process's. False if it shows no counters, or none yet. */
 bool jvm_open(struct jvm *jvm, pid_t pid, const char *maps);
 void jvm_read(struct jvm *jvm);
 void jvm_close(struct jvm *jvm);
+
+/* What it has touched of its heap, or 0 if we cannot find that. */
+uint64_t jvm_resident_heap(const char *smaps);
 
 /* The smallest budget that gives it the heap that it needs. `peak_bytes` is its highest total. */
 uint64_t jvm_least_budget(const struct jvm *jvm, uint64_t peak_bytes);

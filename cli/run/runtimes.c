@@ -1,6 +1,7 @@
 #include "cli/run/runtimes.h"
 
 #include "cli/common/numbers.h"
+#include "cli/run/machine.h"
 #include "cli/run/tree.h"
 
 #include <string.h>
@@ -15,6 +16,9 @@
 #define UNTOUCHED_DIVISOR 16
 #define UNTOUCHED_BYTES (2 * MIB)
 
+/* Rest for each unit of processor time spent on finding out where a JVM's memory lies. */
+#define SURVEY_REST_FACTOR 20
+
 /* A descendant that has threads, as both runtimes do. */
 struct guest {
     pid_t pid;
@@ -28,6 +32,11 @@ struct guest {
     uint64_t probed_bytes; /* Its size then. It may load a JVM later. */
     uint64_t peak_bytes;
     uint64_t unmanaged_peak_bytes;
+    struct {
+        uint64_t unmanaged_bytes;
+        uint64_t heap_bytes; /* Of those. 0 if the heap was not found. */
+        uint64_t next_ms;
+    } survey;
     bool is_seen;
     struct jvm jvm;
 };
@@ -131,6 +140,32 @@ static void see_off_unseen(void)
     }
 }
 
+static void survey_if_due(struct guest *guest, pid_t pid, uint64_t unmanaged_bytes)
+{
+    if (unmanaged_bytes / MIB == guest->survey.unmanaged_bytes / MIB ||
+        machine_now_ms() < guest->survey.next_ms)
+        return;
+
+    uint64_t started_us = machine_own_cpu_us();
+
+    guest->survey.heap_bytes = jvm_resident_heap(proc_read_whole(pid, "smaps"));
+    guest->survey.unmanaged_bytes = unmanaged_bytes;
+    guest->survey.next_ms =
+        machine_now_ms() + (machine_own_cpu_us() - started_us) * SURVEY_REST_FACTOR / 1000;
+}
+
+/* The counters come second: they lag, and leave out what a collector has touched and emptied. */
+static uint64_t heap_part(const struct guest *guest, uint64_t unmanaged_bytes)
+{
+    uint64_t used_bytes = guest->jvm.used_bytes;
+
+    if (guest->survey.heap_bytes != 0)
+        return guest->survey.heap_bytes +
+               sub_or_zero(unmanaged_bytes, guest->survey.unmanaged_bytes);
+    return lesser(sub_or_zero(used_bytes, used_bytes / UNTOUCHED_DIVISOR + UNTOUCHED_BYTES),
+                  unmanaged_bytes);
+}
+
 struct java_heaps runtimes_note_sample(void)
 {
     struct java_heaps heaps = {0};
@@ -151,13 +186,13 @@ struct java_heaps runtimes_note_sample(void)
             jvm_read(&guest->jvm);
         if (!guest->jvm.has_figures)
             continue;
+        survey_if_due(guest, each->stat.thread_id, unmanaged_bytes);
 
-        uint64_t used_bytes = guest->jvm.used_bytes;
+        uint64_t heap_bytes = lesser(heap_part(guest, unmanaged_bytes), each->sample.total_bytes);
 
+        guest->jvm.touched_bytes = greater(guest->jvm.touched_bytes, heap_bytes);
         heaps.count++;
-        heaps.bytes +=
-            lesser(sub_or_zero(used_bytes, used_bytes / UNTOUCHED_DIVISOR + UNTOUCHED_BYTES),
-                   unmanaged_bytes);
+        heaps.bytes += heap_bytes;
     }
     see_off_unseen();
     return heaps;

@@ -2,7 +2,7 @@
 
 from harness import MIB, CommandTest, run
 
-# Keeps so many MiB alive, replaces so many, and then adds an array of so many.
+# Keeps so many MiB alive, replaces so many, and then adds arrays: their KiB and their count.
 RING = """
 public class Ring {
     public static void main(String[] arguments) {
@@ -10,7 +10,9 @@ public class Ring {
         for (int i = 0; i < Integer.parseInt(arguments[1]) * 64; i++)
             ring[i % ring.length] = new byte[16384];
         if (arguments.length > 2)
-            System.out.println(new byte[Integer.parseInt(arguments[2]) << 20].length + ring.length);
+            System.out.println(
+                new byte[Integer.parseInt(arguments[3])][Integer.parseInt(arguments[2]) << 10].length
+                + ring.length);
     }
 }
 """
@@ -28,14 +30,21 @@ class Sizing(CommandTest):
         (self.folder / "Ring.java").write_text(RING)
         self.call([self.need("javac"), "Ring.java"])
         with self.subTest("garbage that dies young is left out"):
-            suggested, peak = self.passing_suggestion(
+            suggested, _ = self.passing_suggestion(
                 "--count-only --max 8G",
                 ["java", "-XX:ActiveProcessorCount=2", "Ring", "1", "3000"])
-            self.assertLess(suggested, max(peak, 100))
+            self.assertLess(suggested, 300)
+        with self.subTest("but not what is made after the last collection"):
+            self.passing_suggestion(
+                "--count-only --max 16G",
+                ["java", "-XX:ActiveProcessorCount=2", "Ring", "1", "3000", "16", "6000"])
         with self.subTest("live objects get the heap that they need"):
             self.passing_suggestion("", ["java", "Ring", "150", "150"])
         with self.subTest("so does a large array that comes after the last collection"):
-            self.passing_suggestion("--count-only --max 1G", ["java", "Ring", "20", "800", "80"])
+            self.passing_suggestion("--count-only --max 1G", ["java", "Ring", "20", "800", "81920", "1"])
+        with self.subTest("and an array that only G1 can fit into the user's heap"):
+            self.passing_suggestion(
+                "", ["java", "-XX:ActiveProcessorCount=2", "-Xmx200m", "Ring", "1", "1", "153600", "1"])
         with self.subTest("and so does a JVM that keeps no counters"):
             self.passing_suggestion("", ["java", "-XX:-UsePerfData", "Ring", "150", "150"])
         with self.subTest("a large share of the budget is not taken to be filled"):
