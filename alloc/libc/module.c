@@ -253,7 +253,7 @@ bool module_any_import(const struct link_map *module, import_fn *visit, const vo
     size_t nameless = number_in(module, DT_RELACOUNT); /* They come first, and may be many. */
     size_t count = call_count + number_in(module, DT_RELASZ) / sizeof(*data) - nameless;
 
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count && names != NULL; i++) {
         const Elf64_Rela *each = i < call_count ? &calls[i] : &data[nameless + i - call_count];
         const Elf64_Sym *symbol = &symbols[ELF64_R_SYM(each->r_info)];
         const struct import import = {module, symbol, names + symbol->st_name,

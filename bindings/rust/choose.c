@@ -7,6 +7,8 @@
  */
 #include "alloc/libc/module.h"
 
+#include <cgmalloc.h>
+
 static function *choose(const char *name, function *own)
 {
     /* One that comes after the C library was loaded later, and is not the process's. */
@@ -19,10 +21,9 @@ static function *choose(const char *name, function *own)
 }
 
 #define CHOOSE(name)                                                                               \
-    function name;                                                                                 \
     __attribute__((used)) static function *choose_##name(void)                                     \
     {                                                                                              \
-        return choose(#name, name);                                                                \
+        return choose(#name, (function *)(name));                                                  \
     }                                                                                              \
     __attribute__((visibility("default"), ifunc("choose_" #name))) function chosen_##name;
 
