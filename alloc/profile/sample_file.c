@@ -72,7 +72,7 @@ static const char *path_of(uint32_t pid, uint64_t started_ns)
     size_t length = strlen(sample_folder);
     struct text name = text_in(path + length, sizeof(path) - length);
 
-    memcpy(path, sample_folder, length);
+    memcpy(path, sample_folder, length + 1);
     if (pid == 0)
         text_add(&name, "/.board");
     else
