@@ -29,6 +29,7 @@
 /* With compressed pointers the heap lies below this address, where nothing else is mapped. */
 #define LOW_END (32768 * MIB)
 
+#define OWN_BYTES (12 * MIB)  /* It needs at least this outside its heap. */
 #define TELLING_COLLECTIONS 3 /* Fewer say too little about what survives. */
 #define SPARE_DESCRIPTORS 32  /* The supervisor's own work comes first. */
 
@@ -168,6 +169,7 @@ static void take_arguments(struct jvm *jvm, const char *arguments)
         cgm_parse_size(size, &jvm->first_heap_bytes);
         jvm->first_heap_bytes = lesser(jvm->first_heap_bytes, jvm->max_heap_bytes);
     }
+    jvm->sizes_direct = strstr(arguments, "MaxDirectMemorySize=") != NULL;
     jvm->picks_collector = strstr(arguments, "GC") == NULL && strstr(arguments, "-Xmn") == NULL &&
                            strstr(arguments, "NewSize") == NULL &&
                            strstr(arguments, "Initial") == NULL;
@@ -235,6 +237,19 @@ uint64_t jvm_resident_heap(const char *smaps)
     return bytes;
 }
 
+/* No counter shows direct buffers. They come from malloc, and are touched at once. */
+void jvm_note_memory(struct jvm *jvm, uint64_t heap_bytes, uint64_t other_bytes,
+                     uint64_t malloc_bytes)
+{
+    uint64_t direct_bytes = sub_or_zero(other_bytes, OWN_BYTES);
+
+    jvm->touched_bytes = greater(jvm->touched_bytes, heap_bytes);
+    if (malloc_bytes != 0)
+        direct_bytes = lesser(direct_bytes, malloc_bytes);
+    if (!jvm->sizes_direct)
+        jvm->direct_bytes = greater(jvm->direct_bytes, direct_bytes);
+}
+
 /* What is in eden has not been tried yet. It is taken to survive twice as well as the rest did. */
 static uint64_t most_live_bytes(const struct jvm *jvm)
 {
@@ -272,7 +287,9 @@ static uint64_t needed_heap_bytes(const struct jvm *jvm)
     /* The serial collector grows by need, and what it grew to was enough. */
     if (jvm->is_serial && jvm->picks_collector)
         bytes = lesser(bytes, roomy_heap(jvm->old_room_bytes));
-    return lesser(bytes, jvm->max_heap_bytes);
+
+    /* It refuses direct buffers beyond the size of its heap. */
+    return lesser(greater(bytes, jvm->direct_bytes + jvm->direct_bytes / 8), jvm->max_heap_bytes);
 }
 
 uint64_t jvm_least_budget(const struct jvm *jvm, uint64_t peak_bytes)
@@ -290,7 +307,8 @@ uint64_t jvm_least_budget(const struct jvm *jvm, uint64_t peak_bytes)
 
 bool jvm_hides_garbage(const struct jvm *jvm)
 {
-    return jvm->has_figures && jvm->picks_collector && !jvm->is_serial && !jvm->has_giant_array;
+    return jvm->has_figures && jvm->picks_collector && !jvm->is_serial && !jvm->has_giant_array &&
+           jvm->direct_bytes < jvm->used_bytes;
 }
 
 void jvm_add_habits(struct jvm_habits *habits, const struct jvm *jvm, bool is_hinted)

@@ -24,6 +24,7 @@ struct jvm {
     bool is_serial;
     bool picks_collector; /* By the budget. */
     bool has_giant_array; /* Of more than two thirds of its heap. */
+    bool sizes_direct;    /* An option bounds its direct buffers. */
     uint64_t percent;
     uint64_t first_heap_bytes;
     uint64_t max_heap_bytes;
@@ -33,7 +34,8 @@ struct jvm {
 
     /* The most seen. */
     uint64_t used_bytes;
-    uint64_t touched_bytes; /* Of the heap. The caller keeps this. */
+    uint64_t touched_bytes; /* Of the heap. */
+    uint64_t direct_bytes;  /* What may have been direct buffers. */
     uint64_t eden_bytes;
     uint64_t array_bytes; /* No array was larger. */
     uint64_t kept_bytes;  /* What has survived a collection, and may be garbage by now. */
@@ -48,6 +50,10 @@ void jvm_close(struct jvm *jvm);
 
 /* What it has touched of its heap, or 0 if we cannot find that. */
 uint64_t jvm_resident_heap(const char *smaps);
+
+/* From one sample. `malloc_bytes` is 0 if it does not use our malloc. */
+void jvm_note_memory(struct jvm *jvm, uint64_t heap_bytes, uint64_t other_bytes,
+                     uint64_t malloc_bytes);
 
 /* The smallest budget that gives it the heap that it needs. `peak_bytes` is its highest total. */
 uint64_t jvm_least_budget(const struct jvm *jvm, uint64_t peak_bytes);

@@ -190,7 +190,8 @@ struct java_heaps runtimes_note_sample(void)
 
         uint64_t heap_bytes = lesser(heap_part(guest, unmanaged_bytes), each->sample.total_bytes);
 
-        guest->jvm.touched_bytes = greater(guest->jvm.touched_bytes, heap_bytes);
+        jvm_note_memory(&guest->jvm, heap_bytes, each->sample.total_bytes - heap_bytes,
+                        each->member.charged);
         heaps.count++;
         heaps.bytes += heap_bytes;
     }

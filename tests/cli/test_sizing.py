@@ -16,6 +16,16 @@ public class Ring {
     }
 }
 """
+DIRECT = """
+public class Direct {
+    public static void main(String[] arguments) throws Exception {
+        Object[] kept = new Object[200];
+        for (int i = 0; i < kept.length; i++)
+            kept[i] = java.nio.ByteBuffer.allocateDirect(1 << 20);
+        Thread.sleep(1000);
+    }
+}
+"""
 NODE_HOG = "const kept = []; while (kept.length < 3200) kept.push(new Array(13107).fill(0.5))"
 
 
@@ -54,6 +64,14 @@ class Sizing(CommandTest):
         with self.subTest("a heap that the user has sized needs no more"):
             suggested, _ = self.passing_suggestion("", ["java", "-Xmx200m", "Ring", "150", "150"])
             self.assertLess(suggested, 400)
+
+    def test_java_allows_only_as_many_direct_buffers_as_it_has_heap(self):
+        (self.folder / "Direct.java").write_text(DIRECT)
+        self.call([self.need("javac"), "Direct.java"])
+        for options in ["", "--resident"]:
+            self.passing_suggestion(options, ["java", "Direct"])
+        suggested, _ = self.passing_suggestion("", ["java", "-XX:MaxDirectMemorySize=1g", "Direct"])
+        self.assertLess(suggested, 600)
 
     def test_node(self):
         self.passing_suggestion("", [self.need("node"), "-e", NODE_HOG])
