@@ -154,13 +154,17 @@ void *cgm_cache_alloc(cgm_cache handle)
     struct byte_stock *stock = this_stock;
     void *link;
 
-    if (unlikely(!is_below(0, &fast_size_end) || stock->owner == OWNER_NONE || heap_checks))
+    if (unlikely(!is_below(0, &fast_size_end) || CGM_DEBUG))
         return alloc_one(handle);
 
-    owner_id payer = owner_payer(stock->owner);
+    owner_id payer = stock->heap->shelf.payer;
+
+    if (unlikely(stock->heap == &no_heap) && stock->owner != OWNER_NONE)
+        payer = owner_payer(stock->owner);
+
     struct heap *heap = this_thread->leases[place_of_cache(payer, handle)];
 
-    if (unlikely(heap == NULL || heap->arena->payer != payer || handle == 0 ||
+    if (unlikely(heap == NULL || heap->shelf.payer != payer || handle == 0 ||
                  load_relaxed(&heap->arena->cache->handle) != handle) ||
         !try_alloc_in_class(stock, heap, CLASS_OF_CACHES, 0, &link, false))
         return alloc_one(handle);

@@ -131,18 +131,6 @@ bool os_purge_bytes(char *start, size_t bytes)
     return true;
 }
 
-void os_fit_huge_pages(const void *start, size_t bytes)
-{
-    uintptr_t end = (uintptr_t)start + bytes;
-    uintptr_t outer = align_down((uintptr_t)start, HUGE_PAGE_BYTES);
-    uintptr_t inner = align_up((uintptr_t)start, HUGE_PAGE_BYTES);
-
-    if (((uintptr_t)start | end) % HUGE_PAGE_BYTES != 0)
-        os_advise((void *)outer, align_up(end, HUGE_PAGE_BYTES) - outer, HUGE_NEVER);
-    if (inner + HUGE_PAGE_BYTES <= end)
-        os_advise((void *)inner, align_down(end, HUGE_PAGE_BYTES) - inner, HUGE_WANTED);
-}
-
 bool os_can_commit(size_t bytes)
 {
     char *probe = map_anonymous(bytes, 0);

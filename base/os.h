@@ -44,12 +44,6 @@ bool os_purge(void *pages, size_t bytes);
 /* The same for any range. The ends that are not whole pages are zeroed by hand. */
 bool os_purge_bytes(char *start, size_t bytes);
 
-/*
- * For a range about to be purged, in a mapping with huge pages. In time the kernel would fill a
- * hole in one again, so those that the range cuts are forbidden. Those that it covers are allowed.
- */
-void os_fit_huge_pages(const void *start, size_t bytes);
-
 /* Whether the kernel's overcommit policy would allow this much; MAP_NORESERVE never asks. */
 bool os_can_commit(size_t bytes);
 

@@ -93,8 +93,9 @@ static void apply_environment(void)
     resident_set_max(ceiling.bytes);
     if (environment_switch("CGMALLOC_MEMBARRIER", !environment_is_taken) && !os_is_sandboxed())
         os_barrier_enable();
-    if (!environment_switch("CGMALLOC_HUGE_PAGES", true))
-        spans_forbid_huge_pages();
+    if (environment_text("CGMALLOC_HUGE_PAGES") != NULL)
+        dense_region_advice =
+            environment_switch("CGMALLOC_HUGE_PAGES", true) ? HUGE_WANTED : HUGE_NEVER;
     if (!environment_switch("CGMALLOC_CONTAINER", !environment_is_taken))
         container_forbid();
 

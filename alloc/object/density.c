@@ -29,20 +29,21 @@ static bool seems_written(const char *object, size_t bytes)
     return false;
 }
 
+static size_t judge(const struct span *span, size_t credit_bytes, size_t most_bytes)
+{
+    return seems_written(span->start, span->usable_bytes)
+               ? min_u64(credit_bytes + CREDIT_PER_DENSE_BYTE * span->usable_bytes, most_bytes)
+               : 0;
+}
+
 void density_judge(struct heap *heap, const struct span *span)
 {
-    size_t *credit = &heap->spans.huge_credit_bytes;
-    size_t earned = seems_written(span->start, span->usable_bytes)
-                        ? CREDIT_PER_DENSE_BYTE * span->usable_bytes
-                        : 0;
-
     if (span->state == SPAN_MAPPING)
         store_relaxed(&mapping_credit_bytes,
-                      earned == 0 ? 0
-                                  : min_u64(load_relaxed(&mapping_credit_bytes) + earned,
-                                            MAPPING_CREDIT_MAX_BYTES));
+                      judge(span, load_relaxed(&mapping_credit_bytes), MAPPING_CREDIT_MAX_BYTES));
     else if (span->bytes <= CACHED_SPAN_MAX_BYTES)
-        *credit = earned == 0 ? 0 : min_u64(*credit + earned, HEAP_CREDIT_MAX_BYTES);
+        heap->spans.huge_credit_bytes =
+            judge(span, heap->spans.huge_credit_bytes, HEAP_CREDIT_MAX_BYTES);
 }
 
 enum huge_pages density_bet(size_t bytes, size_t outgrown_bytes)

@@ -6,9 +6,6 @@
 /* A copy of this size costs more than a turn at the span lock to find room to grow in. */
 #define ROOMY_MIN_BYTES (32 * KIB)
 
-/* A copy of this size would need too much memory for a moment. */
-#define UNCOPIED_MIN_BYTES (16 * MIB)
-
 /* Such a calloc is often a sparse table that lasts, and used pages would stay resident in it. */
 #define TABLE_MIN_BYTES (32 * MIB)
 
@@ -49,9 +46,10 @@ static enum huge_pages huge_pages_for(owner_id payer, size_t bytes, const struct
 }
 
 /* These spans are whole blocks, so that they can become mappings again. */
-static struct span *reuse_or_map(owner_id payer, size_t bytes, const struct request *request,
+static struct span *reuse_or_map(struct heap *heap, size_t bytes, const struct request *request,
                                  struct shortage *shortage)
 {
+    owner_id payer = heap->arena->payer;
     bool is_table = request->wants_zeroes && bytes >= TABLE_MIN_BYTES;
     bool may_reuse = !payer_is_thrifty(payer) && request->alignment <= HUGE_PAGE_BYTES && !is_table;
 
@@ -64,6 +62,7 @@ static struct span *reuse_or_map(owner_id payer, size_t bytes, const struct requ
 
     if (span != NULL)
         return span;
+    heap_spill_spans(heap); /* Or they would add to the peak that this block may set. */
 
     enum huge_pages huge_pages = huge_pages_for(payer, bytes, request);
 
@@ -107,7 +106,7 @@ struct span *large_take(struct heap *heap, const struct request *request, struct
 
     if (span == NULL)
         span = request->usable_bytes >= MAPPING_MIN_BYTES || alignment > HUGE_PAGE_BYTES
-                   ? reuse_or_map(payer, bytes, request, shortage)
+                   ? reuse_or_map(heap, bytes, request, shortage)
                    : heap_take_span(heap, bytes, alignment, shortage);
     if (span == NULL)
         return NULL;

@@ -272,7 +272,7 @@ FAST_PATH void release_to_slab(struct thread *thread, struct slab *slab, void *o
     }
 }
 
-void object_release_to_slab(struct thread *thread, struct slab *slab, void *object)
+NOINLINE void object_release_to_slab(struct thread *thread, struct slab *slab, void *object)
 {
     release_to_slab(thread, slab, object);
 }
@@ -334,15 +334,43 @@ void object_free_at_full_stock(void *object, struct slab *slab, struct byte_stoc
     object_release_to_slab(this_thread, slab, object);
 }
 
-void object_free_past_list(void *object, struct slab *slab, struct heap *heap)
+/* A cache's objects have heaps of their own, which the stock does not name. */
+FAST_PATH bool try_free_to_cache(struct slab *slab, void *object)
 {
-    if (unlikely(slab->size_class == CLASS_OF_CACHES)) {
-        heap_leave(heap);
-        release_to_slab(this_thread, slab, object);
-        return;
+    struct heap *heap = thread_heap_in(this_thread, slab->arena);
+    void *link = (char *)object + slab_link_offset(slab);
+
+    if (unlikely(heap == NULL))
+        return false;
+
+    struct ready_lists *ready = &heap->ready;
+    bool is_freed = likely(heap_try_enter(heap) == load_relaxed(&slab->owner)) &&
+                    likely(ready->room[CLASS_OF_CACHES] > 0) &&
+                    likely(!points_to(&ready->first[CLASS_OF_CACHES], link));
+
+    if (likely(is_freed)) {
+        ready_try_push(ready, CLASS_OF_CACHES, link, load_relaxed(&ready->first[CLASS_OF_CACHES]));
+        kmem_cache_count_freed(heap->arena, heap);
     }
+    heap_leave(heap);
+    return is_freed;
+}
+
+NOINLINE static void free_to_slab_and_leave(void *object, struct slab *slab, struct heap *heap)
+{
     heap_free_to_slab(heap, slab, object);
     heap_leave(heap);
+}
+
+void object_free_past_list(void *object, struct slab *slab, struct heap *heap)
+{
+    if (slab->size_class != CLASS_OF_CACHES) {
+        free_to_slab_and_leave(object, slab, heap);
+        return;
+    }
+    heap_leave(heap);
+    if (unlikely(!try_free_to_cache(slab, object)))
+        object_release_to_slab(this_thread, slab, object);
 }
 
 void object_review_slab(struct heap *heap, struct slab *slab)
@@ -429,45 +457,16 @@ NOINLINE static void free_small(void *object, struct slab *slab)
     credit(thread, owner, usable_bytes);
 }
 
-/* A cache's objects have heaps of their own, which the stock does not name. */
-FAST_PATH void free_to_cache(struct slab *slab, void *object)
-{
-    struct byte_stock *stock = this_stock;
-    struct heap *heap = thread_heap_in(this_thread, slab->arena);
-    void *link = (char *)object + slab_link_offset(slab);
-
-    if (unlikely(heap == NULL)) {
-        free_small(object, slab);
-        return;
-    }
-    if (unlikely(heap_try_enter(heap) != stock->owner ||
-                 load_acquire(&slab->owner) != stock->owner ||
-                 heap->ready.room[CLASS_OF_CACHES] <= 0 ||
-                 points_to(&heap->ready.first[CLASS_OF_CACHES], link))) {
-        heap_leave(heap);
-        free_small(object, slab);
-    } else if (credit_or_divert(stock, heap, slab, object)) {
-        kmem_cache_count_freed(heap->arena, heap);
-        ready_try_push(&heap->ready, CLASS_OF_CACHES, link,
-                       load_relaxed(&heap->ready.first[CLASS_OF_CACHES]));
-        heap_leave(heap);
-    }
-}
-
 void object_free_not_local(void *pointer, struct slab *slab)
 {
     struct span *span;
 
-    if (load_relaxed(&slab->object_bytes) == 0 || unlikely(!may_be_object(slab, pointer))) {
-        if (likely((span = large_find(pointer)) != NULL))
-            free_large(span);
-        else
-            free_foreign(pointer);
-    } else if (slab->size_class == CLASS_OF_CACHES) {
-        free_to_cache(slab, pointer);
-    } else {
+    if (load_relaxed(&slab->object_bytes) != 0 && likely(may_be_object(slab, pointer)))
         free_small(pointer, slab);
-    }
+    else if (likely((span = large_find(pointer)) != NULL))
+        free_large(span);
+    else
+        free_foreign(pointer);
 }
 
 /* Without checks or profiling, this gets only NULL and foreign pointers. */

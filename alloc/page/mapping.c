@@ -34,28 +34,19 @@ static char *map_block(size_t bytes, size_t alignment, enum huge_pages huge_page
     return os_map(bytes, alignment, HUGE_NEVER);
 }
 
-struct span *mapping_take(size_t bytes, size_t alignment, enum huge_pages huge_pages,
-                          cgm_refusal *refusal)
+static struct span *add_record(char *start, size_t bytes, bool has_huge_pages)
 {
-    if (!pages_reserve(bytes, refusal))
+    HOLD_LOCK(RANK_SPANS);
+    if (!pool_stock_records())
         return NULL;
 
-    struct span *span = span_record_create();
-    char *start =
-        span == NULL ? NULL : map_block(bytes, max_u64(alignment, BLOCK_BYTES), huge_pages);
+    struct span *span = pool_take_record(SPAN_MAPPING);
 
-    if (start == NULL || !page_map_cover(start, PAGE_BYTES)) {
-        if (start != NULL)
-            os_unmap(start, bytes);
-        if (span != NULL)
-            span_record_destroy(span);
-        resident_sub(bytes);
-        return NULL;
-    }
     span->start = start;
     span->bytes = bytes;
     span->is_zeroed = true;
-    span->has_huge_pages = huge_pages == HUGE_WANTED;
+    span->has_huge_pages = has_huge_pages;
+    spans.mapping_bytes += bytes;
     page_map_set(start, span);
     return span;
 }
@@ -66,17 +57,26 @@ static void unmap(char *start, char *end)
     resident_sub((size_t)(end - start));
 }
 
-static bool would_be_kept(size_t bytes)
+struct span *mapping_take(size_t bytes, size_t alignment, enum huge_pages huge_pages,
+                          cgm_refusal *refusal)
 {
-    HOLD_LOCK(RANK_SPANS);
-    return purge_would_keep(bytes);
-}
+    if (!pages_reserve(bytes, refusal))
+        return NULL;
 
-/* The cap on dirty spans has fallen with what is in use. */
-static void follow_use(size_t unmapped_bytes)
-{
-    HOLD_LOCK(RANK_SPANS);
-    purge_to_cap(unmapped_bytes);
+    char *start = map_block(bytes, max_u64(alignment, BLOCK_BYTES), huge_pages);
+
+    if (start == NULL) {
+        resident_sub(bytes);
+        return NULL;
+    }
+
+    struct span *span = page_map_cover(start, PAGE_BYTES)
+                            ? add_record(start, bytes, huge_pages == HUGE_WANTED)
+                            : NULL;
+
+    if (span == NULL)
+        unmap(start, start + bytes);
+    return span;
 }
 
 /* The page map entry goes first: once unmapped, the address may be another thread's. */
@@ -86,23 +86,27 @@ void mapping_release(struct span *span, bool may_stay)
     size_t kept_bytes = (size_t)(kept.end - kept.start);
 
     page_map_set(span->start, NULL);
-    if (!may_stay || kept_bytes < MAPPING_MIN_BYTES || !would_be_kept(kept_bytes) ||
-        !page_map_cover(kept.start, kept_bytes)) {
-        unmap(span->start, span->start + span->bytes);
-        span_record_destroy(span);
-        follow_use(kept_bytes);
-        return;
-    }
+    global_lock(RANK_SPANS);
+    spans.mapping_bytes -= span->bytes;
+
+    bool stays = may_stay && kept_bytes >= MAPPING_MIN_BYTES && purge_would_keep(kept_bytes);
+
+    global_unlock(RANK_SPANS);
+    stays = stays && page_map_cover(kept.start, kept_bytes);
+    if (stays)
+        os_advise(kept.start, kept_bytes, HUGE_NEVER);
+    else
+        kept.end = kept.start;
     unmap(span->start, kept.start);
     unmap(kept.end, span->start + span->bytes);
-    os_advise(kept.start, kept_bytes, HUGE_NEVER);
 
     HOLD_LOCK(RANK_SPANS);
-    span->start = kept.start;
-    span->bytes = kept_bytes;
-    span->has_huge_pages = false;
-    pool_add_region(span, SPAN_DIRTY);
-    purge_to_cap(kept_bytes);
+    *span = (struct span){.start = kept.start, .bytes = kept_bytes};
+    if (stays)
+        pool_add_region(span, SPAN_DIRTY);
+    else
+        pool_retire_record(span);
+    purge_to_cap(kept_bytes); /* The cap falls with what is in use. */
 }
 
 bool mapping_detach(struct span *span)
@@ -115,6 +119,7 @@ bool mapping_detach(struct span *span)
 
     HOLD_LOCK(RANK_SPANS);
     span->state = SPAN_MAPPING;
+    spans.mapping_bytes += span->bytes;
     spans.taken_bytes -= span->bytes;
     spans.region_bytes -= span->bytes;
     return true;
@@ -151,10 +156,13 @@ bool mapping_resize(struct span *span, size_t bytes)
         resident_sub(added_bytes);
         return false;
     }
-    if (bytes < span->bytes) {
-        resident_sub(span->bytes - bytes);
-        follow_use(span->bytes - bytes);
-    }
+
+    size_t cut_bytes = sub_or_zero(span->bytes, bytes);
+
+    resident_sub(cut_bytes);
+    HOLD_LOCK(RANK_SPANS);
+    spans.mapping_bytes += bytes - span->bytes;
     span->bytes = bytes;
+    purge_to_cap(cut_bytes);
     return true;
 }

@@ -3,7 +3,6 @@
 #define ALLOC_PAGE_MAPPING_H
 
 #include "alloc/page/page_heap.h"
-#include "base/os.h"
 
 /* Counts `bytes` as resident, if the ceiling and the kernel allow them. resident_sub undoes it. */
 bool pages_reserve(size_t bytes, cgm_refusal *refusal);

@@ -10,16 +10,10 @@
 #define REGION_MIN_BYTES (2 * MIB)
 #define REGION_MAX_BYTES (64 * MIB)
 
-/*
- * A buffer that grows past this size should never be copied again. So it takes no clean pages here,
- * where a mapping would serve, and stays only if it can still become one.
- */
-#define EXTEND_FREELY_BYTES (8 * MIB)
-
 /* A smaller part of a block is not worth the huge pages that a mapping might get. */
 #define PARTLY_MIN_SHARE 16
 
-static _Atomic bool huge_pages_forbidden;
+enum huge_pages dense_region_advice = HUGE_BY_SYSTEM;
 
 /* ---- Regions ---- */
 
@@ -28,7 +22,7 @@ static struct span *map_region(size_t bytes, size_t alignment, bool huge_pages)
 {
     global_unlock(RANK_SPANS);
 
-    char *start = os_map(bytes, alignment, huge_pages ? HUGE_WANTED : HUGE_NEVER);
+    char *start = os_map(bytes, alignment, huge_pages ? dense_region_advice : HUGE_NEVER);
     bool is_covered = start != NULL && page_map_cover(start, bytes);
 
     global_lock(RANK_SPANS);
@@ -61,24 +55,22 @@ static struct span *grow(size_t bytes, size_t alignment, bool huge_pages)
 
 bool spans_may_use_huge_pages(void)
 {
-    return !load_relaxed(&huge_pages_forbidden) && !resident_is_capped();
-}
-
-void spans_forbid_huge_pages(void)
-{
-    store_relaxed(&huge_pages_forbidden, true);
+    return dense_region_advice != HUGE_NEVER && !resident_is_capped();
 }
 
 /* ---- Taking and giving back ---- */
 
-static struct span *reuse(size_t bytes, size_t alignment)
+static struct span *cut_dirty(struct span *span, size_t bytes, size_t alignment)
 {
-    struct span *span = span_bins_find(&spans.dirty, bytes, alignment);
-
     if (span == NULL || !pool_stock_records())
         return NULL;
     purge_note_reuse(bytes);
     return pool_cut(span, bytes, alignment);
+}
+
+static struct span *reuse(size_t bytes, size_t alignment)
+{
+    return cut_dirty(span_bins_find(&spans.dirty, bytes, alignment), bytes, alignment);
 }
 
 struct span *span_reuse(size_t bytes, size_t alignment)
@@ -92,12 +84,13 @@ struct span *span_reuse_roomy(size_t bytes, size_t alignment)
     HOLD_LOCK(RANK_SPANS);
     struct span *span = span_bins_largest(&spans.dirty);
 
-    /* Many buffers that grow at once would cut up every large span, and the regions would spread.
-     */
-    bool is_compact = spans.region_bytes <= spans.peak_taken_bytes * 3 / 2 + REGION_MAX_BYTES / 4;
+    /* Many buffers that grow at once would cut up every large span, and spread the regions. */
+    size_t peak_bytes = max_u64(spans.peak_bytes, pool_in_use_bytes());
+    bool is_compact =
+        spans.region_bytes + spans.mapping_bytes <= peak_bytes * 3 / 2 + REGION_MAX_BYTES / 4;
     bool fits = is_compact && span != NULL && span_padding(span, alignment) + bytes <= span->bytes;
 
-    return fits && pool_stock_records() ? pool_cut(span, bytes, alignment) : NULL;
+    return fits ? cut_dirty(span, bytes, alignment) : NULL;
 }
 
 /* A caller that does not want huge pages gets them only if the kernel has no other memory. */
@@ -189,8 +182,9 @@ static bool extend(struct span *span, size_t bytes, size_t clean_max_bytes)
 bool span_extend(struct span *span, size_t bytes)
 {
     HOLD_LOCK(RANK_SPANS);
-    if (bytes < max_u64(EXTEND_FREELY_BYTES, MAPPING_MIN_BYTES))
+    if (bytes < UNCOPIED_MIN_BYTES)
         return extend(span, bytes, bytes);
+    /* It takes no clean pages, where a mapping would serve, and must stay able to become one. */
     return span_can_be_mapping(span, bytes) && extend(span, bytes, 0);
 }
 

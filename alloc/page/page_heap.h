@@ -7,11 +7,15 @@
 #define ALLOC_PAGE_PAGE_HEAP_H
 
 #include "alloc/page/span.h"
+#include "base/os.h"
 
 #include <cgmalloc.h>
 
 /* From this size on, fresh pages come as a mapping. The debug build can check only spans. */
 #define MAPPING_MIN_BYTES (CGM_DEBUG ? 16 * MIB : 4 * MIB)
+
+/* A buffer that has grown to this size is not copied again, which would need twice the memory. */
+#define UNCOPIED_MIN_BYTES max_u64(8 * MIB, MAPPING_MIN_BYTES)
 
 /* Takes only from dirty spans, so it costs no memory. NULL if none fits. */
 struct span *span_reuse(size_t bytes, size_t alignment);
@@ -53,8 +57,13 @@ bool span_extend(struct span *span, size_t bytes);
 /* Shortens a taken span to `bytes`. Returns the rest, which is taken too, or NULL if it cannot. */
 struct span *span_cut_tail(struct span *span, size_t bytes);
 
+/*
+ * CGMALLOC_HUGE_PAGES, set at start-up. Unless it says so, we do not ask for huge pages in regions:
+ * the kernel may take many milliseconds to find one, and a small malloc would wait for that.
+ */
+INTERNAL enum huge_pages dense_region_advice;
+
 /* Whether new memory may use huge pages. A resident ceiling rules them out. */
 bool spans_may_use_huge_pages(void);
-void spans_forbid_huge_pages(void);
 
 #endif

@@ -45,18 +45,6 @@ struct span *pool_take_record(enum span_state state)
     return span;
 }
 
-struct span *span_record_create(void)
-{
-    HOLD_LOCK(RANK_SPANS);
-    return pool_stock_records() ? pool_take_record(SPAN_MAPPING) : NULL;
-}
-
-void span_record_destroy(struct span *span)
-{
-    HOLD_LOCK(RANK_SPANS);
-    pool_retire_record(span);
-}
-
 /* ---- Bins ---- */
 
 /* Rounds down, so every span in a bin holds a request of the bin's own size. */
@@ -228,7 +216,6 @@ struct span *pool_cut_at(struct span *span, size_t offset, size_t bytes)
     span->state = SPAN_TAKEN;
     span_mark_ends(span);
     spans.taken_bytes += bytes;
-    spans.peak_taken_bytes = max_u64(spans.peak_taken_bytes, spans.taken_bytes);
     return span;
 }
 

@@ -21,7 +21,8 @@ struct span_bins {
 
 struct span_pool { /* Written under RANK_SPANS. */
     _Alignas(CACHE_LINE_BYTES) size_t taken_bytes;
-    size_t peak_taken_bytes;
+    size_t mapping_bytes; /* Of the spans that lie outside the regions. */
+    size_t peak_bytes;    /* The most that those two together have had to grow to. */
     size_t dirty_bytes;
     size_t region_bytes;
     unsigned purge_count; /* Purges under way. Their spans count as taken meanwhile. */
@@ -55,9 +56,10 @@ static inline bool span_can_be_mapping(const struct span *span, size_t bytes)
 /* Under the lock. Returns NULL, or the invariant that is broken. */
 const char *spans_check(void);
 
-/* A record for a SPAN_MAPPING. */
-struct span *span_record_create(void);
-void span_record_destroy(struct span *span);
+static inline size_t pool_in_use_bytes(void)
+{
+    return spans.taken_bytes + spans.mapping_bytes;
+}
 
 /* Sets aside enough records for one operation, so that it cannot fail half-way. */
 bool pool_stock_records(void);

@@ -1,11 +1,9 @@
 #include "alloc/page/span_purge.h"
 
+#include "alloc/page/page_heap.h"
 #include "alloc/page/page_map.h"
 #include "alloc/page/span_pool.h"
 #include "base/resident.h"
-#include "base/stat.h"
-
-#include <string.h>
 
 /*
  * Dirty pages are capped when they are freed, because an idle process runs no timer. The cap is a
@@ -15,9 +13,11 @@
 #define DIRTY_HEAP_SHARE 8
 #define REUSE_USUAL_BYTES (32 * MIB) /* Or as much as REUSE_SPANS of the spans that show it. */
 #define REUSE_SPANS 8
-#define REUSE_ALONE_MAX_BYTES (48 * MIB) /* Beyond this, no more than is in use. */
+#define REUSE_ALONE_MAX_BYTES (48 * MIB)
+#define REUSE_PER_USED_BYTE 3 /* Beyond that. A dozen blocks of random sizes swing by so much. */
 #define REUSE_HALF_LIFE_MS 2000
 #define PURGE_BATCH_BYTES (2 * MIB)
+#define PURGE_PER_MOVED_BYTE (REUSE_PER_USED_BYTE + 2) /* It must keep up with the falling cap. */
 
 /* Clean spans cost no memory, but strict overcommit and `ulimit -v` count them. */
 #define CLEAN_BASE_BYTES (8 * MIB)
@@ -27,14 +27,19 @@
 #define HOLE_MIN_BYTES MIB
 #define HOLE_REGION_SHARE 1024
 
-/* Dirty spans too small to serve a request may stay, while they raise the peak by this much. */
+/*
+ * Dirty spans too small to serve a request may stay, while they raise the peak by this much. A
+ * large block is likely to set the peak, so it gets its share only in a program that reuses such
+ * blocks.
+ */
 #define PEAK_SLACK_BYTES (2 * MIB)
 #define PEAK_SLACK_SHARE 4
+#define PEAK_SLACK_LARGE_SHARE 3 /* About what gaps between blocks of random sizes come to. */
 
 static struct {          /* Written under RANK_SPANS. The amounts fade with time. */
     size_t purged_bytes; /* Purged for the cap, and not needed again so far. */
     size_t reuse_bytes;  /* Purged for the cap, and then needed again. */
-    size_t churn_bytes;  /* Needed again before any purge. It counts only beside as much in use. */
+    size_t churn_bytes;  /* Needed again before any purge. It counts only beside what is in use. */
     uint64_t period;
 } history;
 
@@ -43,11 +48,19 @@ static struct range inner_pages(const struct span *span)
     return inner_range(span, os_page_bytes());
 }
 
-static bool make_clean(const struct span *span)
+/* In time the kernel would fill a hole in a huge page again. */
+static void forbid_huge_page_cut_at(uintptr_t address)
 {
-    if (span->has_huge_pages)
-        os_fit_huge_pages(span->start, span->bytes);
-    return os_purge_bytes(span->start, span->bytes);
+    if (address % HUGE_PAGE_BYTES != 0)
+        os_advise((void *)align_down(address, HUGE_PAGE_BYTES), HUGE_PAGE_BYTES, HUGE_NEVER);
+}
+
+void span_prepare_purge(const struct span *span)
+{
+    if (!span->has_huge_pages)
+        return;
+    forbid_huge_page_cut_at((uintptr_t)span->start);
+    forbid_huge_page_cut_at((uintptr_t)span->start + span->bytes);
 }
 
 /* Puts back a taken span, which becomes clean if it can. Drops the lock meanwhile. */
@@ -57,8 +70,9 @@ static bool purge_taken(struct span *span)
 
     spans.purge_count++;
     global_unlock(RANK_SPANS);
+    span_prepare_purge(span);
 
-    bool is_clean = make_clean(span) || was_clean;
+    bool is_clean = os_purge_bytes(span->start, span->bytes) || was_clean;
 
     if (is_clean && !was_clean)
         resident_sub(span->bytes);
@@ -75,12 +89,10 @@ static bool unmap(struct span *span, size_t least_bytes)
     struct range hole = inner_range(span, span->has_huge_pages ? HUGE_PAGE_BYTES : BLOCK_BYTES);
     size_t bytes = (size_t)(hole.end - hole.start);
     size_t counted_bytes = bytes / PAGE_MAP_SHARE + (span->state == SPAN_DIRTY ? bytes : 0);
-    size_t peak_bytes = spans.peak_taken_bytes;
 
     if (bytes < least_bytes || !pool_stock_records())
         return false;
     pool_retire_record(pool_cut_at(span, (size_t)(hole.start - span->start), bytes));
-    spans.peak_taken_bytes = peak_bytes;
     spans.taken_bytes -= bytes;
     spans.region_bytes -= bytes;
     spans.purge_count++;
@@ -207,7 +219,8 @@ static void purge_above(size_t dirty_max_bytes, size_t moved_bytes)
         return;
 
     size_t bytes =
-        min_u64(spans.dirty_bytes - dirty_max_bytes, 3 * moved_bytes) + PURGE_BATCH_BYTES;
+        min_u64(spans.dirty_bytes - dirty_max_bytes, PURGE_PER_MOVED_BYTE * moved_bytes) +
+        PURGE_BATCH_BYTES;
 
     remember(&history.purged_bytes, bytes, moved_bytes);
     purge_down_to(sub_or_zero(spans.dirty_bytes, bytes), 1);
@@ -220,21 +233,17 @@ size_t purge_room_allows(void)
                    min_u64(history.reuse_bytes, load_relaxed(&resident_limits.reuse_bytes)));
 }
 
-static size_t in_use_bytes(void)
-{
-    return max_u64(spans.taken_bytes, stat_read(STAT_LARGE_BYTES)); /* That has the mappings. */
-}
-
 static size_t dirty_cap(void)
 {
     fade_history();
 
+    size_t beside_bytes = REUSE_PER_USED_BYTE * pool_in_use_bytes();
     size_t shown_bytes =
         os_should_avoid_purges()
             ? REUSE_USUAL_BYTES
-            : max_u64(history.reuse_bytes, min_u64(history.churn_bytes, in_use_bytes()));
+            : max_u64(history.reuse_bytes, min_u64(history.churn_bytes, beside_bytes));
     size_t cap = DIRTY_BASE_BYTES + spans.taken_bytes / DIRTY_HEAP_SHARE +
-                 min_u64(shown_bytes, REUSE_ALONE_MAX_BYTES + in_use_bytes());
+                 min_u64(shown_bytes, REUSE_ALONE_MAX_BYTES + beside_bytes);
 
     return resident_is_over_max() ? 0 : min_u64(cap, purge_room_allows());
 }
@@ -281,11 +290,16 @@ bool purge_to_make_resident(size_t bytes)
     if (bytes > resident_max())
         return false;
 
-    size_t peak = max_u64(spans.peak_taken_bytes, spans.taken_bytes + bytes);
+    size_t used_bytes = pool_in_use_bytes() + bytes;
+    size_t peak = spans.peak_bytes = max_u64(spans.peak_bytes, used_bytes);
+    size_t slack_bytes = PEAK_SLACK_BYTES;
 
+    if (bytes < MAPPING_MIN_BYTES)
+        slack_bytes += peak / PEAK_SLACK_SHARE;
+    else if (history.churn_bytes > REUSE_USUAL_BYTES)
+        slack_bytes += peak / PEAK_SLACK_LARGE_SHARE;
     purge_note_growth(bytes);
-    purge_above(peak + peak / PEAK_SLACK_SHARE + PEAK_SLACK_BYTES - spans.taken_bytes - bytes,
-                bytes);
+    purge_above(peak - used_bytes + slack_bytes, bytes);
     if (resident_try_add(bytes))
         return true;
 

@@ -31,6 +31,9 @@ void purge_note_growth(size_t bytes);
 bool purge_to_make_resident(size_t bytes);
 bool spans_make_resident(size_t bytes);
 
+/* Before any of a taken span's pages are purged. */
+void span_prepare_purge(const struct span *span);
+
 /* Gives back a taken span, and purges it at once. */
 void span_give_back_clean(struct span *span);
 

@@ -12,21 +12,12 @@ static bool add_slab(struct heap *heap, unsigned size_class, owner_id owner,
     size_t bytes = size_class_bytes[size_class];
     struct slab_plan plan = {heap->arena, heap->arena->payer,   owner, size_class,
                              bytes,       .stride_bytes = bytes};
-    struct span *span = heap_take_slab_span(heap, &plan.source, shortage);
+    struct span *span = heap_take_slab_span(heap, &plan.is_paid, shortage);
 
-    if (span == NULL)
-        return false;
-
-    struct slab *slab = slab_create(span, plan);
-
-    heap->slabs_gained++;
-    store_relaxed(&slab->countdown, 1);
-    store_relaxed(&slab->remote, remote_empty(REMOTE_CURRENT));
-    store_release(&slab->shelf, &heap->shelf);
-    store_relaxed(&slab->local_heap, heap);
-    compiler_barrier();
-    heap->current[size_class] = slab;
-    return true;
+    /* No other thread can reach the slab yet, so this needs no lock. */
+    if (span != NULL)
+        heap_make_current(heap, slab_create(span, plan));
+    return span != NULL;
 }
 
 static bool replenish(struct slab *slab)

@@ -70,7 +70,7 @@ void heap_keep_span(struct heap *heap, unsigned bin, struct span *span)
         spill(heap, bin, span);
 }
 
-static void give_back_freed(struct heap *heap)
+void heap_spill_spans(struct heap *heap)
 {
     for (unsigned bin = 0; bin <= SLAB_BIN; bin++) {
         while (heap_has_span(heap, bin, 0))
@@ -110,7 +110,7 @@ static struct span *take_from_pool(struct heap *heap, struct span_request reques
         request.kind != PAGES_UNTOUCHED) {
         if ((taken[0] = span_reuse(request.bytes, request.alignment)) != NULL)
             return taken[0];
-        give_back_freed(heap);
+        heap_spill_spans(heap);
     }
     most = most <= 1 || bin == NO_BIN || request.kind == PAGES_UNTOUCHED || resident_is_capped()
                ? 1
@@ -172,10 +172,9 @@ struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment,
     return span;
 }
 
-struct span *heap_take_slab_span(struct heap *heap, enum slab_source *source,
-                                 struct shortage *shortage)
+struct span *heap_take_slab_span(struct heap *heap, bool *is_paid, struct shortage *shortage)
 {
-    *source = SLAB_FROM_SLAB;
+    *is_paid = true;
     if (heap_has_span(heap, SLAB_BIN, SLAB_BYTES))
         return heap_pop_span(heap, SLAB_BIN, false);
 
@@ -185,11 +184,10 @@ struct span *heap_take_slab_span(struct heap *heap, enum slab_source *source,
                                    payer_page_kind(heap->arena->payer, is_dense)};
 
     /* A limit may have room for a page, and none for a slab. */
-    *source = request.kind == PAGES_UNTOUCHED ? SLAB_FROM_UNPAID : SLAB_FROM_PAID;
+    *is_paid = request.kind != PAGES_UNTOUCHED;
 
-    struct span *span = *source == SLAB_FROM_UNPAID
-                            ? take_from_pool(heap, request, SLAB_BIN, shortage)
-                            : take_paid(heap, request, SLAB_BIN, shortage);
+    struct span *span = *is_paid ? take_paid(heap, request, SLAB_BIN, shortage)
+                                 : take_from_pool(heap, request, SLAB_BIN, shortage);
 
     /* A new heap is growth even on used pages, or those would only pass from sleeper to sleeper. */
     if (span != NULL && !span->is_zeroed && heap->slabs_gained < CLASS_COUNT)
@@ -222,14 +220,14 @@ void heap_rest_spans(struct heap *heap)
     if ((heap->spans.missed_bytes != 0 || heap_checks) &&
         load_relaxed(&total_allowance_bytes) <= resident_keep())
         return;
-    give_back_freed(heap);
+    heap_spill_spans(heap);
     sub_relaxed(&total_allowance_bytes, heap->spans.allowance_bytes);
     heap->spans.allowance_bytes = 0;
 }
 
 void heap_give_back_spans(struct heap *heap)
 {
-    give_back_freed(heap);
+    heap_spill_spans(heap);
     for (unsigned bin = 0; bin <= SLAB_BIN; bin++) {
         for (struct span *span; (span = heap->spans.fresh[bin]) != NULL;) {
             heap->spans.fresh[bin] = span->next;

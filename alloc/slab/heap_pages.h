@@ -49,10 +49,12 @@ FAST_PATH void heap_push_span(struct heap *heap, unsigned bin, struct span *span
 /* Raises the allowance for it if need be. If it may not, gives the span back. */
 void heap_keep_span(struct heap *heap, unsigned bin, struct span *span);
 
+/* Gives back the freed spans. Those that are missed raise the allowance. */
+void heap_spill_spans(struct heap *heap);
+
 struct span *heap_take_span(struct heap *heap, size_t bytes, size_t alignment,
                             struct shortage *shortage);
-struct span *heap_take_slab_span(struct heap *heap, enum slab_source *source,
-                                 struct shortage *shortage);
+struct span *heap_take_slab_span(struct heap *heap, bool *is_paid, struct shortage *shortage);
 
 /* The slab is empty and on no list. `ours` may be of another arena, or NULL. */
 void heap_release_slab(struct heap *ours, struct slab *slab);

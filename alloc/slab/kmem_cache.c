@@ -178,7 +178,7 @@ bool kmem_cache_grow(struct arena *arena, owner_id owner, struct shortage *short
 
     struct slab *slab = slab_create(span, (struct slab_plan){arena, arena->payer, owner,
                                                              CLASS_OF_CACHES, kind->object_bytes,
-                                                             kind->stride_bytes, SLAB_FROM_PAID});
+                                                             kind->stride_bytes, .is_paid = true});
     char *link = slab->start + slab_link_offset(slab);
 
     for (size_t i = 0; i < slab->capacity; i++) {

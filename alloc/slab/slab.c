@@ -6,9 +6,6 @@
 #include "base/syscall.h"
 #include "base/text.h"
 
-/* A reused slab of smaller objects drops its old free list, to hand them out in address order. */
-#define KEEP_LIST_MIN_BYTES KIB
-
 #define BATCH_OBJECTS 128
 
 page_mask kernel_pages_touching(page_mask pages)
@@ -28,10 +25,7 @@ page_mask kernel_pages_touching(page_mask pages)
 struct slab *slab_create(struct span *span, struct slab_plan plan)
 {
     struct slab *slab = slab_at(span->start);
-    bool is_paid = plan.source != SLAB_FROM_UNPAID;
-    bool is_resident = is_paid && (!span->is_zeroed || span->has_huge_pages);
-    bool keeps_list = plan.source == SLAB_FROM_SLAB && slab->stride_bytes == plan.stride_bytes &&
-                      plan.stride_bytes >= KEEP_LIST_MIN_BYTES;
+    bool is_resident = plan.is_paid && (!span->is_zeroed || span->has_huge_pages);
 
     debug_assert(load_relaxed(&slab->object_bytes) == 0 && span->bytes == SLAB_BYTES);
     stat_add(this_deltas, STAT_SLAB_BYTES, SLAB_BYTES);
@@ -43,13 +37,8 @@ struct slab *slab_create(struct span *span, struct slab_plan plan)
     slab->stride_bytes = (uint16_t)plan.stride_bytes;
     slab->stride_reciprocal = UINT32_MAX / slab->stride_bytes + 1;
     slab->capacity = (uint16_t)((uint32_t)SLAB_BYTES / slab->stride_bytes);
-    if (!keeps_list) {
-        store_relaxed(&slab->free_list, NULL);
-        store_relaxed(&slab->uncarved, slab_used_pages(slab));
-    }
-    /* Following the list would wait for one cache miss after another. */
-    for (size_t i = 0; keeps_list && i < slab->capacity; i++)
-        __builtin_prefetch(slab->start + i * plan.stride_bytes, 1, 2);
+    store_relaxed(&slab->free_list, NULL);
+    store_relaxed(&slab->uncarved, slab_used_pages(slab));
     store_relaxed(&slab->owner, plan.owner);
     store_relaxed(&slab->object_bytes, plan.object_bytes);
 
@@ -57,7 +46,7 @@ struct slab *slab_create(struct span *span, struct slab_plan plan)
     slab->absent = is_resident ? 0 : pages_between(0, SLAB_BYTES);
     if (!is_resident) {
         resident_sub(SLAB_BYTES);
-        payer_refund(plan.payer, is_paid ? SLAB_BYTES : 0);
+        payer_refund(plan.payer, plan.is_paid ? SLAB_BYTES : 0);
     }
     return slab;
 }
@@ -112,11 +101,6 @@ struct span *slab_destroy(struct slab *slab, bool wanted)
 
     if (load_relaxed(&slab->owners) != NULL)
         free_vector(slab, load_relaxed(&slab->owners));
-    /* The free list cannot serve again, because it lacks the remote frees. */
-    if (chain_unpack(load_relaxed(&slab->remote)).count != 0) {
-        store_relaxed(&slab->free_list, NULL);
-        store_relaxed(&slab->uncarved, slab_used_pages(slab));
-    }
     store_relaxed(&slab->owner, OWNER_NONE);
     store_relaxed(&slab->owners, NULL);
     store_relaxed(&slab->object_bytes, 0);

@@ -183,12 +183,6 @@ static inline size_t pages_bytes(page_mask pages)
     return (size_t)__builtin_popcount(pages) * PAGE_BYTES;
 }
 
-enum slab_source {
-    SLAB_FROM_PAID,
-    SLAB_FROM_UNPAID, /* The span is clean. */
-    SLAB_FROM_SLAB    /* It is paid for, and is as slab_destroy left it. */
-};
-
 struct slab_plan {
     struct arena *arena;
     owner_id payer;
@@ -196,7 +190,7 @@ struct slab_plan {
     unsigned size_class;
     size_t object_bytes;
     size_t stride_bytes;
-    enum slab_source source;
+    bool is_paid; /* If not, the span is clean. */
 };
 
 static inline bool slab_has_freed_objects(const struct slab *slab)

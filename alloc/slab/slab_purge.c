@@ -68,8 +68,7 @@ static void give_back_pages(struct slab *slab, page_mask pages)
 {
     page_mask purged = 0;
 
-    if (slab->span->has_huge_pages)
-        os_fit_huge_pages(slab->start, SLAB_BYTES);
+    span_prepare_purge(slab->span);
     for (unsigned left = pages; left != 0;) {
         page_mask run = (page_mask)(left & ~(left + (left & -left)));
 

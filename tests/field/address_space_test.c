@@ -333,6 +333,28 @@ static void a_huge_page_is_forbidden_while_it_has_a_hole(void)
     assert_int_equal(sum_over_mappings(objects_kept_off_huge_pages), 0);
 }
 
+static size_t bytes_that_ask_for_huge_pages(const struct mapping *mapping)
+{
+    return strstr(mapping->flags, " hg ") != NULL ? mapping->end - mapping->start : 0;
+}
+
+static void pile_up_small_objects(void)
+{
+    struct test_pile dense = {0};
+
+    pile_up(&dense, cgm_home(), 1000, 32 * MIB);
+    assert_int_equal(sum_over_mappings(bytes_that_ask_for_huge_pages) != 0,
+                     getenv("CGMALLOC_HUGE_PAGES") != NULL);
+}
+
+/* Asking makes a page fault wait until the kernel has found one. */
+static void small_objects_ask_for_huge_pages_only_if_told_to(void)
+{
+    skip_without_huge_pages();
+    assert_mode_passes("small", "CGMALLOC_HUGE_PAGES=1");
+    pile_up_small_objects();
+}
+
 static bool every_program_gets_huge_pages(void)
 {
     char setting[64] = "";
@@ -437,6 +459,8 @@ static int run_mode(const char *mode)
         fill_the_limit_with_each_size();
     else if (strcmp(mode, "sparse") == 0)
         touch_a_large_block_sparsely();
+    else if (strcmp(mode, "small") == 0)
+        pile_up_small_objects();
     else if (strcmp(mode, "core") == 0)
         measure_core();
     else
@@ -461,6 +485,7 @@ int main(int argc, char **argv)
         isolated_test(a_thousand_threads_and_tenants_with_one_block_each_get_no_huge_page),
         isolated_test(trimming_returns_the_unused_rest_of_a_huge_page),
         isolated_test(a_huge_page_is_forbidden_while_it_has_a_hole),
+        isolated_test(small_objects_ask_for_huge_pages_only_if_told_to),
         isolated_test(sparse_blocks_of_every_size_stay_sparse_beside_a_dense_heap),
         isolated_test(a_sparse_block_stays_sparse_after_dense_ones),
         isolated_test(a_sparse_block_stays_sparse_with_huge_pages_on_or_off),

@@ -91,6 +91,17 @@ static void blocks_that_are_replaced_at_random_reuse_their_pages(void)
     assert_at_most(rss_growth_bytes(), 64 * MIB);
 }
 
+static void free_pages_that_cannot_serve_a_large_block_do_not_add_to_its_peak(void)
+{
+    begin();
+    for (size_t i = 0; i < 48; i++)
+        slots[i] = written(2 * MIB);
+    for (size_t i = 0; i < 48; i += 8)
+        free(slots[i]);
+    slots[0] = written(20 * MIB);
+    assert_at_most(rss_growth_bytes(), 42 * (2 * MIB) + 20 * MIB + 6 * MIB);
+}
+
 static void calloc_zeroes_a_reused_block_and_leaves_a_sparse_one_sparse(void)
 {
     begin();
@@ -236,6 +247,7 @@ int main(void)
         isolated_test(a_block_that_is_used_once_goes_back),
         isolated_test(a_block_that_is_used_again_and_again_is_faulted_about_twice),
         isolated_test(blocks_that_are_replaced_at_random_reuse_their_pages),
+        isolated_test(free_pages_that_cannot_serve_a_large_block_do_not_add_to_its_peak),
         isolated_test(calloc_zeroes_a_reused_block_and_leaves_a_sparse_one_sparse),
         isolated_test(a_reused_block_grows_with_its_contents),
         isolated_test(a_reused_block_grows_without_a_second_copy),
