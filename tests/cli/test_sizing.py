@@ -10,9 +10,8 @@ public class Ring {
         for (int i = 0; i < Integer.parseInt(arguments[1]) * 64; i++)
             ring[i % ring.length] = new byte[16384];
         if (arguments.length > 2)
-            System.out.println(
-                new byte[Integer.parseInt(arguments[3])][Integer.parseInt(arguments[2]) << 10].length
-                + ring.length);
+            System.out.println(new byte[Integer.parseInt(arguments[3])]
+                [Integer.parseInt(arguments[2]) << 10].length + ring.length);
     }
 }
 """
@@ -51,11 +50,12 @@ class Sizing(CommandTest):
         with self.subTest("live objects get the heap that they need"):
             self.passing_suggestion("", ["java", "Ring", "150", "150"])
         with self.subTest("so does a large array that comes after the last collection"):
-            self.passing_suggestion("--count-only --max 1G", ["java", "Ring", "20", "800", "81920", "1"])
-        with self.subTest("and an array that only G1 can fit into the user's heap"):
             self.passing_suggestion(
-                "", ["java", "-XX:ActiveProcessorCount=2", "-Xmx200m", "Ring", "1", "1", "153600", "1"])
-        with self.subTest("and so does a JVM that keeps no counters"):
+                "--count-only --max 1G", ["java", "Ring", "20", "800", "81920", "1"])
+        with self.subTest("and an array that only G1 can fit into the user's heap"):
+            self.passing_suggestion("", ["java", "-XX:ActiveProcessorCount=2", "-Xmx200m",
+                                         "Ring", "1", "1", "153600", "1"])
+        with self.subTest("a JVM that keeps no counters gets enough too"):
             self.passing_suggestion("", ["java", "-XX:-UsePerfData", "Ring", "150", "150"])
         with self.subTest("a large share of the budget is not taken to be filled"):
             suggested, _ = self.passing_suggestion(
