@@ -11,8 +11,9 @@
 
 #define LOOKS_PER_CLASS 32
 
-/* A slab is sparse if at most one of this many objects is in use. */
+/* A slab is sparse with so little in use. More than two objects a page leave hardly any empty. */
 #define SPARSE_SHARE 4
+#define SPARSE_MAX_OBJECTS 32
 
 /* Each object that was freed onto a ready list may be the last of its slab. */
 static bool give_up_objects(struct heap *heap, int64_t *effort)
@@ -91,7 +92,8 @@ static struct slab *next_to_go(struct shelf *shelf, unsigned size_class, enum sl
 
         if (choice == EVERY_SLAB || out == 0 ||
             (out == slab->out_at_look &&
-             (choice == STALE_SLABS || out * SPARSE_SHARE <= slab->capacity)))
+             (choice == STALE_SLABS ||
+              out <= min_u64(slab->capacity / SPARSE_SHARE, SPARSE_MAX_OBJECTS))))
             return slab;
         slab->out_at_look = (uint16_t)out;
         first_passed = first_passed != NULL ? first_passed : slab;
