@@ -58,21 +58,6 @@ static const char *check_slab(const struct slab *slab)
     return NULL;
 }
 
-static const char *check_slabs(void)
-{
-    const char *fault = NULL;
-
-    for (const struct page_map_leaf *leaf = page_map_first_leaf(); leaf != NULL;
-         leaf = leaf->next) {
-        for (size_t i = 0; fault == NULL && i < BLOCKS_PER_LEAF; i++) {
-            const struct slab *slab = (const void *)&leaf->blocks[i];
-
-            fault = load_relaxed(&slab->shelf) != NULL ? check_slab(slab) : NULL;
-        }
-    }
-    return fault;
-}
-
 static const char *check_shelf(const struct shelf *shelf)
 {
     struct cds_list_head *link;
@@ -152,8 +137,10 @@ const char *alloc_check(void)
 {
     threads_lock_all();
     const char *fault = spans_check();
+    const struct slab *slab;
 
-    fault = fault != NULL ? fault : check_slabs();
+    for (size_t block = 0; fault == NULL && (slab = page_map_next_record(&block)) != NULL;)
+        fault = load_relaxed(&slab->shelf) != NULL ? check_slab(slab) : NULL;
     fault = fault != NULL ? fault : check_arenas(&shared_arena);
     for (owner_id id = 1; fault == NULL && id <= obj_cgroup_last_id(); id++) {
         if (obj_cgroup_at(id)->slabs != NULL)

@@ -130,8 +130,7 @@ void object_unreserve(void *argument)
     object_release(request->thread, object_find(request->object), request->object);
 }
 
-/* A tenant that grows, gets a limit or is removed makes its stocks miss, so only then can it move.
- */
+/* A tenant can move only when its stocks miss, as growth, a new limit or its removal make them. */
 static void *alloc_charged(struct request *request, owner_id owner)
 {
     struct thread *thread = request->thread;

@@ -156,8 +156,7 @@ void payment_count_in_ring(owner_id payer, int delta)
     }
 }
 
-/* It adds the credit and then reads ring_count. The last shelf does the reverse, so one returns it.
- */
+/* It adds the credit, then reads ring_count. The last shelf does the reverse, so one returns it. */
 void payment_refund(owner_id payer, size_t bytes)
 {
     obj_cgroup_get(obj_cgroup_at(payer));

@@ -38,8 +38,7 @@ struct span_request {
     enum page_kind kind;
 };
 
-/* Takes one dirty span, or else up to `most` clean ones in one turn at the lock. Returns how many.
- */
+/* Takes one dirty span, or else up to `most` clean ones at once. Returns how many. */
 size_t spans_take(struct span_request request, struct span **taken, size_t most,
                   cgm_refusal *refusal);
 void span_give_back(struct span *span);

@@ -4,8 +4,6 @@
 
 SPARSE struct page_map_leaf *_Atomic page_map_root[LEAF_COUNT];
 
-static struct page_map_leaf *_Atomic first_leaf;
-
 struct page_map_leaf *page_map_new_leaf(void)
 {
     return os_map(sizeof(struct page_map_leaf), 0, HUGE_NEVER);
@@ -15,21 +13,9 @@ bool page_map_add_leaf(size_t index, struct page_map_leaf *leaf)
 {
     struct page_map_leaf *none = NULL;
 
-    if (leaf == NULL)
-        return false;
-    if (!atomic_compare_exchange_strong_explicit(&page_map_root[index], &none, leaf,
-                                                 memory_order_relaxed, memory_order_relaxed)) {
+    if (leaf != NULL && !atomic_compare_exchange_strong(&page_map_root[index], &none, leaf))
         os_unmap(leaf, sizeof(*leaf));
-        return true;
-    }
-
-    struct page_map_leaf *first = NULL; /* So the first leaf's last page stays untouched. */
-
-    /* Release pairs with page_map_first_leaf, for `next`. */
-    while (!atomic_compare_exchange_strong_explicit(&first_leaf, &first, leaf, memory_order_release,
-                                                    memory_order_relaxed))
-        leaf->next = first;
-    return true;
+    return leaf != NULL;
 }
 
 bool page_map_cover(const char *start, size_t bytes)
@@ -65,7 +51,13 @@ void page_map_uncover(const char *start, size_t bytes)
     }
 }
 
-struct page_map_leaf *page_map_first_leaf(void)
+void *page_map_next_record(size_t *block)
 {
-    return load_acquire(&first_leaf);
+    for (; *block < LEAF_COUNT * BLOCKS_PER_LEAF; *block += BLOCKS_PER_LEAF) {
+        struct page_map_leaf *leaf = load_relaxed(&page_map_root[*block / BLOCKS_PER_LEAF]);
+
+        if (leaf != NULL)
+            return &leaf->blocks[(*block)++ % BLOCKS_PER_LEAF];
+    }
+    return NULL;
 }

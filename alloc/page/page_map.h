@@ -27,7 +27,6 @@ struct block_record {
 struct page_map_leaf {
     struct block_record blocks[BLOCKS_PER_LEAF];
     struct span *_Atomic spans[PAGES_PER_LEAF];
-    struct page_map_leaf *next;
 };
 
 /* Leaves are zero when published and never unmapped, so reading the root needs no ordering. */
@@ -73,6 +72,7 @@ bool page_map_cover(const char *start, size_t bytes);
 /* For a range that is about to be unmapped: gives back the map's pages that serve nothing else. */
 void page_map_uncover(const char *start, size_t bytes);
 
-struct page_map_leaf *page_map_first_leaf(void);
+/* Every record in turn, in use or not, and then NULL. `*block` is 0 to begin. */
+void *page_map_next_record(size_t *block);
 
 #endif

@@ -119,8 +119,7 @@ void *heap_take(struct heap *heap, unsigned size_class, owner_id owner, struct s
         owner_id slab_owner = load_relaxed(&slab->owner);
         bool uses_list = slab_owner == owner && !heap_checks; /* The checks must see every free. */
 
-        /* Once tenants share slabs here, lists for one of them only hide objects from the others.
-         */
+        /* Once tenants share slabs here, lists for one only hide objects from the others. */
         if (ready_owner != owner && (uses_list || slab_owner == ready_owner)) {
             heap_return_objects(heap);
             heap_set_gate(heap, uses_list ? owner : OWNER_NONE);

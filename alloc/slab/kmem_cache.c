@@ -16,7 +16,7 @@ struct kmem_cache_counts {
 };
 
 static uint64_t last_serial;
-static struct kmem_cache *_Atomic caches[KMEM_CACHES_MAX];
+SPARSE static struct kmem_cache *_Atomic caches[KMEM_CACHES_MAX];
 
 static uint64_t sum(const struct kmem_cache *cache, bool of_frees)
 {
@@ -244,6 +244,7 @@ static void count_slab(const struct slab *slab, struct kmem_cache_counts *by_cla
 void slabinfo_add(struct text *text)
 {
     struct kmem_cache_counts by_class[SIZE_CLASS_COUNT] = {0};
+    const struct slab *slab;
 
     text_add(text, "slabinfo - version: 2.1\n"
                    "# name            <active_objs> <num_objs> <objsize> <objperslab> "
@@ -252,11 +253,8 @@ void slabinfo_add(struct text *text)
     for (size_t index = 0; index < KMEM_CACHES_MAX && load_acquire(&caches[index]) != NULL; index++)
         add_cache(text, load_relaxed(&caches[index]));
 
-    for (const struct page_map_leaf *leaf = page_map_first_leaf(); leaf != NULL;
-         leaf = leaf->next) {
-        for (size_t i = 0; i < BLOCKS_PER_LEAF; i++)
-            count_slab((const void *)&leaf->blocks[i], by_class);
-    }
+    for (size_t block = 0; (slab = page_map_next_record(&block)) != NULL;)
+        count_slab(slab, by_class);
     for (unsigned size_class = 0; size_class < SIZE_CLASS_COUNT; size_class++) {
         char buffer[16];
         struct text name = text_in(buffer, sizeof(buffer));
