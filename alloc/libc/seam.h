@@ -19,6 +19,7 @@ bool glibc_is_at_least(const char *version); /* Such as "2.36": what runs, not w
 #else
 #define LIBC_IS_GLIBC 0
 typedef int libc_resource;
+void musl_note_exit(void); /* From now on, other threads' forks wait for the end. */
 #endif
 
 /* ---- The process ---- */

@@ -170,6 +170,54 @@ static void fork_does_not_deadlock_with_an_exit_that_waits_for_a_stream(void)
     fork_and_wait(1, exit_amid_both);
 }
 
+static _Atomic bool lingers_at_exit;
+
+/* musl holds the loader's lock around a dynamic program's destructors, and its fork needs that. */
+__attribute__((destructor)) static void linger_while_another_forks(void)
+{
+    if (!lingers_at_exit)
+        return;
+    usleep(300 * 1000);
+    malloc_trim(0);
+}
+
+static void exit_slowly(void)
+{
+    alarm(60);
+    lingers_at_exit = true;
+    test_thread_start(fork_soon, NULL);
+    exit(0);
+}
+
+static void fork_does_not_deadlock_with_destructors(void)
+{
+    skip_unless(!CGM_TEST_SANITIZED, "a sanitizer objects to threads that outlive exit");
+    fflush(NULL);
+    fork_and_wait(1, exit_slowly);
+}
+
+static pthread_t forker;
+
+static void join_forker(void)
+{
+    pthread_join(forker, NULL);
+}
+
+static void exit_through_a_join(void)
+{
+    alarm(9); /* On musl, a fork that comes too late waits for 10 s. */
+    atexit(join_forker);
+    forker = test_thread_start(fork_soon, NULL);
+    exit(0);
+}
+
+static void an_exit_handler_may_wait_for_a_thread_that_forks(void)
+{
+    skip_unless(!CGM_TEST_SANITIZED, "a sanitizer's checks at exit may take longer than that");
+    fflush(NULL);
+    fork_and_wait(1, exit_through_a_join);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -178,6 +226,8 @@ int main(void)
         isolated_test(two_threads_may_fork_at_once_and_their_children_again),
         isolated_test(fork_does_not_deadlock_with_threads_that_use_stdio),
         isolated_test(fork_does_not_deadlock_with_an_exit_that_waits_for_a_stream),
+        isolated_test(fork_does_not_deadlock_with_destructors),
+        isolated_test(an_exit_handler_may_wait_for_a_thread_that_forks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,9 +1,9 @@
 /*
- * fork_locks.c: keeps fork from waiting for ever on musl's list of streams.
+ * fork_locks.c: keeps fork from waiting for ever on musl's own locks, which it takes after ours.
  *
- * fork takes that after our handler has taken our locks. fflush(NULL) and exit hold it while they
- * wait for each stream, whose holder may be in malloc. We cannot reach the list, so they take
- * turns.
+ * fflush(NULL) and exit hold the list of streams while they wait for each, whose holder may be in
+ * malloc. exit also holds the loader's lock, from the first destructor on. We can reach neither, so
+ * fork takes turns with those two calls.
  */
 #include "alloc/libc/fork.h"
 #include "alloc/libc/seam.h"
@@ -11,17 +11,23 @@
 
 #include <pthread.h>
 
-/* Not for ever, since a later destructor may be waiting for the thread that forks. */
+/* Not for ever, since exit may yet be waiting for the thread that forks. */
 #define EXIT_PATIENCE_US 10000000
 
 static pthread_t exiting_thread; /* Used while fork is held off. */
 
-/* exit turns to the streams after the destructors. */
-__attribute__((destructor(101))) static void note_exit(void)
+void musl_note_exit(void)
 {
     fork_hold_off();
     exiting_thread = pthread_self();
     fork_allow();
+}
+
+/* With no loader, other threads may fork until the last destructor. */
+__attribute__((destructor(101))) static void note_static_exit(void)
+{
+    if (libc_first_map() == NULL)
+        musl_note_exit();
 }
 
 void libc_before_fork(void)

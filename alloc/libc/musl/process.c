@@ -20,6 +20,10 @@ void libc_start(void)
     if (&_dl_debug_addr == NULL && &_r_debug != NULL)
         report_and_exit("this library is for musl, and the program runs on glibc; "
                         "use the one in lib, or \"cgmalloc run\"");
+
+    /* The first handler to be added runs last, just before the destructors. */
+    if (libc_first_map() != NULL)
+        atexit(musl_note_exit);
 }
 
 char **libc_variables(void)
