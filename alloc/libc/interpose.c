@@ -28,8 +28,8 @@ __attribute__((constructor(102))) static void on_load(void)
     /* We start before libc sets `environ`. Who loads us later wants only the cgm_ calls. */
     bool is_dlopened = environ != NULL && !modules_put_us_before_libc();
 
-    /* Each page that we edit becomes the process's own, and the names are spread over many. */
-    if (modules_put_us_before_libc() && modules_can_look_up(NULL))
+    /* Even if nothing imports dlopen: the modules that libc loads by itself may. */
+    if (modules_put_us_before_libc())
         redirect_symbols(module_of_libc(), redirect_libc);
     ensure_started();
     if (!malloc_is_ours() && !is_dlopened)

@@ -274,19 +274,3 @@ bool module_imports(const struct link_map *module, const char *name)
 {
     return module_any_import(module, is_named, name);
 }
-
-static bool is_lookup(const struct import *import, const void *unused)
-{
-    (void)unused;
-    return is_named(import, "dlopen") || is_named(import, "dlmopen") || is_named(import, "dlsym") ||
-           is_named(import, "dlvsym");
-}
-
-bool modules_can_look_up(const struct link_map *except)
-{
-    FOR_EACH_MODULE (each, libc_first_map()) {
-        if (each != except && module_any_import(each, is_lookup, NULL))
-            return true;
-    }
-    return false;
-}

@@ -81,7 +81,4 @@ bool module_any_import(const struct link_map *module, import_fn *visit, const vo
 
 bool module_imports(const struct link_map *module, const char *name);
 
-/* For a constructor: whether any other module imports dlopen, dlsym or their kin. */
-bool modules_can_look_up(const struct link_map *except);
-
 #endif

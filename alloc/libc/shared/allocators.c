@@ -29,22 +29,29 @@ static bool takes_unknown(const struct import *import, const void *library)
     return is_unknown(import->name, module_find(library, import->name, NULL));
 }
 
+/* A lookup can bring in any function later, when our blocks are already about. */
+static bool can_look_up(const struct link_map *module)
+{
+    return module_imports(module, "dlopen") || module_imports(module, "dlmopen") ||
+           module_imports(module, "dlsym") || module_imports(module, "dlvsym");
+}
+
 static bool can_reach_unknown(const struct link_map *library)
 {
     const struct symbols symbols = module_symbols(library);
+    bool offers_unknown = false;
 
-    FOR_EACH_MODULE (each, libc_first_map()) {
-        if (!module_is_ours(each) && module_any_import(each, takes_unknown, library))
-            return true;
-    }
-
-    /* A lookup can bring in any function later, when our blocks are already about. */
-    for (const Elf64_Sym *each = symbols.first; each != symbols.end; each++) {
+    for (const Elf64_Sym *each = symbols.first; each != symbols.end && !offers_unknown; each++) {
         const char *name = symbols.names + each->st_name;
 
         /* Nobody looks up a reserved name, such as _init. C++ names begin with _Z. */
-        if ((name[0] != '_' || name[1] == 'Z') && is_unknown(name, each))
-            return modules_can_look_up(library);
+        offers_unknown = (name[0] != '_' || name[1] == 'Z') && is_unknown(name, each);
+    }
+    FOR_EACH_MODULE (each, libc_first_map()) {
+        if (each != library && !module_is_ours(each) &&
+            ((offers_unknown && can_look_up(each)) ||
+             module_any_import(each, takes_unknown, library)))
+            return true;
     }
     return false;
 }

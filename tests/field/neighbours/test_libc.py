@@ -1,6 +1,5 @@
 """Other ways to glibc's allocator, other mallocs, hooks on what we call, and fork's locks."""
 
-import re
 import subprocess
 
 from harness import ARCHIVE, LIBRARY, LINKED, PLUGIN, NeighbourTest
@@ -29,14 +28,24 @@ class BackDoors(NeighbourTest):
         self.assertIn("r-xp", protections())
         self.assertEqual(protections(LIBRARY), protections())
 
-    def test_a_program_that_can_use_none_gets_no_copy_of_libcs_symbols(self):
-        source = self.folder / "smaps.c"
-        source.write_text(
-            "#include <stdio.h>\n"
-            'int main(void) { FILE *in = fopen("/proc/self/smaps", "r");\n'
-            "    for (int each; (each = getc(in)) != EOF;) putchar(each); }\n")
-        smaps = self.start([self.build(str(source))], [LIBRARY]).stdout
-        self.assertEqual(re.search(r"(?s)/libc\.so\.6\n.*?Anonymous: +(\d+)", smaps)[1], "0")
+    def test_also_for_a_deep_bound_plugin_of_a_module_that_glibc_loads_itself(self):
+        def build(name, text, *flags):
+            (self.folder / name).write_text(text)
+            return self.build(str(self.folder / name), *flags)
+
+        plugin = build("plugin.c", "#include <stdlib.h>\nvoid *make(void) { return malloc(8); }\n",
+                       *PLUGIN)
+        module = build(
+            "module.c",
+            "#include <dlfcn.h>\n#include <stdio.h>\n#include <stdlib.h>\nvoid gconv(void) {}\n"
+            "__attribute__((constructor)) static void use(void) {\n"
+            f'    void *plugin = dlopen("{plugin}", RTLD_NOW | RTLD_DEEPBIND);\n'
+            '    free(((void *(*)(void))dlsym(plugin, "make"))()); puts("freed"); }\n', *PLUGIN)
+        program = build(
+            "host.c", '#include <iconv.h>\nint main(void) { iconv_open("UTF-8", "ODD"); }\n')
+        (self.folder / "odd.so").symlink_to(module)
+        (self.folder / "gconv-modules").write_text("module ODD// INTERNAL odd 1\n")
+        self.assert_prints(self.start([program], [LIBRARY], GCONV_PATH=str(self.folder)), "freed\n")
 
     def test_one_is_seen_in_a_program_that_exports_nothing(self):
         source = self.folder / "bare.c"
