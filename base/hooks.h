@@ -12,7 +12,6 @@
 #include "base/owner.h"
 #include "base/shortage.h"
 
-struct held_sample;
 struct home_request;
 struct host_module;
 struct profile_module;
@@ -51,7 +50,7 @@ void owner_add_path(owner_id owner, struct text *text);
 
 /* ---- alloc/libc/glibc and musl ---- */
 
-const char *libc_describe_error(int error); /* Does not allocate. NULL if it is unknown. */
+const char *error_text(int error); /* As strerror, but untranslated. It does not allocate. */
 
 /* ======== Around the core ======== */
 
@@ -178,8 +177,8 @@ void profile_sample(const void *object, size_t size, size_t cost, owner_id owner
 void profile_forget(const void *object);
 void profile_transfer(const void *object, owner_id to);
 
-struct held_sample profile_hold(const void *object);
-void profile_settle(const struct held_sample *held, bool is_kept);
+/* Files a sample under another address, or for NULL drops it. False if there is none. */
+bool profile_move(const void *from, const void *to);
 
 /* The group has counted an oom event. */
 void profile_note_refusal(uint32_t slot);

@@ -1,6 +1,5 @@
 #include "base/lock.h"
 
-#include "base/os.h"
 #include "base/syscall.h"
 #include "base/text.h"
 

@@ -2,7 +2,7 @@
 #ifndef BASE_LOCK_H
 #define BASE_LOCK_H
 
-#include "base/host.h"
+#include "base/os.h"
 
 /*
  * Outermost first, which the debug build checks. No code of the program's runs under any of them.

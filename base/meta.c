@@ -63,15 +63,6 @@ void *meta_map(size_t bytes)
     return meta.store - bytes;
 }
 
-static void *carve(size_t bytes)
-{
-    if (!stock_up(bytes))
-        return NULL;
-    meta.store_bytes -= bytes;
-    resident_add(bytes);
-    return meta.store + meta.store_bytes;
-}
-
 void *meta_alloc(size_t bytes)
 {
     unsigned bin = step_of(line_count(bytes));
@@ -86,11 +77,17 @@ void *meta_alloc(size_t bytes)
 
     HOLD_LOCK(RANK_META);
     struct free_block *block = meta.free_blocks[bin];
+    size_t block_bytes = round_up_to_step(line_count(bytes)) * CACHE_LINE_BYTES;
 
-    if (block == NULL)
-        return carve(round_up_to_step(line_count(bytes)) * CACHE_LINE_BYTES);
-    meta.free_blocks[bin] = block->next;
-    return memset(block, 0, bytes);
+    if (block != NULL) {
+        meta.free_blocks[bin] = block->next;
+        return memset(block, 0, bytes);
+    }
+    if (!stock_up(block_bytes))
+        return NULL;
+    meta.store_bytes -= block_bytes;
+    resident_add(block_bytes);
+    return meta.store + meta.store_bytes;
 }
 
 void meta_free(void *block, size_t bytes)

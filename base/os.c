@@ -1,6 +1,5 @@
 #include "base/os.h"
 
-#include "base/host.h"
 #include "base/syscall.h"
 
 #include <errno.h>
@@ -10,7 +9,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <time.h>
 
 const char *_Atomic host_single_threaded_flag = "";
 int (*host_read_clock)(clockid_t, struct timespec *) = clock_gettime;
@@ -81,21 +79,13 @@ void *os_map(size_t bytes, size_t alignment, enum huge_pages huge_pages)
     return start;
 }
 
-bool os_resize(void *start, size_t old_bytes, size_t new_bytes)
+void *os_resize(void *start, size_t old_bytes, size_t new_bytes, bool may_move)
 {
-    if (SYSCALL(mremap, start, old_bytes, new_bytes) < 0)
-        return false;
-    add_relaxed(&mapped_bytes, new_bytes - old_bytes);
-    return true;
-}
-
-void *os_move(void *from, size_t from_bytes, size_t to_bytes)
-{
-    long result = SYSCALL(mremap, from, from_bytes, to_bytes, MREMAP_MAYMOVE);
+    long result = SYSCALL(mremap, start, old_bytes, new_bytes, may_move ? MREMAP_MAYMOVE : 0);
 
     if (result < 0)
         return NULL;
-    add_relaxed(&mapped_bytes, to_bytes - from_bytes);
+    add_relaxed(&mapped_bytes, new_bytes - old_bytes);
     return (void *)result;
 }
 

@@ -4,6 +4,18 @@
 
 #include "base/compiler.h"
 
+#include <time.h>
+
+/* What only the C library can tell us. Start-up fills them in, and until then they are safe. */
+INTERNAL const char *_Atomic host_single_threaded_flag;
+INTERNAL int (*host_read_clock)(clockid_t clock, struct timespec *now); /* Not hooked. */
+
+/* False whenever the process may have a second thread. */
+static inline bool host_is_single_threaded(void)
+{
+    return *load_relaxed(&host_single_threaded_flag) != 0;
+}
+
 /* Our unit for spans and stocks. The kernel's own page may be larger: see os_page_bytes. */
 #define PAGE_SHIFT 12
 #define PAGE_BYTES ((size_t)1 << PAGE_SHIFT)
@@ -32,11 +44,8 @@ void os_advise(const void *start, size_t bytes, enum huge_pages huge_pages);
 /* If the kernel cannot unmap, the pages are still given back. */
 void os_unmap(void *start, size_t bytes);
 
-/* Resizes a mapping where it is. */
-bool os_resize(void *start, size_t old_bytes, size_t new_bytes);
-
-/* Grows it anywhere. Needs address space for the difference only. NULL leaves it as it was. */
-void *os_move(void *from, size_t from_bytes, size_t to_bytes);
+/* Needs address space for the difference only. NULL leaves the mapping as it was. */
+void *os_resize(void *start, size_t old_bytes, size_t new_bytes, bool may_move);
 
 /* Gives back whole kernel pages. True only if they are known to read as zero now. */
 bool os_purge(void *pages, size_t bytes);

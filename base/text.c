@@ -1,6 +1,5 @@
 #include "base/text.h"
 
-#include "base/hooks.h"
 #include "base/syscall.h"
 
 #include <errno.h>
@@ -110,11 +109,4 @@ void report(const char *format, ...)
     line[length] = '\n';
     while (SYSCALL(write, STDERR_FILENO, line, length + 1) == -EINTR)
         continue;
-}
-
-const char *error_text(int error)
-{
-    const char *description = libc_describe_error(error);
-
-    return description != NULL ? description : "Unknown error";
 }

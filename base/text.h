@@ -2,7 +2,7 @@
 #ifndef BASE_TEXT_H
 #define BASE_TEXT_H
 
-#include "base/compiler.h"
+#include "base/hooks.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -29,9 +29,6 @@ PRINTF_LIKE(1) SLOW_PATH void report(const char *format, ...);
 
 /* For a setting or a ledger that cannot be honoured: exits with status 125. */
 #define report_and_exit(...) (report(__VA_ARGS__), _exit(125))
-
-/* As strerror, but untranslated. */
-const char *error_text(int error);
 
 /* Checked in the debug build only, but always compiled. */
 #define debug_assert(condition)                                                                    \

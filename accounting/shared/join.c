@@ -10,7 +10,6 @@
 #include "accounting/stock/drain.h"
 #include "accounting/stock/home.h"
 #include "accounting/stock/task.h"
-#include "base/host.h"
 #include "base/os.h"
 #include "base/syscall.h"
 #include "base/text.h"

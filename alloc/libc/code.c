@@ -1,7 +1,7 @@
 /* code.c: which file and function an address of code belongs to. */
 #include "alloc/libc/code.h"
 
-#include "base/host.h"
+#include "base/os.h"
 #include "base/text.h"
 #include "formats/profile_file.h"
 

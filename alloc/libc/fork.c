@@ -43,8 +43,13 @@ static void before_fork(void)
     global_lock(RANK_META);
 }
 
-static void release_outer_locks(bool in_child)
+static void after_fork(bool in_child)
 {
+    global_unlock(RANK_META);
+    global_unlock(RANK_PROFILE);
+    home_after_fork(in_child);
+    if (in_child)
+        profile_after_fork_in_child();
     threads_unlock_all();
     events_after_fork(in_child);
     if (in_child)
@@ -57,19 +62,12 @@ static void release_outer_locks(bool in_child)
 
 static void after_fork_in_parent(void)
 {
-    global_unlock(RANK_META);
-    global_unlock(RANK_PROFILE);
-    home_after_fork(false);
-    release_outer_locks(false);
+    after_fork(false);
 }
 
 static void after_fork_in_child(void)
 {
-    global_unlock(RANK_META);
-    global_unlock(RANK_PROFILE);
-    home_after_fork(true);
-    profile_after_fork_in_child();
-    release_outer_locks(true);
+    after_fork(true);
     threads_reset_after_fork();
 }
 

@@ -51,26 +51,21 @@ static bool is_needy(const struct link_map *module, uintptr_t start)
 }
 
 /*
- * The loader needs memory for thread-local storage, and OpenMP for each team. Both also call the
- * program, so they count only as the direct caller. What omp_alloc asks for is the program's.
+ * The loader needs memory for thread-local storage, OpenMP for each team, and TBB hangs for good if
+ * it is refused while it sets up. All three also call the program, so they count only as the direct
+ * caller. What omp_alloc and TBB's allocators ask for is the program's.
  */
 static bool is_needy_throughout(const struct search *search, const struct link_map *module,
                                 uintptr_t start)
 {
-    if (module_defines(module, "_dl_allocate_tls"))
-        return true;
-    return search->is_shared_library && module_defines(module, "GOMP_parallel") &&
-           start != module_address(module, "omp_aligned_alloc") &&
-           start != module_address(module, "omp_aligned_calloc") &&
-           start != module_address(module, "omp_realloc");
-}
-
-/* TBB runs the parallel algorithms, and hangs for good if it is refused while it sets up. */
-static bool is_tbb_scheduler(const struct link_map *module, uintptr_t start)
-{
-    return strstr(module->l_name, "/libtbb.so") != NULL &&
-           start != module_address(module, "_ZN3tbb6detail2r115allocate_memoryEm") &&
-           start != module_address(module, "_ZN3tbb6detail2r122cache_aligned_allocateEm");
+    if (strstr(module->l_name, "/libtbb.so") != NULL)
+        return start != module_address(module, "_ZN3tbb6detail2r115allocate_memoryEm") &&
+               start != module_address(module, "_ZN3tbb6detail2r122cache_aligned_allocateEm");
+    if (search->is_shared_library && module_defines(module, "GOMP_parallel"))
+        return start != module_address(module, "omp_aligned_alloc") &&
+               start != module_address(module, "omp_aligned_calloc") &&
+               start != module_address(module, "omp_realloc");
+    return module_defines(module, "_dl_allocate_tls");
 }
 
 static bool look_at_frame(const struct native_frame *frame, void *argument)
@@ -84,10 +79,8 @@ static bool look_at_frame(const struct native_frame *frame, void *argument)
         return false;
     search->is_shared_library |= !is_foreign && strstr(module->l_name, "libcgmalloc.so") != NULL;
     search->foreign_count += is_foreign;
-    search->is_found =
-        is_needy(module, start) ||
-        (is_foreign && search->foreign_count == 1 &&
-         (is_needy_throughout(search, module, start) || is_tbb_scheduler(module, start)));
+    search->is_found = is_needy(module, start) || (is_foreign && search->foreign_count == 1 &&
+                                                   is_needy_throughout(search, module, start));
     return !search->is_found && search->foreign_count < FOREIGN_FRAMES_MAX &&
            ++search->frame_count < FRAMES_MAX;
 }

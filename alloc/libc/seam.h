@@ -24,7 +24,7 @@ void musl_note_exit(void); /* From now on, other threads' forks wait for the end
 
 /* ---- The process ---- */
 
-/* Ends a process that runs on the other C library. Tells base/host.h what it can. */
+/* Ends a process that runs on the other C library. Tells base/os.h what it can. */
 void libc_start(void);
 
 char **libc_variables(void); /* The environment, however early we start. May be NULL. */

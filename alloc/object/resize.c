@@ -225,17 +225,14 @@ NOINLINE static void *resize_profiled(void *object, size_t size)
 {
     bool is_small = size <= KMALLOC_MAX_CACHE_SIZE;
     size_t old_bytes = is_small ? 0 : object_find(object).usable_bytes;
-    struct held_sample held = {0};
-
-    if (profile_may_hold(object))
-        held = profile_hold(object);
-
+    char parked = 0; /* Holds the sample, as another thread may get the address once it is free. */
+    bool has_sample = profile_may_hold(object) && profile_move(object, &parked);
     void *resized = is_small ? resize_small(object, size) : resize_general(object, size);
     bool is_same = resized == NULL || (resized == object &&
                                        (is_small || object_find(object).usable_bytes == old_bytes));
 
-    if (held.sample.address != 0)
-        profile_settle(&held, is_same);
+    if (has_sample)
+        profile_move(&parked, is_same ? object : NULL);
     return is_same ? resized : object_counted(resized, size);
 }
 

@@ -58,21 +58,4 @@ FAST_PATH bool profile_may_hold(const void *object)
     return unlikely(is_nonzero(profile_filter_count((uintptr_t)object)));
 }
 
-struct sample {
-    uint64_t address; /* 0 for none. */
-    uint64_t bytes;   /* Those that it stands for. */
-    uint32_t site : 31;
-    uint32_t is_stand_in : 1; /* For objects in another heap. */
-    float weight;             /* The objects that it stands for. */
-};
-
-/*
- * For realloc, which may free the address or be refused. In between, the sample still counts at
- * its site, but another thread's object can have its address.
- */
-struct held_sample {
-    struct sample sample;
-    uint32_t pid;
-};
-
 #endif

@@ -25,10 +25,11 @@ static char *map_block(size_t bytes, size_t alignment, enum huge_pages huge_page
 {
     char *start = os_map(bytes, alignment, huge_pages);
 
-    if (start == NULL || huge_pages != HUGE_BY_SYSTEM || !os_resize(start, bytes, os_page_bytes()))
+    if (start == NULL || huge_pages != HUGE_BY_SYSTEM ||
+        !os_resize(start, bytes, os_page_bytes(), false))
         return start;
     *(volatile char *)start = 0;
-    if (os_resize(start, os_page_bytes(), bytes))
+    if (os_resize(start, os_page_bytes(), bytes, false))
         return start;
     os_unmap(start, os_page_bytes()); /* Another thread has taken the addresses. */
     return os_map(bytes, alignment, HUGE_NEVER);
@@ -134,7 +135,7 @@ static bool move_mapping(struct span *span, size_t bytes)
         return false;
     page_map_set(span->start, NULL);
 
-    char *start = os_move(span->start, span->bytes, bytes);
+    char *start = os_resize(span->start, span->bytes, bytes, true);
 
     if (start != NULL)
         span->start = start;
@@ -151,7 +152,7 @@ bool mapping_resize(struct span *span, size_t bytes)
 
     if (added_bytes != 0 && !spans_make_resident(added_bytes))
         return false;
-    if (!os_resize(span->start, span->bytes, bytes) &&
+    if (!os_resize(span->start, span->bytes, bytes, false) &&
         (added_bytes == 0 || !move_mapping(span, bytes))) {
         resident_sub(added_bytes);
         return false;

@@ -20,6 +20,14 @@
 #define MEMORY_READ_EVERY_MS 20
 #define LN_2 0.6931471805599453
 
+struct sample {
+    uint64_t address; /* 0 for none. */
+    uint64_t bytes;   /* Those that it stands for. */
+    uint32_t site : 31;
+    uint32_t is_stand_in : 1; /* For objects in another heap. */
+    float weight;             /* The objects that it stands for. */
+};
+
 /* Like profile_filter, written under the lock. It keeps a sample's neighbours from the lock. */
 SPARSE static _Atomic uint8_t fine_filter[1 << FINE_FILTER_BITS];
 
@@ -170,7 +178,7 @@ static void note_outside_memory(size_t absent_bytes)
 
 static int create_file(uint32_t pid, uint64_t interval_bytes)
 {
-    int error = sample_file_create(pid, interval_bytes);
+    int error = os_is_sandboxed() ? EPERM : sample_file_create(pid, interval_bytes);
 
     if (error == 0)
         board_join();
@@ -179,7 +187,7 @@ static int create_file(uint32_t pid, uint64_t interval_bytes)
 
 static void create_childs_file(void)
 {
-    int error = os_is_sandboxed() ? EPERM : create_file(own_pid, interval);
+    int error = create_file(own_pid, interval);
 
     wants_file = false;
     if (error != 0)
@@ -224,10 +232,8 @@ int profile_open(const char *folder, uint64_t interval_bytes)
 {
     HOLD_LOCK(RANK_PROFILE);
 
-    int error = interval != 0 ? EBUSY : os_is_sandboxed() ? EPERM : 0;
+    int error = interval != 0 ? EBUSY : os_full_path(folder, sample_folder, sizeof(sample_folder));
 
-    if (error == 0)
-        error = os_full_path(folder, sample_folder, sizeof(sample_folder));
     if (error == 0)
         error = create_file((uint32_t)SYSCALL(getpid), interval_bytes);
     if (error == 0) {
@@ -258,24 +264,6 @@ void profile_after_fork_in_child(void)
 
 /* ---- Objects ---- */
 
-/* Lets go of the lock meanwhile. A sweep may take the records of frames, so it starts again. */
-static uint32_t find_site(uint32_t slot, const void *caller)
-{
-    for (;;) {
-        uint64_t epoch = sample_file->epoch;
-        struct stack stack;
-        bool has_stack = stack_capture(&stack, caller);
-
-        if (sample_file->epoch != epoch)
-            continue;
-
-        uint32_t site = has_stack ? site_record(slot, stack.frames, stack.count) : 0;
-
-        if (site != 0 || !sites_sweep())
-            return site;
-    }
-}
-
 static void take_sample(const void *object, size_t size, size_t cost, owner_id owner,
                         const void *caller, bool is_stand_in)
 {
@@ -287,7 +275,7 @@ static void take_sample(const void *object, size_t size, size_t cost, owner_id o
 
     if (!lock_file(true))
         return;
-    sample.site = find_site(obj_cgroup_slot(obj_cgroup_at(owner)), caller) & INT32_MAX;
+    sample.site = stack_find_site(obj_cgroup_slot(obj_cgroup_at(owner)), caller) & INT32_MAX;
     sample_file->heap_bytes = heap_bytes();
     if (os_coarse_ms() >= memory_read_ms + MEMORY_READ_EVERY_MS)
         note_outside_memory(size);
@@ -370,23 +358,15 @@ void profile_transfer(const void *object, owner_id to)
     global_unlock(RANK_PROFILE);
 }
 
-struct held_sample profile_hold(const void *object)
+bool profile_move(const void *from, const void *to)
 {
-    struct held_sample held = {.sample = lock_and_take(object)};
+    struct sample sample = lock_and_take(from);
 
-    if (held.sample.address != 0) {
-        held.pid = own_pid;
-        global_unlock(RANK_PROFILE);
-    }
-    return held;
-}
-
-void profile_settle(const struct held_sample *held, bool is_kept)
-{
-    if (!lock_file(false))
-        return;
-    /* A shrinker may have forked meanwhile. */
-    if (held->pid == own_pid && !(is_kept && put(held->sample)))
-        subtract_from_site(held->sample);
+    if (sample.address == 0)
+        return false;
+    sample.address = (uintptr_t)to;
+    if (to == NULL || !put(sample))
+        subtract_from_site(sample);
     global_unlock(RANK_PROFILE);
+    return true;
 }

@@ -1,6 +1,7 @@
 #include "alloc/profile/stack.h"
 
 #include "alloc/profile/sample_file.h"
+#include "alloc/profile/sites.h"
 #include "alloc/profile/unwind.h"
 #include "base/line_reader.h"
 #include "base/lock.h"
@@ -104,7 +105,8 @@ static uint32_t function_record(const char *name, const char *file)
 /* ---- The walk ---- */
 
 struct walk {
-    struct stack *stack;
+    uint32_t count;
+    uint64_t frames[PROFILE_FRAMES_MAX];
     bool is_out_of_room;
 
     /* Of the last frame's module. */
@@ -139,12 +141,10 @@ static int supply(void *argument, const cgm_frame *frame)
 /* Adds the runtime's frames that lie below a native one. False if the stack ends with them. */
 static bool place_supplied(struct walk *walk, uintptr_t stack_pointer)
 {
-    struct stack *stack = walk->stack;
-
-    while (walk->placed_count < walk->supplied_count && stack->count < PROFILE_FRAMES_MAX &&
+    while (walk->placed_count < walk->supplied_count && walk->count < PROFILE_FRAMES_MAX &&
            walk->marks[walk->placed_count] < stack_pointer)
-        stack->frames[stack->count++] = walk->supplied[walk->placed_count++];
-    return stack->count < PROFILE_FRAMES_MAX &&
+        walk->frames[walk->count++] = walk->supplied[walk->placed_count++];
+    return walk->count < PROFILE_FRAMES_MAX &&
            (walk->supplied_count == 0 || walk->placed_count < walk->supplied_count);
 }
 
@@ -152,7 +152,7 @@ static void enter_module(struct walk *walk, const struct host_module *loaded)
 {
     walk->start = loaded->start;
     walk->record = 0;
-    walk->is_hidden = loaded->is_ours && loaded->map.l_name[0] != '\0' && walk->stack->count == 0;
+    walk->is_hidden = loaded->is_ours && loaded->map.l_name[0] != '\0' && walk->count == 0;
     for (size_t i = 0; i < CGM_HIDDEN_MAX && walk->supplied_count != 0; i++)
         walk->is_hidden |= host_module_holds(loaded, (uintptr_t)walk->hidden[i]);
     if (walk->is_hidden || loaded->end == 0)
@@ -165,7 +165,6 @@ static void enter_module(struct walk *walk, const struct host_module *loaded)
 static bool add_frame(const struct native_frame *frame, void *argument)
 {
     struct walk *walk = argument;
-    struct stack *stack = walk->stack;
 
     if (!place_supplied(walk, frame->stack_pointer))
         return false;
@@ -175,25 +174,32 @@ static bool add_frame(const struct native_frame *frame, void *argument)
     uint64_t in_file = profile_frame_address(frame->address - frame->module->map.l_addr);
 
     if (!walk->is_hidden)
-        stack->frames[stack->count++] =
-            walk->record == 0 ? 0 : profile_frame(walk->record, in_file);
-    return stack->count < PROFILE_FRAMES_MAX;
+        walk->frames[walk->count++] = walk->record == 0 ? 0 : profile_frame(walk->record, in_file);
+    return walk->count < PROFILE_FRAMES_MAX;
 }
 
-bool stack_capture(struct stack *stack, const void *caller)
+uint32_t stack_find_site(uint32_t slot, const void *caller)
 {
-    struct walk walk = {.stack = stack};
+    for (;;) {
+        uint64_t epoch = sample_file->epoch;
+        struct walk walk = {0};
 
-    stack->count = 0;
-    if (runtime != NULL)
-        runtime->list_frames(supply, &walk);
-    if (walk.supplied_count != 0)
-        memcpy(walk.hidden, runtime->hidden, sizeof(walk.hidden));
-    global_unlock(RANK_PROFILE);
-    unwind_each_frame(caller, add_frame, &walk);
-    place_supplied(&walk, UINTPTR_MAX);
-    global_lock(RANK_PROFILE);
-    return !walk.is_out_of_room;
+        if (runtime != NULL)
+            runtime->list_frames(supply, &walk);
+        if (walk.supplied_count != 0)
+            memcpy(walk.hidden, runtime->hidden, sizeof(walk.hidden));
+        global_unlock(RANK_PROFILE);
+        unwind_each_frame(caller, add_frame, &walk);
+        place_supplied(&walk, UINTPTR_MAX);
+        global_lock(RANK_PROFILE);
+        if (sample_file->epoch != epoch)
+            continue; /* A sweep may have taken the records of the frames. */
+
+        uint32_t site = walk.is_out_of_room ? 0 : site_record(slot, walk.frames, walk.count);
+
+        if (site != 0 || !sites_sweep())
+            return site;
+    }
 }
 
 int stack_set_runtime(const cgm_runtime *next)

@@ -3,19 +3,14 @@
 #define ALLOC_PROFILE_STACK_H
 
 #include "base/compiler.h"
-#include "formats/profile_file.h"
 
-struct stack {
-    uint32_t count;
-    uint64_t frames[PROFILE_FRAMES_MAX];
-};
+#include <cgmalloc.h>
 
 /*
- * From the frame that `caller` returns to, outward. False if the file is full. Hold RANK_PROFILE
- * alone. It lets go of that meanwhile, as it may take the loader's lock, whose holder may be in
- * malloc.
+ * The site for the stack from the frame that `caller` returns to, or 0 if the file is full. Hold
+ * RANK_PROFILE alone. It lets go meanwhile, as the holder of the loader's lock may be in malloc.
  */
-bool stack_capture(struct stack *stack, const void *caller);
+uint32_t stack_find_site(uint32_t slot, const void *caller);
 
 /* Takes RANK_PROFILE. NULL removes the runtime. Returns 0, or EBUSY if there is another. */
 int stack_set_runtime(const cgm_runtime *runtime);

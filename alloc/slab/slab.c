@@ -1,7 +1,7 @@
 #include "alloc/slab/slab.h"
 
-#include "base/host.h"
 #include "base/meta.h"
+#include "base/os.h"
 #include "base/stat.h"
 #include "base/syscall.h"
 #include "base/text.h"

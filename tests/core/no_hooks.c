@@ -47,8 +47,7 @@ int profile_open(const char *folder, uint64_t interval_bytes) { return ENOTSUP; 
 void profile_sample(const void *object, size_t size, size_t cost, owner_id owner,
                     const void *caller) {}
 void profile_forget(const void *object) {}
-struct held_sample profile_hold(const void *object) { return (struct held_sample){0}; }
-void profile_settle(const struct held_sample *held, bool is_kept) {}
+bool profile_move(const void *from, const void *to) { return false; }
 void profile_note_refusal(uint32_t slot) {}
 void profile_after_fork_in_child(void) {}
 

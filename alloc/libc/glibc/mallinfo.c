@@ -12,7 +12,7 @@
 #include <limits.h>
 
 /* Bytes in use are those of the home group, without explicit charges. */
-static struct mallinfo2 measure(void)
+struct mallinfo2 ENTRY(mallinfo2)(void)
 {
     ensure_started();
 
@@ -23,14 +23,9 @@ static struct mallinfo2 measure(void)
     return (struct mallinfo2){.arena = held, .uordblks = used, .fordblks = held - used};
 }
 
-struct mallinfo2 ENTRY(mallinfo2)(void)
-{
-    return measure();
-}
-
 struct mallinfo ENTRY(mallinfo)(void)
 {
-    struct mallinfo2 info = measure();
+    struct mallinfo2 info = ENTRY(mallinfo2)();
 
     return (struct mallinfo){.arena = (int)min_u64(info.arena, INT_MAX),
                              .uordblks = (int)min_u64(info.uordblks, INT_MAX),
@@ -41,7 +36,7 @@ int ENTRY(malloc_info)(int options, FILE *stream)
 {
     char xml[256];
     struct text text = text_in(xml, sizeof(xml));
-    struct mallinfo2 info = measure();
+    struct mallinfo2 info = ENTRY(mallinfo2)();
 
     /* What glibc does, although its manual promises -1. */
     if (options != 0)

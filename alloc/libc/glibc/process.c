@@ -5,7 +5,7 @@
  * this folder, or its loader would give up before we could say what is wrong. See also archive.c.
  */
 #include "alloc/libc/seam.h"
-#include "base/host.h"
+#include "base/os.h"
 #include "base/text.h"
 
 #include <locale.h>
@@ -39,10 +39,11 @@ char **libc_variables(void)
 }
 
 /* The C locale is a constant, and has no translations to load. */
-const char *libc_describe_error(int error)
+const char *error_text(int error)
 {
-    return describe_error != NULL ? describe_error(error)
-                                  : strerror_l(error, newlocale(LC_ALL_MASK, "C", NULL));
+    if (describe_error == NULL)
+        return strerror_l(error, newlocale(LC_ALL_MASK, "C", NULL));
+    return describe_error(error) != NULL ? describe_error(error) : "Unknown error";
 }
 
 bool glibc_is_at_least(const char *version)

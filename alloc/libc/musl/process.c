@@ -31,7 +31,7 @@ char **libc_variables(void)
     return environ;
 }
 
-const char *libc_describe_error(int error)
+const char *error_text(int error)
 {
     return strerror(error);
 }
