@@ -12,6 +12,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/stat.h>
 
 #define NAME_BYTES_MAX 1024
@@ -20,14 +21,15 @@ static const cgm_runtime *runtime; /* Under the lock. */
 
 /* ---- Records ---- */
 
-/* The file at an address, or NULL. The result lasts until the next call. */
+SPARSE static char path_buffer[PATH_MAX + 128]; /* Under the lock. */
+
+/* The file at an address, or NULL. */
 static const char *mapped_path(uintptr_t address)
 {
-    SPARSE static char buffer[PATH_MAX + 128];
     struct line_reader reader;
     const char *line;
 
-    line_reader_open(&reader, "/proc/self/maps", buffer, sizeof(buffer));
+    line_reader_open(&reader, "/proc/self/maps", path_buffer, sizeof(path_buffer));
     while ((line = line_reader_next(&reader)) != NULL) {
         uintptr_t end = 0;
 
@@ -42,13 +44,25 @@ static const char *mapped_path(uintptr_t address)
 
 /*
  * The loader has no name for the program, and a relative one was good in a folder that the program
- * may since have left. We ask about its data, since some programs move their code to huge pages.
+ * may since have left. The result lasts until the next call.
  */
 static const char *full_path(const struct host_module *loaded)
 {
     const char *name = loaded->map.l_name;
-    uintptr_t inside = loaded->map.l_ld != NULL ? (uintptr_t)loaded->map.l_ld : loaded->start;
-    const char *mapped = name[0] != '/' && !os_is_sandboxed() ? mapped_path(inside) : NULL;
+
+    if (name[0] == '/' || os_is_sandboxed())
+        return name;
+
+    /* This needs no descriptor. But after "ld.so PROGRAM", the executable is the loader. */
+    if (name[0] == '\0' && (getauxval(AT_BASE) != 0 || loaded->map.l_ld == NULL)) {
+        long length = SYSCALL(readlinkat, AT_FDCWD, "/proc/self/exe", path_buffer, PATH_MAX);
+
+        path_buffer[length < 0 ? 0 : length] = '\0';
+        return path_buffer;
+    }
+
+    /* We ask about its data, since some programs move their code to huge pages. */
+    const char *mapped = mapped_path((uintptr_t)loaded->map.l_ld);
 
     return mapped != NULL ? mapped : name;
 }

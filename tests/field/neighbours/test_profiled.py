@@ -31,6 +31,13 @@ class Stacks(NeighbourTest):
         self.assert_whole_stack([loader, program], [LIBRARY])
         self.assert_whole_stack([loader, f"./{Path(program).name}"], [LIBRARY])
 
+    def test_a_program_that_has_no_descriptor_to_spare(self):
+        source = self.folder / "limit.c"
+        source.write_text(
+            "#include <sys/resource.h>\n__attribute__((constructor)) static void limit(void)\n"
+            "{ setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, 0}); }\n")
+        self.assert_whole_stack([self.build("odd_layout.c", str(source))], [LIBRARY])
+
     def test_execute_only_code_that_ends_in_a_call(self):
         program = self.build("execute_only.c", FAR)
         self.assert_whole_stack([program], [LIBRARY], "(^|;)outer;inner")
