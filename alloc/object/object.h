@@ -263,6 +263,11 @@ FAST_PATH bool try_free_small(struct slab *slab, void *pointer, bool checked)
                 free_to_local_slab(heap, slab, pointer, first, checked);
             return true;
         }
+    } else if (!checked && slab_owner == stock->owner && gate < GATE_COLD) {
+        /* A thread that only frees what others made has no lists. */
+        if (credit_or_divert(stock, heap, slab, pointer))
+            object_free_past_list(pointer, slab, heap);
+        return true;
     }
     heap_leave(heap);
     return false;
