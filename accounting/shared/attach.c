@@ -20,7 +20,7 @@
 #define FORMAT_1_SET_UP_BYTE 0
 #define SET_UP_BYTE (MEMBERS_MAX + 1)
 
-/* Up to this many groups and rows, every process that joins checks the whole ledger. */
+/* Up to this many records, every process that joins checks the whole ledger. */
 #define ALWAYS_CHECKED_RECORDS 256
 
 /* About two seconds in all. */
@@ -236,13 +236,21 @@ static bool try_attach(int descriptor, int locks)
     if (format < 0 || (!ledger_is_shared() && !ledger_file_try(map(descriptor), "cannot map it")))
         return false;
 
-    /*
-     * A damaged file must stay as it is. So before the first process upgrades it, finishes a killed
-     * transaction, or fills the holes that copying it has made, that process checks a copy.
-     */
     bool is_first = format == 1 || !members_are_locked(locks, 1, MEMBERS_MAX);
-    bool needs_work = is_first && (format == 1 || !each_table(has_no_hole, descriptor) ||
-                                   version_committer(load_acquire(&ledger.header->version)) != 0);
+    bool is_small =
+        ledger_group_count() + ledger_row_count() + ledger_member_count() <= ALWAYS_CHECKED_RECORDS;
+    uint64_t version = load_acquire(&ledger.header->version);
+    bool is_pending = version_committer(version) != 0;
+
+    /*
+     * A damaged file must stay as it is. So a copy is checked before we upgrade it, finish a
+     * transaction that nobody else is finishing, or touch a hole. Copying a file makes holes, and a
+     * damaged count leads into one.
+     */
+    bool needs_work =
+        format == 1 ||
+        ((is_first || !is_small || is_pending) && !each_table(has_no_hole, descriptor)) ||
+        (is_pending && load_acquire(&ledger.header->version) == version);
 
     if ((needs_work && !check_a_copy(descriptor)) || (format == 1 && !migrate(descriptor, locks)))
         return false;
@@ -250,7 +258,6 @@ static bool try_attach(int descriptor, int locks)
         return ledger_file_try(-ENOSPC, "cannot fill its holes");
 
     /* A large ledger that is in use was checked in full by the first process to come. */
-    bool is_small = ledger_group_count() + ledger_row_count() <= ALWAYS_CHECKED_RECORDS;
     const char *fault = ledger_check(is_first || is_small);
 
     return fault == NULL || ledger_file_fail("corrupt", fault);

@@ -5,8 +5,10 @@
 #include "base/hooks.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #define AT(field) offsetof(struct ledger_file, field)
 
@@ -285,6 +287,31 @@ static void a_small_ledger_is_checked_even_while_in_use(void **state)
     assert_refused("corrupt: a group's usage");
 }
 
+static bool is_on_tmpfs(void)
+{
+    struct statfs filesystem;
+
+    return statfs(ledger_path, &filesystem) == 0 && filesystem.f_type == TMPFS_MAGIC;
+}
+
+/* Reading a hole through the mapping would take space, or raise SIGBUS if there is none. */
+static void a_damaged_header_is_not_followed_even_while_in_use(void **state)
+{
+    struct stat before;
+    struct stat after;
+
+    (void)state;
+    actor_join(NULL);
+    for (size_t i = 0; damages[i].offset != AT(header.first_free_group); i++) {
+        flip(damages[i].offset, damages[i].flipped_bits);
+        assert_ok(stat(ledger_path, &before));
+        assert_refused(damages[i].cause);
+        assert_ok(stat(ledger_path, &after));
+        assert_true(after.st_blocks <= before.st_blocks || !is_on_tmpfs());
+        flip(damages[i].offset, damages[i].flipped_bits);
+    }
+}
+
 static uint64_t job_damage_private_ledger(const struct job *job)
 {
     cgm_group group = test_group(cgm_root(), CGM_UNLIMITED);
@@ -320,6 +347,7 @@ int main(void)
         stage_test(each_kind_of_corruption_is_named),
         stage_test(a_damaged_log_is_not_applied),
         stage_test(a_small_ledger_is_checked_even_while_in_use),
+        stage_test(a_damaged_header_is_not_followed_even_while_in_use),
         stage_test(a_private_ledger_can_be_checked_too),
     };
 
