@@ -12,7 +12,7 @@
 
 enum key_kind {
     KEY_UNKNOWN,
-    KEY_LIMIT, /* Its index is as for percent_note. */
+    KEY_LIMIT, /* Its index is as for group_limit. */
     KEY_OPTION,
     KEY_EVENT,
     KEY_LOCAL_EVENT,
@@ -117,8 +117,7 @@ static uint64_t read_key(uint32_t slot, cgm_key key)
     switch (describe(key).kind) {
     case KEY_LIMIT:
         percent_follow(slot);
-        return index < SETTING_COUNT ? group_setting(group, index)
-                                     : group_bound(slot, index - SETTING_COUNT);
+        return group_limit(slot, index);
     case KEY_OPTION:
         return group_option(group, index);
     case KEY_EVENT:
@@ -130,8 +129,7 @@ static uint64_t read_key(uint32_t slot, cgm_key key)
     }
 }
 
-/* Reading takes no hold. Handles are never reused, so if the group still exists afterwards, the
- * value was its own. */
+/* Takes no hold. Handles are never reused, so if the group outlasts the read, it was its value. */
 int cgm_get(cgm_group group, cgm_key key, uint64_t *value)
 {
     if (describe(key).kind == KEY_UNKNOWN || value == NULL)
@@ -218,14 +216,12 @@ static void shrink_footprint(uint32_t slot, uint64_t max)
     }
 }
 
-static void write_limit(uint32_t slot, cgm_key key, uint64_t value)
+static void write_limit(uint32_t slot, cgm_key key, uint64_t value, bool is_percent)
 {
     unsigned index = describe(key).index;
 
-    if (index < SETTING_COUNT)
-        store_release(&ledger_group(slot)->settings[index], value);
-    else
-        group_set_bound(slot, index - SETTING_COUNT, value);
+    percent_note(slot, index, is_percent);
+    group_set_limit(slot, index, value);
     if (key != CGM_MIN && key != CGM_LOW)
         forget_old_limits(slot);
     if (key == CGM_RESERVE)
@@ -242,10 +238,9 @@ static int write_key(struct obj_cgroup *objcg, cgm_key key, uint64_t value, bool
     struct key described = describe(key);
 
     if (described.kind == KEY_LIMIT) {
-        percent_note(slot, described.index, is_percent);
-        write_limit(slot, key, value);
+        write_limit(slot, key, value, is_percent);
         if (key == CGM_MAX && load_acquire(&ledger_annex(slot)->is_tenant))
-            write_limit(slot, CGM_FOOTPRINT_MAX, value);
+            write_limit(slot, CGM_FOOTPRINT_MAX, value, is_percent);
     } else if (described.kind == KEY_OPTION) {
         store_release(&ledger_group(slot)->options[described.index], (uint8_t)value);
     } else if (key == CGM_INHERIT) {
@@ -272,7 +267,7 @@ static int write_key(struct obj_cgroup *objcg, cgm_key key, uint64_t value, bool
 int api_set(cgm_group group, cgm_key key, uint64_t value, bool is_percent)
 {
     struct key described = describe(key);
-    struct obj_cgroup *objcg;
+    AUTO_PUT struct obj_cgroup *objcg = NULL;
 
     if (described.kind != KEY_UNKNOWN && described.highest == 0)
         return api_status(EPERM);
@@ -281,11 +276,7 @@ int api_set(cgm_group group, cgm_key key, uint64_t value, bool is_percent)
 
     int error = api_open(group, &objcg);
 
-    if (error == 0) {
-        error = write_key(objcg, key, value, is_percent);
-        obj_cgroup_put(objcg);
-    }
-    return api_status(error);
+    return api_status(error != 0 ? error : write_key(objcg, key, value, is_percent));
 }
 
 int cgm_set(cgm_group group, cgm_key key, uint64_t value)

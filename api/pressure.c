@@ -7,7 +7,7 @@
 #include "api/api.h"
 #include "base/os.h"
 
-static int add_callback(cgm_group group, struct callback_key key, enum callback_set set)
+static int add_callback(cgm_group group, struct callback_key key, enum item_set set)
 {
     AUTO_PUT struct obj_cgroup *objcg = NULL;
     int error = api_open(group, &objcg);

@@ -29,38 +29,24 @@ int cgm_process_get(cgm_process_key key, uint64_t *value)
     if (value == NULL)
         return api_status(EINVAL);
     ensure_started();
-
-    switch (key) {
-    case CGM_RESIDENT:
-        *value = resident_bytes();
-        return 0;
-    case CGM_RESIDENT_MAX:
-        *value = resident_max();
-        return 0;
-    case CGM_MAPPED:
-        *value = os_mapped_bytes();
-        return 0;
-    case CGM_SLAB_BYTES:
-        *value = stat_sum(STAT_SLAB_BYTES);
-        return 0;
-    case CGM_LARGE_BYTES:
-        *value = stat_sum(STAT_LARGE_BYTES);
-        return 0;
-    case CGM_MEMBARRIER:
-        *value = os_barrier_works();
-        return 0;
-    case CGM_READS_REAP:
-        *value = reads_reap;
-        return 0;
-    case CGM_CONTAINER_MAX:
-    case CGM_CONTAINER_KILLS:
+    if (key == CGM_CONTAINER_MAX || key == CGM_CONTAINER_KILLS)
         return api_status(read_container(key, value));
-    case CGM_COUNTER_UPDATES:
+    if (key == CGM_RESIDENT || key == CGM_RESIDENT_MAX)
+        *value = key == CGM_RESIDENT ? resident_bytes() : resident_max();
+    else if (key == CGM_SLAB_BYTES || key == CGM_LARGE_BYTES)
+        *value = stat_sum(key == CGM_SLAB_BYTES ? STAT_SLAB_BYTES : STAT_LARGE_BYTES);
+    else if (key == CGM_MAPPED)
+        *value = os_mapped_bytes();
+    else if (key == CGM_MEMBARRIER)
+        *value = os_barrier_works();
+    else if (key == CGM_READS_REAP)
+        *value = reads_reap;
+    else if (key == CGM_COUNTER_UPDATES)
         *value = CGM_COUNT_SHARED_WRITES ? load_relaxed(&shared_write_count)
                                          : page_counter_update_count() + stat_fold_count();
-        return 0;
-    }
-    return api_status(EINVAL);
+    else
+        return api_status(EINVAL);
+    return 0;
 }
 
 int cgm_process_set(cgm_process_key key, uint64_t value)

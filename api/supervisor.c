@@ -27,19 +27,17 @@ int cgm_next_member(cgm_group group, unsigned *cursor, cgm_member *member, size_
 /* Brings this process's explicit charge on the group to `bytes`. */
 static int charge_exactly(cgm_group group, uint64_t bytes)
 {
-    struct obj_cgroup *objcg;
+    AUTO_PUT struct obj_cgroup *objcg = NULL;
     uint32_t row;
     int error = api_open(group, &objcg);
 
-    if (error != 0)
-        return error;
-    error = api_blame_os(obj_cgroup_extra_row(objcg, ROW_EXPLICIT, &row));
+    if (error == 0)
+        error = api_blame_os(obj_cgroup_extra_row(objcg, ROW_EXPLICIT, &row));
     if (error == 0 && bytes < row_bytes(row))
         page_counter_uncharge(row, row_bytes(row) - bytes);
     else if (error == 0)
         page_counter_try_charge(&(struct counter_charge){
             .row = row, .bytes = bytes - row_bytes(row), .enforcement = ENFORCE_NONE});
-    obj_cgroup_put(objcg);
     return error;
 }
 
@@ -70,7 +68,7 @@ int cgm_report(const cgm_sample *sample, size_t size)
 
 int cgm_set_total(cgm_group group, const cgm_total *total, size_t size)
 {
-    struct obj_cgroup *objcg;
+    AUTO_PUT struct obj_cgroup *objcg = NULL;
     cgm_total whole = {0};
     int error = total == NULL ? EINVAL : api_open(group, &objcg);
 
@@ -78,7 +76,6 @@ int cgm_set_total(cgm_group group, const cgm_total *total, size_t size)
         return api_status(error);
     memcpy(&whole, total, min_u64(size, sizeof(whole)));
     total_publish(obj_cgroup_slot(objcg), &whole);
-    obj_cgroup_put(objcg);
     return 0;
 }
 

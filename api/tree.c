@@ -26,7 +26,7 @@ cgm_group cgm_home(void)
 static int create(cgm_group parent, const char *name, unsigned flags, cgm_group *group)
 {
     bool persist = (flags & CGM_PERSIST) != 0;
-    struct obj_cgroup *objcg;
+    AUTO_PUT struct obj_cgroup *objcg = NULL;
     uint32_t row;
     int error = row_create_group(parent, name, persist, &row);
 
@@ -39,11 +39,8 @@ static int create(cgm_group parent, const char *name, unsigned flags, cgm_group 
     }
 
     /* On a shared ledger the group lasts only while it has a user, so its creator becomes one. */
-    if (ledger_is_shared() && !persist) {
+    if (ledger_is_shared() && !persist)
         error = obj_cgroup_open(*group, &objcg);
-        if (error == 0)
-            obj_cgroup_put(objcg);
-    }
     row_close(row);
     return error == ENOENT ? 0 : error;
 }
@@ -78,13 +75,11 @@ cgm_group cgm_create(cgm_group parent, const char *name, unsigned flags)
 
 int cgm_persist(cgm_group group)
 {
-    struct obj_cgroup *objcg;
+    AUTO_PUT struct obj_cgroup *objcg = NULL;
     int error = api_open(group, &objcg);
 
-    if (error == 0) {
+    if (error == 0)
         store_release(&ledger_group(handle_slot(group))->options[OPTION_PERSIST], true);
-        obj_cgroup_put(objcg);
-    }
     return api_status(error);
 }
 
@@ -103,7 +98,7 @@ cgm_group cgm_find(cgm_group from, const char *path)
 /* Takes back the stocks, so that the last free is what releases the group. */
 static void let_go_of(cgm_group removed)
 {
-    struct obj_cgroup *objcg = obj_cgroup_find(removed);
+    AUTO_PUT struct obj_cgroup *objcg = obj_cgroup_find(removed);
 
     callbacks_remove_all(removed);
     events_wake(handle_slot(removed));
@@ -112,7 +107,6 @@ static void let_go_of(cgm_group removed)
     drain_all_stock(handle_slot(removed));
     if (this_task.stocks != NULL)
         thread_stock_forget(this_task.stocks, objcg->id);
-    obj_cgroup_put(objcg);
 }
 
 static bool is_a_home(cgm_group group)
@@ -170,12 +164,11 @@ int cgm_remove_unused(cgm_group group)
     api_begin();
     reap_all_now();
 
-    struct obj_cgroup *objcg = obj_cgroup_find(group);
+    AUTO_PUT struct obj_cgroup *objcg = obj_cgroup_find(group);
 
     /* Entering and leaving write nothing shared, so a thread may be in any group that has a row. */
     if (objcg == NULL)
         return api_status(remove_leaf(group, 1, false));
-    obj_cgroup_put(objcg);
     return api_status(group_exists(group) ? EBUSY : ENOENT);
 }
 
@@ -232,8 +225,7 @@ cgm_group cgm_next_child(cgm_group parent, cgm_group previous)
     return api_handle(error, child);
 }
 
-static ssize_t describe(cgm_group group, char *buffer, size_t size,
-                        int (*add)(cgm_group, struct text *))
+static ssize_t describe(cgm_group group, char *buffer, size_t size, bool whole_path)
 {
     if (buffer == NULL && size != 0)
         return api_status(EINVAL);
@@ -241,15 +233,15 @@ static ssize_t describe(cgm_group group, char *buffer, size_t size,
     struct text text = text_in(buffer, size);
 
     api_begin();
-    return api_length(add(group, &text), &text);
+    return api_length(group_add_name(group, &text, whole_path), &text);
 }
 
 ssize_t cgm_name(cgm_group group, char *text, size_t size)
 {
-    return describe(group, text, size, group_add_name);
+    return describe(group, text, size, false);
 }
 
 ssize_t cgm_path(cgm_group group, char *text, size_t size)
 {
-    return describe(group, text, size, group_add_path);
+    return describe(group, text, size, true);
 }

@@ -53,6 +53,8 @@
 /* Orders this thread's accesses in the compiled code, and emits no instruction. */
 #define compiler_barrier() atomic_signal_fence(memory_order_seq_cst)
 
+__extension__ typedef unsigned __int128 uint128;
+
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;

@@ -62,11 +62,8 @@ bool join_at_start(const struct home_request *request);
 /* The rest are for a shared ledger only. A child that has not joined, as after _Fork, joins. */
 void join_if_child(void);
 
-/* Before a fork, under RANK_REAPER and then under RANK_LEDGER too. */
-void join_claim_for_child(void);
-void join_copy_rows_for_child(void);
-void join_after_fork_in_parent(void);
-void join_after_fork_in_child(void);
+void join_before_fork(void);         /* Comes under RANK_REAPER, and takes RANK_LEDGER. */
+void join_after_fork(bool in_child); /* Before another fork can begin. */
 
 /* ---- accounting/shared/member.c ---- */
 

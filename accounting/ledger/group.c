@@ -201,7 +201,7 @@ cgm_group group_next_in_subtree(cgm_group top, cgm_group group)
  * Names never change and handles are never reused, so if the group is there both before and
  * after, all that was read in between is its own.
  */
-static int add_names(cgm_group handle, struct text *text, bool whole_path)
+int group_add_name(cgm_group handle, struct text *text, bool whole_path)
 {
     uint32_t levels[CGM_DEPTH_MAX + 1];
     size_t count = 0;
@@ -218,16 +218,6 @@ static int add_names(cgm_group handle, struct text *text, bool whole_path)
         text_add(text, "%s%s", whole_path ? "/" : "", name.text);
     }
     return group_exists(handle) ? 0 : ENOENT;
-}
-
-int group_add_name(cgm_group handle, struct text *text)
-{
-    return add_names(handle, text, false);
-}
-
-int group_add_path(cgm_group handle, struct text *text)
-{
-    return add_names(handle, text, true);
 }
 
 int group_reserve(struct txn *txn, uint32_t *slot)
@@ -398,16 +388,6 @@ int group_remove(cgm_group handle, uint32_t users_max)
     TXN_WRITE (txn, error)
         error = try_remove(&txn, handle, users_max);
     return error;
-}
-
-bool removal_sweep_step(struct removal_sweep *sweep, uint32_t record_count)
-{
-    uint32_t removals = ledger_is_shared() ? cell_read(&ledger.header->removal_count) : 0;
-
-    if (removals != sweep->removals_seen || sweep->steps_left > record_count)
-        sweep->steps_left = record_count;
-    sweep->removals_seen = removals;
-    return sweep->steps_left != 0 && sweep->steps_left-- != 0;
 }
 
 bool group_ends_with_last_user(uint32_t slot)

@@ -120,10 +120,20 @@ static inline uint32_t group_for_new_thread(uint32_t slot)
     return start;
 }
 
-/* For these two, the caller holds a row on the group. */
-static inline void group_set_bound(uint32_t slot, enum group_bound bound, uint64_t bytes)
+/* A limit is a setting or, numbered on from there, a bound. */
+static inline uint64_t group_limit(uint32_t slot, unsigned limit)
 {
-    store_release(&ledger_annex(slot)->inverted_bounds[bound], ~bytes);
+    return limit < SETTING_COUNT ? group_setting(ledger_group(slot), limit)
+                                 : group_bound(slot, limit - SETTING_COUNT);
+}
+
+/* For these two, the caller holds a row on the group. */
+static inline void group_set_limit(uint32_t slot, unsigned limit, uint64_t bytes)
+{
+    if (limit < SETTING_COUNT)
+        store_release(&ledger_group(slot)->settings[limit], bytes);
+    else
+        store_release(&ledger_annex(slot)->inverted_bounds[limit - SETTING_COUNT], ~bytes);
 }
 
 static inline void group_set_mark(uint32_t slot, enum group_mark mark, bool is_set)
@@ -149,8 +159,7 @@ cgm_group group_survivor(uint32_t slot);
 int group_get_parent(cgm_group handle, cgm_group *parent);
 int group_find(cgm_group from, const char *path, cgm_group *found);
 int group_next_child(cgm_group parent, cgm_group previous, cgm_group *child);
-int group_add_name(cgm_group handle, struct text *text);
-int group_add_path(cgm_group handle, struct text *text);
+int group_add_name(cgm_group handle, struct text *text, bool whole_path);
 
 /* Parents come before their children. 0 after the last. */
 cgm_group group_next_in_subtree(cgm_group top, cgm_group group);
@@ -160,21 +169,6 @@ cgm_group group_next_in_subtree(cgm_group top, cgm_group group);
  * more than `users_max` users.
  */
 int group_remove(cgm_group handle, uint32_t users_max);
-
-/*
- * The ledger counts removals but does not name them, so a process looks for those of others by
- * going round its own records, a few at a time.
- */
-struct removal_sweep {
-    uint32_t removals_seen;
-    uint32_t steps_left;
-};
-
-#define SWEEP_STEPS_AT_ADD 4 /* Enough that records are found faster than they are added. */
-#define SWEEP_STEPS_AT_READ 256
-
-/* Whether to look at the next record. */
-bool removal_sweep_step(struct removal_sweep *sweep, uint32_t record_count);
 
 /* Sets up the tables and the root. Several processes may run it, even once the ledger is used. */
 void group_format_ledger(void);

@@ -15,21 +15,25 @@ SPARSE struct ledger ledger;
 static _Atomic uint32_t backed_group_count;
 static _Atomic uint32_t backed_row_count;
 
-struct group_chunk {
+struct private_chunk {
     struct ledger_group groups[1U << GROUP_CHUNK_SHIFT];
     struct group_annex annexes[1U << GROUP_CHUNK_SHIFT];
+    struct ledger_row rows[1U << ROW_CHUNK_SHIFT];
 };
 
 /* All that a private ledger needs to start, in one mapping. */
 struct private_ledger {
     struct ledger_header header;
     struct ledger_log log;
-    struct ledger_group groups[1U << GROUP_CHUNK_SHIFT];
-    struct ledger_row rows[1U << ROW_CHUNK_SHIFT];
+    struct private_chunk chunk;
     struct cell buckets[NAME_BUCKETS];
     struct log_annex log_annex;
-    struct group_annex annexes[1U << GROUP_CHUNK_SHIFT];
 };
+
+static void use_chunk(uint32_t index, struct private_chunk *chunk)
+{
+    ledger.chunks[index] = (struct ledger_chunk){chunk->groups, chunk->annexes, chunk->rows};
+}
 
 bool ledger_use_private(void)
 {
@@ -44,21 +48,16 @@ bool ledger_use_private(void)
     ledger.self = 1;
     ledger.groups_max = PRIVATE_GROUPS_MAX;
     ledger.rows_max = PRIVATE_ROWS_MAX;
-    ledger.chunks[0].groups = memory->groups;
-    ledger.chunks[0].annexes = memory->annexes;
-    ledger.chunks[0].rows = memory->rows;
+    use_chunk(0, &memory->chunk);
     return true;
 }
 
 void ledger_unmap_private(const struct ledger *view)
 {
-    if (view->header == NULL)
-        return;
     for (size_t i = 1; i < LEDGER_CHUNKS_MAX && view->chunks[i].groups != NULL; i++)
-        os_unmap(view->chunks[i].groups, sizeof(struct group_chunk));
-    for (size_t i = 1; i < LEDGER_CHUNKS_MAX && view->chunks[i].rows != NULL; i++)
-        os_unmap(view->chunks[i].rows, sizeof(struct ledger_row) << ROW_CHUNK_SHIFT);
-    os_unmap(view->header, sizeof(struct private_ledger));
+        os_unmap(view->chunks[i].groups, sizeof(struct private_chunk));
+    if (view->header != NULL)
+        os_unmap(view->header, sizeof(struct private_ledger));
 }
 
 void ledger_forget(void)
@@ -75,33 +74,24 @@ void ledger_use_file(struct ledger_file *file)
     ledger.file = file;
     ledger.groups_max = SHARED_GROUPS_MAX;
     ledger.rows_max = SHARED_ROWS_MAX;
-    for (size_t slot = 0; slot < SHARED_GROUPS_MAX; slot += 1U << GROUP_CHUNK_SHIFT) {
-        ledger.chunks[slot >> GROUP_CHUNK_SHIFT].groups = &file->groups[slot];
-        ledger.chunks[slot >> GROUP_CHUNK_SHIFT].annexes = &file->group_annexes[slot];
-    }
-    for (size_t index = 0; index < SHARED_ROWS_MAX; index += 1U << ROW_CHUNK_SHIFT)
-        ledger.chunks[index >> ROW_CHUNK_SHIFT].rows = &file->rows[index];
+    for (size_t i = 0; i < SHARED_GROUPS_MAX >> GROUP_CHUNK_SHIFT; i++)
+        ledger.chunks[i] = (struct ledger_chunk){&file->groups[i << GROUP_CHUNK_SHIFT],
+                                                 &file->group_annexes[i << GROUP_CHUNK_SHIFT],
+                                                 &file->rows[i << ROW_CHUNK_SHIFT]};
 }
 
 /* On a private ledger, maps the chunk that is to hold a new record. */
-static int back_in_chunk(void **chunk, size_t chunk_bytes, size_t record_bytes)
+static int back_in_chunk(uint32_t index, size_t record_bytes)
 {
-    if (*chunk == NULL)
-        *chunk = meta_map(chunk_bytes);
-    if (*chunk == NULL)
-        return ENOMEM;
+    if (ledger.chunks[index].groups == NULL) {
+        struct private_chunk *chunk = meta_map(sizeof(*chunk));
+
+        if (chunk == NULL)
+            return ENOMEM;
+        use_chunk(index, chunk);
+    }
     resident_add(record_bytes);
     return 0;
-}
-
-static int back_private_group(uint32_t chunk)
-{
-    int error = back_in_chunk((void **)&ledger.chunks[chunk].groups, sizeof(struct group_chunk),
-                              sizeof(struct ledger_group) + sizeof(struct group_annex));
-
-    if (error == 0 && ledger.chunks[chunk].annexes == NULL)
-        ledger.chunks[chunk].annexes = ((struct group_chunk *)ledger.chunks[chunk].groups)->annexes;
-    return error;
 }
 
 int ledger_back_group(uint32_t slot)
@@ -109,7 +99,8 @@ int ledger_back_group(uint32_t slot)
     if (slot >= ledger.groups_max)
         return ENOSPC;
     if (!ledger_is_shared())
-        return back_private_group(slot >> GROUP_CHUNK_SHIFT);
+        return back_in_chunk(slot >> GROUP_CHUNK_SHIFT,
+                             sizeof(struct ledger_group) + sizeof(struct group_annex));
     if (slot < load_acquire(&backed_group_count))
         return 0;
     if (os_back_pages(&ledger.file->groups[slot], sizeof(struct ledger_group)) != 0 ||
@@ -124,9 +115,7 @@ int ledger_back_row(uint32_t index)
     if (index >= ledger.rows_max)
         return ENOSPC;
     if (!ledger_is_shared())
-        return back_in_chunk((void **)&ledger.chunks[index >> ROW_CHUNK_SHIFT].rows,
-                             sizeof(struct ledger_row) << ROW_CHUNK_SHIFT,
-                             sizeof(struct ledger_row));
+        return back_in_chunk(index >> ROW_CHUNK_SHIFT, sizeof(struct ledger_row));
     if (index < load_acquire(&backed_row_count))
         return 0;
     if (os_back_pages(&ledger.file->rows[index], sizeof(struct ledger_row)) != 0)

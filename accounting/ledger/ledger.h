@@ -14,7 +14,7 @@
 
 /* A private ledger maps its tables a chunk at a time, to reserve little address space. */
 #define GROUP_CHUNK_SHIFT 10
-#define ROW_CHUNK_SHIFT 13
+#define ROW_CHUNK_SHIFT 12 /* Four rows to a group, as in both kinds of ledger. */
 #define LEDGER_CHUNKS_MAX (PRIVATE_GROUPS_MAX >> GROUP_CHUNK_SHIFT)
 
 _Static_assert(PRIVATE_ROWS_MAX >> ROW_CHUNK_SHIFT <= LEDGER_CHUNKS_MAX, "every row needs a chunk");
@@ -31,7 +31,7 @@ struct ledger {
     uint32_t rows_max;
 
     /* Side by side, so that a small ledger's entries share a page. */
-    struct {
+    struct ledger_chunk {
         struct ledger_group *groups;
         struct group_annex *annexes;
         struct ledger_row *rows;

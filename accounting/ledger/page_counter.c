@@ -272,7 +272,11 @@ uint32_t page_counter_try_charge(struct counter_charge *charge)
                 return refuser;
             continue;
         }
-        if (!txn_upgrade(&txn))
+
+        uint64_t planned_version = txn.version;
+
+        txn_begin(&txn);
+        if (txn.version != planned_version)
             refuser = plan_charge(charge, &levels);
         if (refuser == 0)
             write_charge(&txn, charge, levels.common_ancestor);

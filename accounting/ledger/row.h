@@ -18,16 +18,13 @@ struct row_holder {
 #define MEMBER_BITS 13
 #define MEMBER_MASK ((1U << MEMBER_BITS) - 1)
 
-static inline struct row_holder row_unpack_holder(uint32_t packed)
+static inline struct row_holder row_holder(const struct ledger_row *row)
 {
+    uint32_t packed = cell_read(&row->holder);
+
     return (struct row_holder){.kind = packed >> (2 * MEMBER_BITS),
                                .member = packed & MEMBER_MASK,
                                .payer = packed >> MEMBER_BITS & MEMBER_MASK};
-}
-
-static inline struct row_holder row_holder(const struct ledger_row *row)
-{
-    return row_unpack_holder(cell_read(&row->holder));
 }
 
 /* Whether the child of a fork shares such bytes with its parent, who goes on paying for them. */

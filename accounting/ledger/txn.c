@@ -101,14 +101,6 @@ void txn_begin(struct txn *txn)
     txn_begin_read(txn);
 }
 
-bool txn_upgrade(struct txn *txn)
-{
-    uint64_t version = txn->version;
-
-    txn_begin(txn);
-    return txn->version == version;
-}
-
 void txn_write(struct txn *txn, struct cell *cell, uint32_t value)
 {
     lock_assert_held(RANK_LEDGER);

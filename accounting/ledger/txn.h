@@ -47,9 +47,6 @@ static inline bool txn_is_current(const struct txn *txn)
 void txn_begin(struct txn *txn);
 void txn_write(struct txn *txn, struct cell *cell, uint32_t value);
 
-/* Begins to write after txn_begin_read. False if what was read must be read again. */
-bool txn_upgrade(struct txn *txn);
-
 /* Commits, unless `error`. False if another process got in first: run it again. */
 bool txn_end(struct txn *txn, int error);
 

@@ -21,7 +21,7 @@ static void report_group(cgm_group group)
     struct text path_text = text_in(path, sizeof(path));
     struct text limit_text = text_in(limit, sizeof(limit));
 
-    group_add_path(group, &path_text);
+    group_add_name(group, &path_text, true);
     text_add_limit(&limit_text, group_setting(record, SETTING_MAX));
     report("%14" PRIu64 " %14" PRIu64 " %14s  %s", usage_of(group), load_relaxed(&record->peak),
            limit, path);
@@ -52,7 +52,7 @@ void abort_at_max(struct shortage shortage)
     char path[REPORT_PATH_BYTES];
     struct text text = text_in(path, sizeof(path));
 
-    group_add_path(group_handle(slot), &text);
+    group_add_name(group_handle(slot), &text, true);
     report("%14s %14s %14s  %s", "current", "peak", "max", "group");
     FOR_EACH_LEVEL (level, group_parent(slot))
         ancestors[count++] = level;

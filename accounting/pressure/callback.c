@@ -9,21 +9,15 @@
 #include <linux/futex.h>
 #include <pthread.h>
 
-#define CHUNK_NODES 512U
-
 struct callback {
     struct callback_key key;
     struct obj_cgroup *objcg; /* Holds a reference. */
-    enum callback_set set;
+    enum item_set set;
     struct callback *next;     /* Of the same group. */
     struct cds_list_head link; /* In the order in which a sweep looks. */
 };
 
 THREAD_LOCAL struct callback_walk *this_walk;
-
-/* Indexed by slot, published with release, and never freed. */
-SPARSE static struct callback_node *_Atomic node_chunks[PRIVATE_GROUPS_MAX / CHUNK_NODES];
-SPARSE struct thin_tree callback_trees[CALLBACK_SET_COUNT];
 
 /* Under the callbacks lock, as are the callbacks themselves. */
 static CDS_LIST_HEAD(all_callbacks);
@@ -33,13 +27,12 @@ static _Atomic uint32_t ended_count; /* Runs of removed callbacks. Removers slee
 struct callback_node *callback_node(uint32_t slot)
 {
     static struct callback_node empty;
-    struct callback_node *chunk =
-        load_acquire(&node_chunks[slot % PRIVATE_GROUPS_MAX / CHUNK_NODES]);
+    struct local_chunk *chunk = local_chunk(slot % PRIVATE_GROUPS_MAX);
 
-    return chunk == NULL ? &empty : &chunk[slot % CHUNK_NODES];
+    return chunk == NULL ? &empty : &chunk->nodes[slot % LOCAL_CHUNK_COUNT];
 }
 
-static bool is_in(enum callback_set smallest, enum callback_set set)
+static bool is_in(enum item_set smallest, enum item_set set)
 {
     return smallest == set || (smallest == DIRECT_SHRINKERS && set == ALL_SHRINKERS);
 }
@@ -77,10 +70,9 @@ static bool drop(cgm_group group, const struct callback_key *key)
             if (walk->next == callback)
                 walk->next = callback->next;
         }
-        for (enum callback_set set = 0; set < CALLBACK_SET_COUNT; set++) {
-            if (is_in(callback->set, set))
-                thin_tree_remove(&callback_trees[set], handle_slot(group));
-        }
+        thin_tree_remove(callback->set, handle_slot(group));
+        if (callback->set == DIRECT_SHRINKERS)
+            thin_tree_remove(ALL_SHRINKERS, handle_slot(group));
         obj_cgroup_put(callback->objcg);
         meta_free(callback, sizeof(*callback));
     }
@@ -109,22 +101,7 @@ void callbacks_sweep(void)
     sweep_locked(SWEEP_STEPS_AT_READ);
 }
 
-/* Gives the group and its ancestors their nodes, and their branches in the trees. */
-static bool prepare(uint32_t slot, enum callback_set set)
-{
-    FOR_EACH_LEVEL (level, slot) {
-        struct callback_node *_Atomic *chunk = &node_chunks[level / CHUNK_NODES];
-
-        if (load_relaxed(chunk) == NULL)
-            store_release(chunk, meta_alloc(CHUNK_NODES * sizeof(struct callback_node)));
-        if (load_relaxed(chunk) == NULL)
-            return false;
-    }
-    return thin_tree_prepare(&callback_trees[set], slot) &&
-           (set != DIRECT_SHRINKERS || thin_tree_prepare(&callback_trees[ALL_SHRINKERS], slot));
-}
-
-int callback_add(struct obj_cgroup *objcg, struct callback_key key, enum callback_set set)
+int callback_add(struct obj_cgroup *objcg, struct callback_key key, enum item_set set)
 {
     uint32_t slot = obj_cgroup_slot(objcg);
 
@@ -134,8 +111,6 @@ int callback_add(struct obj_cgroup *objcg, struct callback_key key, enum callbac
     /* The group may have been removed, with all its callbacks, since the caller opened it. */
     if (!group_is_live(ledger_group(slot)))
         return ENOENT;
-    if (!prepare(slot, set))
-        return ENOMEM;
 
     struct callback **end = find(objcg->group, &key);
 
@@ -148,9 +123,9 @@ int callback_add(struct obj_cgroup *objcg, struct callback_key key, enum callbac
     cds_list_add(&(*end)->link, &all_callbacks);
     if (callbacks_on(slot, ALL_SHRINKERS) == 0)
         store_relaxed(&callback_node(slot)->owed_bytes, 0);
-    thin_tree_add(&callback_trees[set], slot);
+    thin_tree_add(set, slot);
     if (set == DIRECT_SHRINKERS)
-        thin_tree_add(&callback_trees[ALL_SHRINKERS], slot);
+        thin_tree_add(ALL_SHRINKERS, slot);
     return 0;
 }
 
@@ -219,7 +194,7 @@ void callbacks_remove_all(cgm_group group)
     remove_and_wait(group, NULL);
 }
 
-bool callback_walk_begin(struct callback_walk *walk, uint32_t slot, enum callback_set set)
+bool callback_walk_begin(struct callback_walk *walk, uint32_t slot, enum item_set set)
 {
     debug_assert(this_walk == NULL);
     if (callbacks_on(slot, set) == 0)

@@ -8,29 +8,10 @@
 #ifndef ACCOUNTING_PRESSURE_CALLBACK_H
 #define ACCOUNTING_PRESSURE_CALLBACK_H
 
-#include "accounting/ledger/thin_tree.h"
 #include "accounting/stock/obj_cgroup.h"
 #include "base/hooks.h"
 
 #include <urcu/list.h>
-
-enum callback_set {
-    ALL_SHRINKERS,
-    DIRECT_SHRINKERS,
-    MAX_HOOKS,
-    CALLBACK_SET_COUNT
-};
-
-/* One for each slot. */
-struct callback_node {
-    struct callback *oldest; /* Even readers need the lock. */
-    uint32_t next_overdue;   /* These two belong to the list of overdue groups in high.c. */
-    bool is_overdue;
-
-    /* Written by any reclaimer. A lost update costs only fairness. */
-    _Atomic uint32_t resume_slot; /* Where the last reclaim of this subtree stopped. */
-    _Atomic int64_t owed_bytes;   /* Negative if the group gave more than its share. */
-};
 
 /* What tells one callback from another on the same group. One of the functions is NULL. */
 struct callback_key {
@@ -39,24 +20,22 @@ struct callback_key {
     void *arg;
 };
 
-INTERNAL struct thin_tree callback_trees[CALLBACK_SET_COUNT]; /* Under the callbacks lock. */
-
-/* Never NULL. Where no callback has ever been, an empty node that all such slots share. */
+/* Never NULL. The slots that have no records share an empty node. */
 struct callback_node *callback_node(uint32_t slot);
 
 /* Without the lock these two are hints, which a walk confirms. */
-static inline uint32_t callbacks_on(uint32_t slot, enum callback_set set)
+static inline uint32_t callbacks_on(uint32_t slot, enum item_set set)
 {
-    return load_relaxed(&thin_tree_at(&callback_trees[set], slot)->item_count);
+    return load_relaxed(&thin_tree_at(set, slot)->item_count);
 }
 
-static inline uint32_t groups_with_callbacks(uint32_t slot, enum callback_set set)
+static inline uint32_t groups_with_callbacks(uint32_t slot, enum item_set set)
 {
-    return load_relaxed(&thin_tree_at(&callback_trees[set], slot)->group_count);
+    return load_relaxed(&thin_tree_at(set, slot)->group_count);
 }
 
 /* These two return 0 or an error number. `set` is the smallest that the callback belongs to. */
-int callback_add(struct obj_cgroup *objcg, struct callback_key key, enum callback_set set);
+int callback_add(struct obj_cgroup *objcg, struct callback_key key, enum item_set set);
 int callback_remove(cgm_group group, struct callback_key key);
 
 /* For a group that this process has removed. Waits as callback_remove does. */
@@ -68,7 +47,7 @@ void callbacks_sweep(void);
 /* One thread's way through a live group's callbacks, oldest first. */
 struct callback_walk {
     struct obj_cgroup *objcg; /* Holds a reference. */
-    enum callback_set set;
+    enum item_set set;
     uint32_t left; /* How many more it may run, so that it ends even if they add others. */
 
     /* Under the callbacks lock. */
@@ -83,7 +62,7 @@ struct callback_walk {
 INTERNAL THREAD_LOCAL struct callback_walk *this_walk;
 
 /* False if the group has no such callbacks. Otherwise callback_walk_end must follow. */
-bool callback_walk_begin(struct callback_walk *walk, uint32_t slot, enum callback_set set);
+bool callback_walk_begin(struct callback_walk *walk, uint32_t slot, enum item_set set);
 void callback_walk_end(struct callback_walk *walk);
 
 /* Lowers `left`. Returns a hook's answer, or 0. Leaves errno alone. */

@@ -10,14 +10,13 @@
 #include <fcntl.h>
 #include <sys/eventfd.h>
 #include <sys/inotify.h>
-#include <urcu/hlist.h>
 
 #define BUCKET_COUNT 64
 #define EVENTFD_FLAGS (EFD_CLOEXEC | EFD_NONBLOCK)
 
 /* A watch holds no reference to its group, so it does not keep a removed group in the ledger. */
 struct watch {
-    struct cds_hlist_node link;
+    struct watch *next;
     cgm_group group;
     int descriptor;
     pid_t creator;     /* Tells a child from its parent even if no fork handler ran. */
@@ -27,14 +26,8 @@ struct watch {
 /* Waking is a system call, so each bucket has a lock of its own. */
 static struct bucket {
     struct lock lock;
-    struct cds_hlist_head watches;
+    struct watch *first;
 } buckets[BUCKET_COUNT];
-
-/* liburcu's own loops need GNU C. */
-static struct watch *watch_at(struct cds_hlist_node *link)
-{
-    return link == NULL ? NULL : cds_hlist_entry(link, struct watch, link);
-}
 
 static struct bucket *lock_bucket(uint32_t slot)
 {
@@ -77,8 +70,7 @@ bool events_wake(uint32_t slot)
 
     struct bucket *bucket = lock_bucket(slot);
 
-    for (struct watch *watch = watch_at(bucket->watches.next); watch != NULL;
-         watch = watch_at(watch->link.next)) {
+    for (struct watch *watch = bucket->first; watch != NULL; watch = watch->next) {
         if (watch->group == group_handle(slot) && !watch->is_inherited)
             SYSCALL(write, watch->descriptor, &one, sizeof(one));
     }
@@ -137,7 +129,8 @@ int events_watch(cgm_group group)
 
     struct bucket *bucket = lock_bucket(handle_slot(group));
 
-    cds_hlist_add_head(&watch->link, &bucket->watches);
+    watch->next = bucket->first;
+    bucket->first = watch;
     count_watch(handle_slot(group), 1);
     unlock_bucket(bucket);
     return descriptor;
@@ -149,12 +142,12 @@ static struct watch *unlink_watch(int descriptor)
 
     for (uint32_t i = 0; watch == NULL && i < BUCKET_COUNT; i++) {
         struct bucket *bucket = lock_bucket(i);
+        struct watch **link = &bucket->first;
 
-        watch = watch_at(bucket->watches.next);
-        while (watch != NULL && watch->descriptor != descriptor)
-            watch = watch_at(watch->link.next);
+        while ((watch = *link) != NULL && watch->descriptor != descriptor)
+            link = &watch->next;
         if (watch != NULL)
-            cds_hlist_del(&watch->link);
+            *link = watch->next;
         unlock_bucket(bucket);
     }
     return watch;
@@ -204,8 +197,7 @@ static bool renew(const struct watch *watch)
 void events_after_fork(bool in_child)
 {
     for (struct bucket *bucket = buckets; bucket < buckets + BUCKET_COUNT; bucket++) {
-        for (struct watch *watch = watch_at(bucket->watches.next); in_child && watch != NULL;
-             watch = watch_at(watch->link.next))
+        for (struct watch *watch = bucket->first; in_child && watch != NULL; watch = watch->next)
             watch->is_inherited = !renew(watch);
         unlock_bucket(bucket);
     }

@@ -101,7 +101,7 @@ static uint64_t with_total(uint32_t slot, uint64_t usage)
     return home_is_supervised() ? max_u64(usage, total_of(slot).bytes) : usage;
 }
 
-static uint32_t reclaim_and_price(uint32_t slot, enum callback_set set, uint64_t debt_bytes)
+static uint32_t reclaim_and_price(uint32_t slot, enum item_set set, uint64_t debt_bytes)
 {
     const struct ledger_group *group = ledger_group(slot);
 

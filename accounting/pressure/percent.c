@@ -25,11 +25,6 @@ _Static_assert(PERCENT_CEILING < LIMIT_BITS, "each limit has a bit");
 
 static _Atomic uint64_t ceiling_note;
 
-static uint64_t read_note(uint32_t slot)
-{
-    return load_relaxed(slot == 0 ? &ceiling_note : &ledger_annex(slot)->notes[NOTE_PERCENT]);
-}
-
 static _Atomic uint64_t *note_of(uint32_t slot)
 {
     return slot == 0 ? &ceiling_note : &ledger_annex(slot)->notes[NOTE_PERCENT];
@@ -52,33 +47,23 @@ static uint64_t present_size(uint64_t age_max_ms)
     return note;
 }
 
-static uint64_t scale(uint64_t bytes, uint64_t from_note, uint64_t to_note)
-{
-    return (uint64_t)((uint128)bytes * (to_note >> SIZE_SHIFT) / (from_note >> SIZE_SHIFT));
-}
-
 static void scale_limits(uint32_t slot, uint64_t from, uint64_t to)
 {
-    struct ledger_group *group = ledger_group(slot);
-
     for (unsigned limit = 0; limit <= PERCENT_CEILING; limit++) {
-        enum group_bound bound = limit - SETTING_COUNT;
+        uint128 bytes = limit == PERCENT_CEILING ? resident_max() : group_limit(slot, limit);
 
-        if ((from >> limit & 1) == 0)
-            continue;
-        if (limit < SETTING_COUNT)
-            store_release(&group->settings[limit], scale(group_setting(group, limit), from, to));
-        else if (limit < PERCENT_CEILING)
-            group_set_bound(slot, bound, scale(group_bound(slot, bound), from, to));
-        else
-            resident_set_max(scale(resident_max(), from, to));
+        bytes = bytes * (to >> SIZE_SHIFT) / (from >> SIZE_SHIFT);
+        if ((from >> limit & 1) != 0 && limit == PERCENT_CEILING)
+            resident_set_max((uint64_t)bytes);
+        else if ((from >> limit & 1) != 0)
+            group_set_limit(slot, limit, (uint64_t)bytes);
     }
 }
 
 bool percent_follow(uint32_t slot)
 {
     cgm_group group = group_handle(slot);
-    uint64_t note = read_note(slot);
+    uint64_t note = load_relaxed(note_of(slot));
     uint64_t now = note >> SIZE_SHIFT != 0 ? present_size(FRESH_MS) : 0;
     AUTO_PUT struct obj_cgroup *objcg = NULL;
 
@@ -89,8 +74,7 @@ bool percent_follow(uint32_t slot)
     now = present_size(0);
     if (now >> SIZE_SHIFT == 0 || (slot != 0 && obj_cgroup_open(group, &objcg) != 0))
         return false;
-    if (atomic_compare_exchange_strong_explicit(note_of(slot), &note, now | (note & LIMIT_MASK),
-                                                memory_order_relaxed, memory_order_relaxed))
+    if (atomic_compare_exchange_strong(note_of(slot), &note, now | (note & LIMIT_MASK)))
         scale_limits(slot, note, now);
     return true;
 }
@@ -106,11 +90,11 @@ void percent_note(uint32_t slot, unsigned limit, bool is_percent)
 {
     uint64_t now = is_percent ? present_size(0) : 0;
 
-    if (now == 0 && read_note(slot) == 0)
+    if (now == 0 && load_relaxed(note_of(slot)) == 0)
         return;
     percent_follow(slot);
 
-    uint64_t note = read_note(slot) & ~((uint64_t)1 << limit);
+    uint64_t note = load_relaxed(note_of(slot)) & ~((uint64_t)1 << limit);
 
     /* Percentages of another cgroup cannot share the note, and stay as they are. */
     if (now != 0)

@@ -23,7 +23,7 @@
 
 struct scan {
     uint32_t top;
-    enum callback_set set;
+    enum item_set set;
     uint64_t goal_bytes;
     uint64_t reclaimed_bytes;
     bool takes_low;
@@ -117,7 +117,6 @@ static bool shrink_group(struct scan *scan, struct pass *pass, struct callback_w
 /* Returns whether some group was skipped because it had credit. */
 static bool run_pass(struct scan *scan)
 {
-    const struct thin_tree *tree = &callback_trees[scan->set];
     uint32_t group_count = groups_with_callbacks(scan->top, scan->set);
     uint64_t divisor = max_u64(scan->yielding_bytes / remaining_bytes(scan), DIVISOR_MIN);
     struct pass pass = {group_count == 1 ? 1 : min_u64(divisor, DIVISOR_MAX),
@@ -127,7 +126,7 @@ static bool run_pass(struct scan *scan)
 
     scan->yielding_bytes = 0;
     if (callbacks_on(slot, scan->set) == 0 || !group_is_within(slot, scan->top))
-        slot = thin_tree_next(tree, scan->top, scan->top);
+        slot = thin_tree_next(scan->set, scan->top, scan->top);
     for (; group_count > 0 && remaining_bytes(scan) != 0; group_count--) {
         struct callback_walk walk;
         bool owes = false;
@@ -138,7 +137,7 @@ static bool run_pass(struct scan *scan)
             callback_walk_end(&walk);
         }
         if (!owes || remaining_bytes(scan) != 0)
-            slot = thin_tree_next(tree, scan->top, slot);
+            slot = thin_tree_next(scan->set, scan->top, slot);
     }
     store_relaxed(&callback_node(scan->top)->resume_slot, slot);
     return pass.skipped_a_group;
@@ -165,7 +164,7 @@ static void run_passes(struct scan *scan, uint64_t live_at_start)
     }
 }
 
-uint64_t reclaim(uint32_t slot, enum callback_set set, uint64_t bytes, uint64_t spare_bytes)
+uint64_t reclaim(uint32_t slot, enum item_set set, uint64_t bytes, uint64_t spare_bytes)
 {
     if (groups_with_callbacks(slot, set) == 0 || this_walk != NULL)
         return 0;
@@ -188,7 +187,7 @@ uint64_t reclaim(uint32_t slot, enum callback_set set, uint64_t bytes, uint64_t 
     return scan.reclaimed_bytes;
 }
 
-void reclaim_excess(uint32_t slot, enum callback_set set, enum group_setting limit)
+void reclaim_excess(uint32_t slot, enum item_set set, enum group_setting limit)
 {
     uint64_t limit_bytes = group_setting(ledger_group(slot), limit);
 

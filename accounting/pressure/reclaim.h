@@ -14,9 +14,9 @@
  * Returns the bytes that were uncharged. `spare_bytes` more are taken if no low stands in the
  * way. `set` is ALL_SHRINKERS at a safe point and DIRECT_SHRINKERS inside malloc.
  */
-uint64_t reclaim(uint32_t slot, enum callback_set set, uint64_t bytes, uint64_t spare_bytes);
+uint64_t reclaim(uint32_t slot, enum item_set set, uint64_t bytes, uint64_t spare_bytes);
 
 /* Brings the group's live bytes down to its high or its max, as far as shrinkers can. */
-void reclaim_excess(uint32_t slot, enum callback_set set, enum group_setting limit);
+void reclaim_excess(uint32_t slot, enum item_set set, enum group_setting limit);
 
 #endif

@@ -107,7 +107,7 @@ static bool is_forgiven(void)
 
 static void read_container(void)
 {
-    static struct container container; /* These two are under RANK_CONTAINER. */
+    SPARSE static struct container container; /* These two are under RANK_CONTAINER. */
     static uint64_t found_ms;
 
     global_lock(RANK_CONTAINER);

@@ -52,7 +52,7 @@ static uint64_t advance(uint64_t averages, uint64_t from, uint64_t to)
     return averages;
 }
 
-/* All access is relaxed: nothing depends on these figures, and a race only skews an average. */
+/* Nothing depends on these figures, and a race only skews an average. */
 static void add_at(_Atomic uint64_t *notes, uint64_t start_us, uint64_t end_us)
 {
     uint64_t last_us = load_relaxed(&notes[NOTE_STALL_END]);
@@ -62,8 +62,7 @@ static void add_at(_Atomic uint64_t *notes, uint64_t start_us, uint64_t end_us)
         is_stale = last_us > end_us && last_us > os_now_us() + AHEAD_MAX_US;
         if (last_us >= end_us && !is_stale)
             return;
-    } while (!atomic_compare_exchange_weak_explicit(&notes[NOTE_STALL_END], &last_us, end_us,
-                                                    memory_order_relaxed, memory_order_relaxed));
+    } while (!atomic_compare_exchange_weak(&notes[NOTE_STALL_END], &last_us, end_us));
     if (!is_stale)
         start_us = max_u64(start_us, last_us);
 
@@ -71,8 +70,7 @@ static void add_at(_Atomic uint64_t *notes, uint64_t start_us, uint64_t end_us)
     uint64_t to = mark_of(start_us, add_relaxed(&notes[NOTE_STALL_TOTAL], end_us - start_us));
 
     if ((to >> 32 > from >> 32 || is_stale) &&
-        atomic_compare_exchange_strong_explicit(&notes[NOTE_STALL_MARK], &from, to,
-                                                memory_order_relaxed, memory_order_relaxed))
+        atomic_compare_exchange_strong(&notes[NOTE_STALL_MARK], &from, to))
         store_relaxed(&notes[NOTE_STALL_AVERAGES],
                       is_stale ? 0 : advance(load_relaxed(&notes[NOTE_STALL_AVERAGES]), from, to));
 }

@@ -135,14 +135,9 @@ bool join_at_start(const struct home_request *request)
     return false;
 }
 
-void join_claim_for_child(void)
-{
-    child_claim = member_claim();
-}
-
 static uint32_t *fork_row_of(const struct obj_cgroup *objcg)
 {
-    return &obj_cgroup_chunk(objcg->id)->fork_rows[objcg->id % LOCAL_CHUNK_COUNT];
+    return &local_chunk(objcg->id)->fork_rows[objcg->id % LOCAL_CHUNK_COUNT];
 }
 
 /* Gives each row that outlasts a fork its successor, which switch_to_new_rows puts in its place. */
@@ -175,17 +170,14 @@ static int copy_for_child(cgm_group group, uint32_t row, uint32_t *copy)
 }
 
 /* The parent copies the rows, because it may exit before the child has run at all. */
-void join_copy_rows_for_child(void)
+void join_before_fork(void)
 {
+    child_claim = member_claim();
+    global_lock(RANK_LEDGER);
     if (child_claim.error == 0)
         child_claim.error = copy_for_child(this_home.group, this_home.row, &child_home_row);
     if (child_claim.error == 0)
         child_claim.error = make_new_rows(copy_for_child);
-}
-
-void join_after_fork_in_parent(void)
-{
-    member_leave_to_child(child_claim);
 }
 
 /* Explicit charges and reports stay with the process that made them. */
@@ -206,12 +198,14 @@ static void switch_to_new_rows(void)
 }
 
 /* A child that could not join can still exec or exit, and tries again if it allocates. */
-void join_after_fork_in_child(void)
+void join_after_fork(bool in_child)
 {
-    if (!member_take(child_claim))
-        return;
-    this_home.row = child_home_row;
-    switch_to_new_rows();
+    if (!in_child) {
+        member_leave_to_child(child_claim);
+    } else if (member_take(child_claim)) {
+        this_home.row = child_home_row;
+        switch_to_new_rows();
+    }
 }
 
 static int open_unbilled(cgm_group group, uint32_t row, uint32_t *successor)

@@ -269,7 +269,7 @@ cgm_request notes_request(uint32_t index)
     return load_relaxed(&ledger.file->logs[index].request_note) & REQUEST_MASK;
 }
 
-/* Acquire and release, so that whoever sees an answer sees the total that came before it. */
+/* Whoever sees an answer also sees the total that came before it. */
 bool notes_edit_request(uint32_t index, uint64_t mask, uint64_t from, uint64_t to, uint64_t bytes)
 {
     _Atomic uint64_t *note = &ledger.file->logs[index].request_note;
@@ -278,8 +278,7 @@ bool notes_edit_request(uint32_t index, uint64_t mask, uint64_t from, uint64_t t
 
     to |= min_u64(bytes, REQUEST_BYTES_MAX) << REQUEST_BITS;
     while ((request & mask) == from) {
-        if (atomic_compare_exchange_weak_explicit(note, &request, (request & ~replaced) | to,
-                                                  memory_order_acq_rel, memory_order_acquire))
+        if (atomic_compare_exchange_weak(note, &request, (request & ~replaced) | to))
             return true;
     }
     return false;
@@ -310,7 +309,6 @@ void notes_set_total_peak(uint32_t slot, uint64_t bytes)
     uint64_t found = load_relaxed(note);
 
     while ((bytes == 0 || found < wanted || (found & PEAK_TAG_MASK) != peak_tag(slot)) &&
-           !atomic_compare_exchange_weak_explicit(note, &found, wanted, memory_order_relaxed,
-                                                  memory_order_relaxed))
+           !atomic_compare_exchange_weak(note, &found, wanted))
         continue;
 }

@@ -54,11 +54,11 @@ void total_publish(uint32_t slot, const cgm_total *total)
     store_relaxed(&notes[NOTE_SAMPLE],
                   os_coarse_ms() << COUNT_BITS | min_u64(total->heap_count, COUNT_MAX));
 
-    /* Another supervisor may have seen more. Release, so no claim goes before its sample came. */
+    /* Another supervisor may have seen more. This comes last, so no claim goes before its sample.
+     */
     while (first_of(claims) - seen < first_of(claims) - (uint32_t)claims &&
-           !atomic_compare_exchange_weak_explicit(&notes[NOTE_CLAIMS], &claims,
-                                                  pair_of(first_of(claims), seen),
-                                                  memory_order_release, memory_order_relaxed))
+           !atomic_compare_exchange_weak(&notes[NOTE_CLAIMS], &claims,
+                                         pair_of(first_of(claims), seen)))
         continue;
 }
 
@@ -86,9 +86,8 @@ bool total_try_claim(uint32_t slot, uint64_t bytes, uint64_t limit_bytes)
 
     while (bytes <=
            sub_or_zero(limit_bytes, expected_bytes(load_relaxed(&notes[NOTE_TOTAL]), claims))) {
-        if (atomic_compare_exchange_weak_explicit(&notes[NOTE_CLAIMS], &claims,
-                                                  claims + pair_of(pages_in(bytes), 0),
-                                                  memory_order_acquire, memory_order_acquire))
+        if (atomic_compare_exchange_weak(&notes[NOTE_CLAIMS], &claims,
+                                         claims + pair_of(pages_in(bytes), 0)))
             return true;
     }
     return false;

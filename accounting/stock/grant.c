@@ -84,12 +84,12 @@ uint32_t grant_cramped_level(const struct obj_cgroup *objcg, uint64_t object_byt
 }
 
 static void count_grant(const struct obj_cgroup *objcg, uint64_t delta,
-                        void (*update)(struct thin_tree *, uint32_t))
+                        void (*update)(enum item_set, uint32_t))
 {
     FOR_EACH_LEVEL (level, obj_cgroup_slot(objcg))
         atomic_fetch_add(&mem_cgroup_at(level)->grants, delta);
     HOLD_LOCK(RANK_OBJ_CGROUPS);
-    update(&groups_with_grants, obj_cgroup_slot(objcg));
+    update(OPEN_GRANTS, obj_cgroup_slot(objcg));
 }
 
 void grant_open(const struct obj_cgroup *objcg)
@@ -111,10 +111,10 @@ uint32_t grant_holders_below(uint32_t top, owner_id *ids, uint32_t capacity)
 {
     HOLD_LOCK(RANK_OBJ_CGROUPS);
     uint32_t count = 0;
-    uint32_t left = load_relaxed(&thin_tree_at(&groups_with_grants, top)->group_count);
+    uint32_t left = load_relaxed(&thin_tree_at(OPEN_GRANTS, top)->group_count);
 
     for (uint32_t slot = top; left > 0 && count <= capacity; left--) {
-        slot = thin_tree_next(&groups_with_grants, top, slot);
+        slot = thin_tree_next(OPEN_GRANTS, top, slot);
         for (owner_id id = mem_cgroup_at(slot)->first_owner; id != OWNER_NONE;
              id = obj_cgroup_at(id)->next, count++) {
             if (count < capacity)

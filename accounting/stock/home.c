@@ -24,10 +24,9 @@ void home_before_fork(void)
     global_lock(RANK_OBJ_CGROUPS);
     global_lock(RANK_REAPER);
     if (ledger_is_shared())
-        join_claim_for_child();
-    global_lock(RANK_LEDGER);
-    if (ledger_is_shared())
-        join_copy_rows_for_child();
+        join_before_fork();
+    else
+        global_lock(RANK_LEDGER);
     global_lock(RANK_STATS);
 }
 
@@ -35,13 +34,11 @@ void home_after_fork(bool in_child)
 {
     global_unlock(RANK_STATS);
     global_unlock(RANK_LEDGER);
-    if (!in_child && ledger_is_shared())
-        join_after_fork_in_parent();
     global_unlock(RANK_REAPER);
     global_unlock(RANK_OBJ_CGROUPS);
     stocks_unlock_all();
-    if (in_child && ledger_is_shared())
-        join_after_fork_in_child();
+    if (ledger_is_shared())
+        join_after_fork(in_child);
     else if (in_child)
         stocks_reset_after_fork();
 }

@@ -7,11 +7,7 @@
 
 #include <errno.h>
 
-SPARSE struct obj_cgroup_chunk *_Atomic obj_cgroup_chunks[OWNERS_MAX >> LOCAL_CHUNK_SHIFT];
-SPARSE struct mem_cgroup *_Atomic mem_cgroup_chunks[PRIVATE_GROUPS_MAX >> LOCAL_CHUNK_SHIFT];
-SPARSE struct thin_tree groups_with_grants;
-
-#define RUN_IDS 64U
+SPARSE struct local_chunk *_Atomic local_chunks[OWNERS_MAX >> LOCAL_CHUNK_SHIFT];
 
 /* What a removed group can cost in all, for as long as one of its objects lives. */
 #define TOMBSTONE_BYTES KIB
@@ -22,13 +18,11 @@ static struct { /* Written under RANK_OBJ_CGROUPS. */
     owner_id first_killed;
     uint32_t in_use_count;
     owner_id last_swept;
-    struct removal_sweep sweep;
+    uint32_t removals_seen;
+    uint32_t sweep_steps_left;
     _Atomic uint32_t kill_count;
     _Atomic uint32_t tenant_count;
 } table;
-
-/* Under RANK_OBJ_CGROUPS too. */
-SPARSE static uint8_t in_use_by_run[OWNERS_MAX / RUN_IDS]; /* So that a walk can skip free ids. */
 
 static void put_locked(struct obj_cgroup *objcg);
 static struct obj_cgroup *open_heir(const struct obj_cgroup *objcg);
@@ -38,10 +32,15 @@ static bool is_in_use(const struct obj_cgroup *objcg)
     return objcg->row != 0;
 }
 
+static uint8_t *in_use_in_run(owner_id id)
+{
+    return &local_chunk(id)->in_use_by_run[id % LOCAL_CHUNK_COUNT / RUN_IDS];
+}
+
 struct obj_cgroup *obj_cgroup_after(owner_id id)
 {
     while (++id <= table.last_id) {
-        if (in_use_by_run[id / RUN_IDS] == 0)
+        if (*in_use_in_run(id) == 0)
             id |= RUN_IDS - 1;
         else if (is_in_use(obj_cgroup_at(id)))
             return obj_cgroup_at(id);
@@ -105,7 +104,7 @@ static void leave_group(struct obj_cgroup *objcg)
     if (pages_row(objcg) != 0)
         row_close(pages_row(objcg));
     objcg->row = 0;
-    in_use_by_run[objcg->id / RUN_IDS]--;
+    --*in_use_in_run(objcg->id);
     table.in_use_count--;
 }
 
@@ -286,10 +285,18 @@ void obj_cgroup_put(struct obj_cgroup *objcg)
     put_locked(objcg);
 }
 
-/* A round is given twice its steps, because new ones may turn up ahead of it. */
+/*
+ * The ledger counts removals but does not name them, so we look for those of other processes by
+ * going round our owners. A round is given twice its steps, as new ones may turn up ahead of it.
+ */
 static void sweep_locked(uint32_t step_count)
 {
-    while (step_count-- > 0 && removal_sweep_step(&table.sweep, 2 * table.in_use_count)) {
+    uint32_t removals = ledger_is_shared() ? cell_read(&ledger.header->removal_count) : 0;
+
+    if (removals != table.removals_seen || table.sweep_steps_left > 2 * table.in_use_count)
+        table.sweep_steps_left = 2 * table.in_use_count;
+    table.removals_seen = removals;
+    for (; step_count > 0 && table.sweep_steps_left > 0; step_count--, table.sweep_steps_left--) {
         struct obj_cgroup *objcg = obj_cgroup_after(table.last_swept);
 
         table.last_swept = objcg != NULL ? objcg->id : OWNER_NONE;
@@ -304,16 +311,12 @@ void obj_cgroup_sweep(uint32_t step_count)
     sweep_locked(step_count);
 }
 
-static bool map_mem_cgroups(uint32_t slot)
+static bool map_chunk(uint32_t id_or_slot)
 {
-    FOR_EACH_LEVEL (level, slot) {
-        if (mem_cgroup_at(level) == NULL)
-            store_release(&mem_cgroup_chunks[level >> LOCAL_CHUNK_SHIFT],
-                          meta_map(LOCAL_CHUNK_COUNT * sizeof(struct mem_cgroup)));
-        if (mem_cgroup_at(level) == NULL)
-            return false;
-    }
-    return thin_tree_prepare(&groups_with_grants, slot);
+    if (local_chunk(id_or_slot) == NULL)
+        store_release(&local_chunks[id_or_slot >> LOCAL_CHUNK_SHIFT],
+                      meta_map(sizeof(struct local_chunk)));
+    return local_chunk(id_or_slot) != NULL;
 }
 
 static owner_id take_id(bool has_slabs)
@@ -325,12 +328,7 @@ static owner_id take_id(bool has_slabs)
         return id;
     }
     id = table.last_id + 1;
-    if (id == OWNERS_MAX)
-        return OWNER_NONE;
-    if (obj_cgroup_chunk(id) == NULL)
-        store_release(&obj_cgroup_chunks[id >> LOCAL_CHUNK_SHIFT],
-                      meta_map(sizeof(struct obj_cgroup_chunk)));
-    if (obj_cgroup_chunk(id) == NULL ||
+    if (id == OWNERS_MAX || !map_chunk(id) ||
         (has_slabs && (obj_cgroup_at(id)->slabs = meta_alloc(sizeof(struct own_slabs))) == NULL))
         return OWNER_NONE;
     resident_add(sizeof(struct obj_cgroup) + sizeof(struct mem_cgroup));
@@ -356,7 +354,12 @@ int obj_cgroup_open_row(cgm_group group, enum row_kind kind, uint32_t *row)
 /* Makes it the group's owner for new objects. NULL if there is no memory. */
 static struct obj_cgroup *install(cgm_group group, uint32_t row, bool has_slabs)
 {
-    owner_id id = map_mem_cgroups(handle_slot(group)) ? take_id(has_slabs) : OWNER_NONE;
+    FOR_EACH_LEVEL (level, handle_slot(group)) {
+        if (!map_chunk(level))
+            return NULL;
+    }
+
+    owner_id id = take_id(has_slabs);
 
     if (id == OWNER_NONE)
         return NULL;
@@ -364,7 +367,7 @@ static struct obj_cgroup *install(cgm_group group, uint32_t row, bool has_slabs)
     struct mem_cgroup *memcg = mem_cgroup_at(handle_slot(group));
     struct obj_cgroup *objcg = obj_cgroup_at(id);
 
-    in_use_by_run[id / RUN_IDS]++;
+    ++*in_use_in_run(id);
     table.in_use_count++;
     objcg->id = id;
     objcg->group = group;
@@ -399,7 +402,6 @@ static int supersede_locked(struct obj_cgroup **objcg, struct obj_cgroup *host)
     }
     created->slabs->payer = host != NULL ? obj_cgroup_get(host)->id : created->id;
     created->slabs->base = obj_cgroup_get(obj_cgroup_base(former))->id;
-    created->slabs->former = former->id;
     created->slabs->pages_row = pages_row;
     if (former->slabs != NULL) {
         store_relaxed(&former->is_retired, true);
@@ -539,7 +541,7 @@ int obj_cgroup_extra_row(struct obj_cgroup *objcg, enum row_kind kind, uint32_t 
 
 void owner_add_path(owner_id owner, struct text *text)
 {
-    group_add_path(group_survivor(obj_cgroup_slot(obj_cgroup_at(owner))), text);
+    group_add_name(group_survivor(obj_cgroup_slot(obj_cgroup_at(owner))), text, true);
 }
 
 owner_id obj_cgroup_last_id(void)

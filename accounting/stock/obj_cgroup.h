@@ -17,18 +17,18 @@
 #define ACCOUNTING_STOCK_OBJ_CGROUP_H
 
 #include "accounting/ledger/page_counter.h"
-#include "accounting/ledger/thin_tree.h"
+#include "accounting/stock/thin_tree.h"
 #include "base/owner.h"
 
 #define OWNERS_MAX (1U << 21)
-#define LOCAL_CHUNK_SHIFT 11
+#define LOCAL_CHUNK_SHIFT 10
 #define LOCAL_CHUNK_COUNT (1U << LOCAL_CHUNK_SHIFT)
+#define RUN_IDS 64U
 
 /* What an obj_cgroup that is not a base has besides. Written under the table lock. */
 struct own_slabs {
     owner_id payer;     /* Itself; or in a guest, its host, with a reference. */
     owner_id base;      /* Holds a reference. */
-    owner_id former;    /* The one that it superseded, which may have been released since. */
     uint32_t pages_row; /* 0 in a guest. Replaced in the child of a fork. */
     uint32_t fork_pages_row;
     owner_id next_killed;
@@ -81,41 +81,55 @@ struct wardship {
     _Atomic uint64_t bytes; /* With those of its own wards. */
 };
 
-/* The last two are apart, since most owners never write them. */
-struct obj_cgroup_chunk {
+/* What accounting/pressure keeps for a slot. */
+struct callback_node {
+    struct callback *oldest; /* Even readers need RANK_CALLBACKS. */
+    uint32_t next_overdue;   /* These two belong to the list of overdue groups in high.c. */
+    bool is_overdue;
+
+    /* Written by any reclaimer. A lost update costs only fairness. */
+    _Atomic uint32_t resume_slot; /* Where the last reclaim of this subtree stopped. */
+    _Atomic int64_t owed_bytes;   /* Negative if the group gave more than its share. */
+};
+
+/* Each kind of record lies apart, so that those that are never written take no memory. */
+struct local_chunk {
+    /* By slot, for every group that has an obj_cgroup and for its ancestors. */
+    struct mem_cgroup memcgs[LOCAL_CHUNK_COUNT];
+    struct branch branches[ITEM_SET_COUNT][LOCAL_CHUNK_COUNT];
+    struct callback_node nodes[LOCAL_CHUNK_COUNT];
+
+    /* By id. The first lets a walk skip free ids, and is under the table lock. */
+    uint8_t in_use_by_run[LOCAL_CHUNK_COUNT / RUN_IDS];
     struct obj_cgroup objcgs[LOCAL_CHUNK_COUNT];
     struct wardship wardships[LOCAL_CHUNK_COUNT];
     uint32_t fork_rows[LOCAL_CHUNK_COUNT];
 };
 
-/* Chunks are published with release under the table lock, and never unmapped. */
-INTERNAL struct obj_cgroup_chunk *_Atomic obj_cgroup_chunks[OWNERS_MAX >> LOCAL_CHUNK_SHIFT];
-INTERNAL struct mem_cgroup *_Atomic mem_cgroup_chunks[PRIVATE_GROUPS_MAX >> LOCAL_CHUNK_SHIFT];
+/* Published with release under the table lock, and never unmapped. */
+INTERNAL struct local_chunk *_Atomic local_chunks[OWNERS_MAX >> LOCAL_CHUNK_SHIFT];
 
-/* Under the table lock, with an item for each open grant. */
-INTERNAL struct thin_tree groups_with_grants;
-
-static inline struct obj_cgroup_chunk *obj_cgroup_chunk(owner_id id)
+static inline struct local_chunk *local_chunk(uint32_t id_or_slot)
 {
-    return load_acquire(&obj_cgroup_chunks[id >> LOCAL_CHUNK_SHIFT]);
+    return load_acquire(&local_chunks[id_or_slot >> LOCAL_CHUNK_SHIFT]);
 }
 
 static inline struct obj_cgroup *obj_cgroup_at(owner_id id)
 {
-    return &obj_cgroup_chunk(id)->objcgs[id % LOCAL_CHUNK_COUNT];
+    return &local_chunk(id)->objcgs[id % LOCAL_CHUNK_COUNT];
 }
 
 static inline struct wardship *wardship_at(owner_id id)
 {
-    return &obj_cgroup_chunk(id)->wardships[id % LOCAL_CHUNK_COUNT];
+    return &local_chunk(id)->wardships[id % LOCAL_CHUNK_COUNT];
 }
 
 /* Never NULL for a group that has an obj_cgroup, or for its ancestors. */
 static inline struct mem_cgroup *mem_cgroup_at(uint32_t slot)
 {
-    struct mem_cgroup *chunk = load_acquire(&mem_cgroup_chunks[slot >> LOCAL_CHUNK_SHIFT]);
+    struct local_chunk *chunk = local_chunk(slot);
 
-    return chunk == NULL ? NULL : &chunk[slot % LOCAL_CHUNK_COUNT];
+    return chunk == NULL ? NULL : &chunk->memcgs[slot % LOCAL_CHUNK_COUNT];
 }
 
 /* Changes whenever a grant (see grant.h) opens or closes in the subtree. */
@@ -217,6 +231,9 @@ int obj_cgroup_open_row(cgm_group group, enum row_kind kind, uint32_t *row);
 
 /* The base's row for ROW_EXPLICIT or ROW_UNMANAGED. */
 int obj_cgroup_extra_row(struct obj_cgroup *objcg, enum row_kind kind, uint32_t *row);
+
+#define SWEEP_STEPS_AT_ADD 4 /* Enough that records are found faster than they are added. */
+#define SWEEP_STEPS_AT_READ 256
 
 /* Kills the obj_cgroups of groups that other processes have removed. Looks at that many at most. */
 void obj_cgroup_sweep(uint32_t step_count);

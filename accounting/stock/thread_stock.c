@@ -138,10 +138,8 @@ void thread_stock_forget(struct thread_stock *stocks, owner_id owner)
     thread_stock_leave_dying(stocks);
     thread_stock_lock(stocks);
     detach_if_dying(stocks, thread_stock_place(stocks, owner));
-    if (slabs != NULL) {
-        detach_if_dying(stocks, thread_stock_place(stocks, slabs->former));
+    if (slabs != NULL)
         detach_if_dying(stocks, thread_stock_place(stocks, slabs->base));
-    }
     thread_stock_unlock(stocks);
 }
 

@@ -92,7 +92,7 @@ struct byte_stock *thread_stock_attach(struct thread_stock *stocks, struct obj_c
 /* Moves from a dying group, unless it was killed, to a live ancestor. Returns 0 or an errno. */
 int thread_stock_leave_dying(struct thread_stock *stocks);
 
-/* Lets go of one dying obj_cgroup and those that it superseded, or of all. */
+/* Lets go of one dying obj_cgroup and its base, or of all. */
 void thread_stock_forget(struct thread_stock *stocks, owner_id owner);
 void thread_stock_sweep(struct thread_stock *stocks);
 

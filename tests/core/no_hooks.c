@@ -10,10 +10,8 @@
 /* clang-format off */
 bool join_at_start(const struct home_request *request) { return false; }
 void join_if_child(void) {}
-void join_claim_for_child(void) {}
-void join_copy_rows_for_child(void) {}
-void join_after_fork_in_parent(void) {}
-void join_after_fork_in_child(void) {}
+void join_before_fork(void) {}
+void join_after_fork(bool in_child) {}
 bool member_must_join(void) { return false; }
 bool reap_all(void) { return false; }
 void reap_if_due(void) {}

@@ -155,7 +155,7 @@ static void footprint_max_refuses_pages_and_shared_objects_but_not_own_objects(v
     struct obj_cgroup *tenant = new_tenant(parent, CGM_UNLIMITED);
     struct counter_charge pages = {.row = open_row(tenant, ROW_PAGES), .bytes = 4096};
     struct counter_charge own = {.row = open_row(tenant, ROW_OWN_OBJECTS), .bytes = 5000};
-    group_set_bound(obj_cgroup_slot(parent), BOUND_FOOTPRINT, 4096);
+    group_set_limit(obj_cgroup_slot(parent), SETTING_COUNT + BOUND_FOOTPRINT, 4096);
 
     assert_int_equal(page_counter_try_charge(&pages), 0);
     assert_int_equal(page_counter_try_charge(&pages), obj_cgroup_slot(parent));
@@ -230,8 +230,8 @@ static void refused_pages_may_use_the_overdraft_that_their_request_was_given(voi
     uint32_t row = open_row(tenant, ROW_PAGES);
     struct charge request = {.owner = tenant->id};
     struct shortage shortage = {.charge = &request};
-    group_set_bound(slot, BOUND_FOOTPRINT, 4096);
-    group_set_bound(slot, BOUND_OVERDRAFT, 4096);
+    group_set_limit(slot, SETTING_COUNT + BOUND_FOOTPRINT, 4096);
+    group_set_limit(slot, SETTING_COUNT + BOUND_OVERDRAFT, 4096);
     store_relaxed(&record_of(tenant)->options[OPTION_AT_MAX], CGM_AT_MAX_OVERDRAW);
 
     assert_false(charge_pages(row, 0, 8192, &shortage));

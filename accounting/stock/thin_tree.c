@@ -1,40 +1,26 @@
-#include "accounting/ledger/thin_tree.h"
+#include "accounting/stock/thin_tree.h"
 
-#include "base/meta.h"
+#include "accounting/stock/obj_cgroup.h"
 
 /* From any branch, the next with items is one climb and one descent away. */
 #define STEPS_MAX (2 * (CGM_DEPTH_MAX + 1))
 
-struct branch *thin_tree_at(const struct thin_tree *tree, uint32_t slot)
+struct branch *thin_tree_at(enum item_set tree, uint32_t slot)
 {
     static struct branch empty;
-    struct branch *chunk =
-        load_acquire(&tree->chunks[slot % PRIVATE_GROUPS_MAX / BRANCH_CHUNK_COUNT]);
+    struct local_chunk *chunk = local_chunk(slot % PRIVATE_GROUPS_MAX);
 
-    return chunk == NULL ? &empty : &chunk[slot % BRANCH_CHUNK_COUNT];
-}
-
-bool thin_tree_prepare(struct thin_tree *tree, uint32_t slot)
-{
-    FOR_EACH_LEVEL (level, slot) {
-        struct branch *_Atomic *chunk = &tree->chunks[level / BRANCH_CHUNK_COUNT];
-
-        if (load_relaxed(chunk) == NULL)
-            store_release(chunk, meta_map(BRANCH_CHUNK_COUNT * sizeof(struct branch)));
-        if (load_relaxed(chunk) == NULL)
-            return false;
-    }
-    return true;
+    return chunk == NULL ? &empty : &chunk->branches[tree][slot % LOCAL_CHUNK_COUNT];
 }
 
 /* Our own copy, because moving to a private ledger can give a tombstone another parent. */
-static uint32_t parent_of(const struct thin_tree *tree, uint32_t slot)
+static uint32_t parent_of(enum item_set tree, uint32_t slot)
 {
     return load_relaxed(&thin_tree_at(tree, slot)->parent);
 }
 
 /* The root is linked too, below slot 0. */
-void thin_tree_add(struct thin_tree *tree, uint32_t slot)
+void thin_tree_add(enum item_set tree, uint32_t slot)
 {
     if (add_relaxed(&thin_tree_at(tree, slot)->item_count, 1) != 0)
         return;
@@ -56,7 +42,7 @@ void thin_tree_add(struct thin_tree *tree, uint32_t slot)
     }
 }
 
-void thin_tree_remove(struct thin_tree *tree, uint32_t slot)
+void thin_tree_remove(enum item_set tree, uint32_t slot)
 {
     if (sub_relaxed(&thin_tree_at(tree, slot)->item_count, 1) != 1)
         return;
@@ -78,7 +64,7 @@ void thin_tree_remove(struct thin_tree *tree, uint32_t slot)
 }
 
 /* The next branch in the subtree of `top`, parents before children. After the last comes `top`. */
-static uint32_t step(const struct thin_tree *tree, uint32_t top, uint32_t slot)
+static uint32_t step(enum item_set tree, uint32_t top, uint32_t slot)
 {
     uint32_t next = load_relaxed(&thin_tree_at(tree, slot)->first_child);
 
@@ -89,7 +75,7 @@ static uint32_t step(const struct thin_tree *tree, uint32_t top, uint32_t slot)
     return next != 0 && group_is_within(next, top) ? next : top;
 }
 
-uint32_t thin_tree_next(const struct thin_tree *tree, uint32_t top, uint32_t slot)
+uint32_t thin_tree_next(enum item_set tree, uint32_t top, uint32_t slot)
 {
     unsigned step_count = 0;
 

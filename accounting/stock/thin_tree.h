@@ -5,12 +5,19 @@
  * out tombstones, and other processes change them. Each tree's writers share a lock, and keep a
  * group's slot in use while it has an item. A reader without that lock gets only a hint.
  */
-#ifndef ACCOUNTING_LEDGER_THIN_TREE_H
-#define ACCOUNTING_LEDGER_THIN_TREE_H
+#ifndef ACCOUNTING_STOCK_THIN_TREE_H
+#define ACCOUNTING_STOCK_THIN_TREE_H
 
-#include "accounting/ledger/group.h"
+#include "base/compiler.h"
 
-#define BRANCH_CHUNK_COUNT 4096U
+/* Each has a tree. A group needs an obj_cgroup before it can have an item. */
+enum item_set {
+    ALL_SHRINKERS, /* These three are under RANK_CALLBACKS. */
+    DIRECT_SHRINKERS,
+    MAX_HOOKS,
+    OPEN_GRANTS, /* Under RANK_OBJ_CGROUPS. */
+    ITEM_SET_COUNT
+};
 
 struct branch {
     _Atomic uint32_t item_count;  /* Of the group itself. */
@@ -23,20 +30,13 @@ struct branch {
     uint32_t previous_sibling;
 };
 
-/* Zeroed, it is empty. Chunks are indexed by slot, published with release, and never unmapped. */
-struct thin_tree {
-    struct branch *_Atomic chunks[PRIVATE_GROUPS_MAX / BRANCH_CHUNK_COUNT];
-};
+/* Never NULL: a slot that has no records gets an empty branch. */
+struct branch *thin_tree_at(enum item_set tree, uint32_t slot);
 
-/* Never NULL: a slot that was never prepared gets an empty branch. */
-struct branch *thin_tree_at(const struct thin_tree *tree, uint32_t slot);
-
-/* Comes before the group's first item. False if there is no memory. */
-bool thin_tree_prepare(struct thin_tree *tree, uint32_t slot);
-void thin_tree_add(struct thin_tree *tree, uint32_t slot);
-void thin_tree_remove(struct thin_tree *tree, uint32_t slot);
+void thin_tree_add(enum item_set tree, uint32_t slot);
+void thin_tree_remove(enum item_set tree, uint32_t slot);
 
 /* The group after `slot` that has items, going round and round the subtree of `top`. */
-uint32_t thin_tree_next(const struct thin_tree *tree, uint32_t top, uint32_t slot);
+uint32_t thin_tree_next(enum item_set tree, uint32_t top, uint32_t slot);
 
 #endif
