@@ -82,14 +82,13 @@ static unsigned policy_of(struct shortage shortage)
 /* The process's limits count their events in the home group. */
 static uint32_t event_slot(struct shortage shortage)
 {
-    return is_a_groups(shortage) ? shortage.slot : handle_slot(home_group());
+    return is_a_groups(shortage) ? shortage.slot : home_slot();
 }
 
 static bool turns_to_home(uint32_t refuser)
 {
     this_task.turns_to_home = this_task.home_offers != 0 &&
-                              !group_is_within(handle_slot(home_group()), refuser) &&
-                              runtime_is_allocating();
+                              !group_is_within(home_slot(), refuser) && runtime_is_allocating();
     return this_task.turns_to_home;
 }
 
@@ -99,7 +98,7 @@ struct obj_cgroup *charge_take_home(void)
     bool is_due = this_task.turns_to_home;
 
     this_task.turns_to_home = false;
-    return is_due && obj_cgroup_open(home_group(), &home) == 0 ? home : NULL;
+    return is_due && obj_cgroup_open(this_home.group, &home) == 0 ? home : NULL;
 }
 
 static bool refuse_quietly(struct shortage shortage)
@@ -372,7 +371,7 @@ static void follow_up(const struct counter_charge *done, uint32_t slot)
     uint32_t highest = 0;
 
     FOR_EACH_LEVEL (level, done->crossed_limit ? slot : 0) {
-        if (txn_read_wide(&ledger_group(level)->usage) > page_counter_limit(ledger_group(level)))
+        if (group_usage(level) > page_counter_limit(ledger_group(level)))
             highest = level;
     }
     if (highest != 0 && grants_open(grant_history(highest)) != 0)

@@ -42,9 +42,10 @@ static inline int api_status(int error)
     return -1;
 }
 
-static inline uint64_t api_handle(int error, uint64_t handle)
+/* Takes a pointer, so that the call that fills it in may be the first argument. */
+static inline uint64_t api_handle(int error, const uint64_t *handle)
 {
-    return api_status(error) == 0 ? handle : 0;
+    return api_status(error) == 0 ? *handle : 0;
 }
 
 static inline ssize_t api_length(int error, const struct text *text)

@@ -22,13 +22,13 @@ cgm_cache cgm_cache_create(const char *name, size_t size, size_t alignment,
     cgm_cache cache = 0;
 
     if (name == NULL || (flags & ~CGM_CACHE_HWALIGN) != 0)
-        return api_handle(EINVAL, 0);
+        return api_handle(EINVAL, NULL);
     ensure_started();
 
     int error = kmem_cache_create(name, size, alignment_for(size, alignment, flags), construct, arg,
                                   &cache);
 
-    return api_handle(api_blame_os(error), cache);
+    return api_handle(api_blame_os(error), &cache);
 }
 
 int cgm_cache_destroy(cgm_cache handle)

@@ -66,21 +66,30 @@ static struct key describe(cgm_key key)
 /* The ledger leaves out objects on a limited ancestor's slabs: it bills that for the pages. */
 static uint64_t read_footprint(uint32_t slot)
 {
-    const struct ledger_group *group = ledger_group(slot);
     uint64_t footprint = page_counter_footprint(slot);
-    uint64_t explicit_bytes = txn_read_wide(&group->explicit_bytes);
+    uint64_t explicit_bytes = txn_read_wide(&ledger_group(slot)->explicit_bytes);
 
-    if (footprint + explicit_bytes >= txn_read_wide(&group->usage) ||
-        group_footprint_max(slot) != UINT64_MAX)
+    if (footprint + explicit_bytes >= group_usage(slot) || group_footprint_max(slot) != UINT64_MAX)
         return footprint;
     return max_u64(footprint, sub_or_zero(live_bytes(slot), explicit_bytes));
 }
 
-static uint64_t read_figure(uint32_t slot, cgm_key key)
+static uint64_t read_key(uint32_t slot, cgm_key key)
 {
     const struct ledger_group *group = ledger_group(slot);
+    struct key described = describe(key);
     uint64_t reported;
 
+    if (described.kind == KEY_LIMIT) {
+        percent_follow(slot);
+        return group_limit(slot, described.index);
+    }
+    if (described.kind == KEY_OPTION)
+        return group_option(group, described.index);
+    if (described.kind == KEY_EVENT)
+        return load_acquire(&group->events[described.index]);
+    if (described.kind == KEY_LOCAL_EVENT)
+        return load_acquire(&group->local_events[described.index]);
     switch (key) {
     case CGM_LIVE:
         return live_bytes(slot);
@@ -109,26 +118,6 @@ static uint64_t read_figure(uint32_t slot, cgm_key key)
     }
 }
 
-static uint64_t read_key(uint32_t slot, cgm_key key)
-{
-    const struct ledger_group *group = ledger_group(slot);
-    unsigned index = describe(key).index;
-
-    switch (describe(key).kind) {
-    case KEY_LIMIT:
-        percent_follow(slot);
-        return group_limit(slot, index);
-    case KEY_OPTION:
-        return group_option(group, index);
-    case KEY_EVENT:
-        return load_acquire(&group->events[index]);
-    case KEY_LOCAL_EVENT:
-        return load_acquire(&group->local_events[index]);
-    default:
-        return read_figure(slot, key);
-    }
-}
-
 /* Takes no hold. Handles are never reused, so if the group outlasts the read, it was its value. */
 int cgm_get(cgm_group group, cgm_key key, uint64_t *value)
 {
@@ -151,12 +140,12 @@ int cgm_get(cgm_group group, cgm_key key, uint64_t *value)
 /* Stocks and free pages can keep the counters past a limit when the objects have gone. */
 static bool is_really_over(uint32_t slot)
 {
-    uint64_t max = group_setting(ledger_group(slot), SETTING_MAX);
+    uint64_t max = group_limit(slot, SETTING_MAX);
 
     reap_if_due(); /* The excess may be a dead process's. */
     if (live_bytes(slot) > max)
         return true;
-    if (grants_open(grant_history(slot)) != 0 && txn_read_wide(&ledger_group(slot)->usage) > max)
+    if (grants_open(grant_history(slot)) != 0 && group_usage(slot) > max)
         drain_all_stock(slot);
     if (page_counter_footprint(slot) > group_footprint_max(slot))
         trim_for_limit(slot, OWNER_NONE, UINT_MAX);
@@ -172,7 +161,7 @@ int cgm_is_over(cgm_group group)
         return api_status(ENOENT);
     FOR_EACH_LEVEL (level, handle_slot(group))
         is_over = is_over || (page_counter_is_over(level) && is_really_over(level)) ||
-                  total_of(level).bytes > group_setting(ledger_group(level), SETTING_MAX);
+                  total_of(level).bytes > group_limit(level, SETTING_MAX);
     return group_exists(group) ? is_over : api_status(ENOENT);
 }
 

@@ -74,7 +74,7 @@ cgm_group cgm_owner(const void *object)
     struct found_object found = object_find(object);
 
     if (found.usable_bytes == 0)
-        return api_handle(EINVAL, 0);
+        return api_handle(EINVAL, NULL);
 
     AUTO_PUT struct obj_cgroup *billed = heir_hold(found.owner);
 

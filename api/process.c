@@ -43,7 +43,7 @@ int cgm_process_get(cgm_process_key key, uint64_t *value)
         *value = reads_reap;
     else if (key == CGM_COUNTER_UPDATES)
         *value = CGM_COUNT_SHARED_WRITES ? load_relaxed(&shared_write_count)
-                                         : page_counter_update_count() + stat_fold_count();
+                                         : load_relaxed(&counter_update_count) + stat_fold_count();
     else
         return api_status(EINVAL);
     return 0;

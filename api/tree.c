@@ -20,7 +20,7 @@ cgm_group cgm_root(void)
 cgm_group cgm_home(void)
 {
     ensure_started();
-    return home_group();
+    return this_home.group;
 }
 
 static int create(cgm_group parent, const char *name, unsigned flags, cgm_group *group)
@@ -61,7 +61,7 @@ cgm_group cgm_create(cgm_group parent, const char *name, unsigned flags)
 
     api_begin();
     if (error != 0 || (flags & ~(CGM_PERSIST | CGM_TENANT)) != 0)
-        return api_handle(error != 0 ? error : EINVAL, 0);
+        return api_handle(error != 0 ? error : EINVAL, NULL);
     if (!charge_insist(&(struct charge){0}, is_under_ceiling, NULL))
         return 0;
 
@@ -70,7 +70,7 @@ cgm_group cgm_create(cgm_group parent, const char *name, unsigned flags)
         obj_cgroup_sweep(UINT32_MAX);
         error = create(parent, name, flags, &group);
     }
-    return api_handle(api_blame_os(error), group);
+    return api_handle(api_blame_os(error), &group);
 }
 
 int cgm_persist(cgm_group group)
@@ -89,10 +89,7 @@ cgm_group cgm_find(cgm_group from, const char *path)
 
     api_begin();
     reap_for_read();
-
-    int error = path == NULL ? EINVAL : group_find(from, path, &found);
-
-    return api_handle(error, found);
+    return api_handle(path == NULL ? EINVAL : group_find(from, path, &found), &found);
 }
 
 /* Takes back the stocks, so that the last free is what releases the group. */
@@ -206,10 +203,7 @@ cgm_group cgm_parent(cgm_group group)
     cgm_group parent;
 
     api_begin();
-
-    int error = group_get_parent(group, &parent);
-
-    return api_handle(error, parent);
+    return api_handle(group_get_parent(group, &parent), &parent);
 }
 
 cgm_group cgm_next_child(cgm_group parent, cgm_group previous)
@@ -219,10 +213,7 @@ cgm_group cgm_next_child(cgm_group parent, cgm_group previous)
     api_begin();
     if (previous == 0 && cell_read(&ledger_group(handle_slot(parent))->first_child) != 0)
         reap_for_read();
-
-    int error = group_next_child(parent, previous, &child);
-
-    return api_handle(error, child);
+    return api_handle(group_next_child(parent, previous, &child), &child);
 }
 
 static ssize_t describe(cgm_group group, char *buffer, size_t size, bool whole_path)

@@ -50,6 +50,12 @@ static inline uint64_t group_setting(const struct ledger_group *group, enum grou
     return load_acquire(&group->settings[setting]);
 }
 
+/* Read whole, so not for use inside a transaction. */
+static inline uint64_t group_usage(uint32_t slot)
+{
+    return txn_read_wide(&ledger_group(slot)->usage);
+}
+
 static inline unsigned option_highest(enum group_option option)
 {
     return option == OPTION_AT_MAX ? CGM_AT_MAX_OVERDRAW : 1;

@@ -4,8 +4,7 @@
 
 #include <errno.h>
 
-/* Written inside transactions, so under their lock. */
-static _Alignas(CACHE_LINE_BYTES) _Atomic uint64_t update_count;
+_Alignas(CACHE_LINE_BYTES) _Atomic uint64_t counter_update_count;
 
 /* The levels that one charge raises, leaf first, and their usage afterwards. */
 struct raised_levels {
@@ -18,12 +17,7 @@ struct raised_levels {
 
 static void count_update(void)
 {
-    store_relaxed(&update_count, load_relaxed(&update_count) + 1);
-}
-
-uint64_t page_counter_update_count(void)
-{
-    return load_relaxed(&update_count);
+    store_relaxed(&counter_update_count, load_relaxed(&counter_update_count) + 1);
 }
 
 uint64_t page_counter_limit(const struct ledger_group *group)
@@ -149,7 +143,7 @@ static uint64_t with_overdraft(uint32_t slot, uint64_t max)
 
 uint64_t page_counter_overdrawn_limit(uint32_t slot)
 {
-    return with_overdraft(slot, group_setting(ledger_group(slot), SETTING_MAX));
+    return with_overdraft(slot, group_limit(slot, SETTING_MAX));
 }
 
 /* How far a charge may take a counter that stops at `limit`, which is `max` less any reserve. */

@@ -76,7 +76,7 @@ void page_counter_set_reserve(uint32_t slot, bool wants_open);
 void page_counter_reset_peak(uint32_t slot);
 void page_counter_catch_up_peak(uint32_t slot); /* After page_counter_bill_row. */
 
-/* Charges and uncharges made by this process. */
-uint64_t page_counter_update_count(void);
+/* Charges and uncharges made by this process. Written under RANK_LEDGER. */
+INTERNAL _Atomic uint64_t counter_update_count;
 
 #endif

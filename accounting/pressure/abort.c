@@ -8,11 +8,6 @@
 #define REPORT_LARGE_SHARE 32
 #define REPORT_PATH_BYTES 320
 
-static uint64_t usage_of(cgm_group group)
-{
-    return txn_read_wide(&ledger_group(handle_slot(group))->usage);
-}
-
 static void report_group(cgm_group group)
 {
     const struct ledger_group *record = ledger_group(handle_slot(group));
@@ -23,19 +18,20 @@ static void report_group(cgm_group group)
 
     group_add_name(group, &path_text, true);
     text_add_limit(&limit_text, group_setting(record, SETTING_MAX));
-    report("%14" PRIu64 " %14" PRIu64 " %14s  %s", usage_of(group), load_relaxed(&record->peak),
-           limit, path);
+    report("%14" PRIu64 " %14" PRIu64 " %14s  %s", group_usage(handle_slot(group)),
+           load_relaxed(&record->peak), limit, path);
 }
 
 static void report_subtree(cgm_group top)
 {
-    uint64_t large_bytes = usage_of(top) / REPORT_LARGE_SHARE;
+    uint64_t large_bytes = group_usage(handle_slot(top)) / REPORT_LARGE_SHARE;
     uint32_t listed = 0;
     uint32_t seen = 0;
 
     for (cgm_group group = top; group != 0 && seen < ledger_group_count();
          group = group_next_in_subtree(top, group), seen++) {
-        if (listed < (usage_of(group) > large_bytes ? REPORT_LINES_MAX : REPORT_FIRST_LINES)) {
+        if (listed < (group_usage(handle_slot(group)) > large_bytes ? REPORT_LINES_MAX
+                                                                    : REPORT_FIRST_LINES)) {
             report_group(group);
             listed++;
         }

@@ -43,7 +43,7 @@ static bool ask(enum role role, uint64_t bytes, cgm_refusal limit)
 
 bool appeal(cgm_refusal limit, uint32_t refuser, uint64_t bytes, uint64_t *patience_ms)
 {
-    uint32_t home = handle_slot(home_group());
+    uint32_t home = home_slot();
 
     /* A tenant's limit is the program's own business. A filter might kill us for waiting. */
     if (!ledger_is_shared() || !group_is_within(home, refuser) || os_is_sandboxed())

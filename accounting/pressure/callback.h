@@ -8,7 +8,7 @@
 #ifndef ACCOUNTING_PRESSURE_CALLBACK_H
 #define ACCOUNTING_PRESSURE_CALLBACK_H
 
-#include "accounting/stock/obj_cgroup.h"
+#include "accounting/stock/thin_tree.h"
 #include "base/hooks.h"
 
 #include <urcu/list.h>

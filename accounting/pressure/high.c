@@ -98,21 +98,19 @@ static struct debt *debt_to(cgm_group group)
 /* A supervised group's total counts as its usage does. */
 static uint64_t with_total(uint32_t slot, uint64_t usage)
 {
-    return home_is_supervised() ? max_u64(usage, total_of(slot).bytes) : usage;
+    return this_home.is_supervised ? max_u64(usage, total_of(slot).bytes) : usage;
 }
 
 static uint32_t reclaim_and_price(uint32_t slot, enum item_set set, uint64_t debt_bytes)
 {
-    const struct ledger_group *group = ledger_group(slot);
-
     reclaim_excess(slot, set, SETTING_HIGH);
 
-    uint64_t high = group_setting(group, SETTING_HIGH);
+    uint64_t high = group_limit(slot, SETTING_HIGH);
 
     /* The total will not show at once what this frees, so it asks only in step with the debt. */
     if (with_total(slot, 0) > high)
         reclaim(slot, set, min_u64(with_total(slot, 0) - high, 2 * debt_bytes), 0);
-    if (high_delay_ms(with_total(slot, txn_read_wide(&group->usage)), high, debt_bytes) == 0)
+    if (high_delay_ms(with_total(slot, group_usage(slot)), high, debt_bytes) == 0)
         return 0;
     /* Unused stock and the bytes of dead processes must not cause a delay, so leave them out. */
     reap_all();
@@ -147,11 +145,10 @@ void high_add_debt(uint32_t slot, uint64_t bytes)
     uint64_t delay_ms = 0;
 
     FOR_EACH_LEVEL (level, slot) {
-        const struct ledger_group *group = ledger_group(level);
-        uint64_t excess = sub_or_zero(with_total(level, txn_read_wide(&group->usage)),
-                                      group_setting(group, SETTING_HIGH));
+        uint64_t excess =
+            sub_or_zero(with_total(level, group_usage(level)), group_limit(level, SETTING_HIGH));
 
-        if (excess != 0 && group_is_live(group))
+        if (excess != 0 && group_is_live(ledger_group(level)))
             delay_ms = max_u64(delay_ms, add_debt_at(level, bytes, excess <= bytes));
     }
     if (delay_ms == 0)
@@ -163,11 +160,9 @@ void high_add_debt(uint32_t slot, uint64_t bytes)
 void high_reclaim_early(uint32_t slot, uint64_t bytes)
 {
     FOR_EACH_LEVEL (level, slot) {
-        const struct ledger_group *group = ledger_group(level);
-
-        if (group_option(group, OPTION_THROTTLE))
+        if (group_option(ledger_group(level), OPTION_THROTTLE))
             reclaim(level, DIRECT_SHRINKERS,
-                    sub_or_zero(live_bytes(level) + bytes, group_setting(group, SETTING_HIGH)), 0);
+                    sub_or_zero(live_bytes(level) + bytes, group_limit(level, SETTING_HIGH)), 0);
     }
 }
 

@@ -2,11 +2,6 @@
 
 __extension__ typedef unsigned __int128 uint128;
 
-static uint64_t usage_of(uint32_t slot)
-{
-    return txn_read_wide(&ledger_group(slot)->usage);
-}
-
 /* Figures are read one by one, so a part may seem larger than its whole. */
 static uint64_t scale(uint64_t bytes, uint64_t part, uint64_t whole)
 {
@@ -24,14 +19,14 @@ static uint64_t claims_of_children(struct protection *protection, uint32_t paren
         return claims->sum;
     *claims = (struct sibling_claims){parent, 0};
     for (cgm_group child = 0; group_next_child(group_handle(parent), child, &child) == 0;)
-        claims->sum += min_u64(group_setting(ledger_group(handle_slot(child)), protection->setting),
-                               usage_of(handle_slot(child)));
+        claims->sum += min_u64(group_limit(handle_slot(child), protection->setting),
+                               group_usage(handle_slot(child)));
     return claims->sum;
 }
 
 uint64_t protection_of(struct protection *protection, uint32_t slot)
 {
-    uint64_t setting = group_setting(ledger_group(slot), protection->setting);
+    uint64_t setting = group_limit(slot, protection->setting);
     uint32_t parent = group_parent(slot);
     bool is_recursive = false;
 
@@ -47,10 +42,10 @@ uint64_t protection_of(struct protection *protection, uint32_t slot)
     if (offered == 0)
         return 0;
 
-    uint64_t usage = usage_of(slot);
+    uint64_t usage = group_usage(slot);
     uint64_t claim = min_u64(setting, usage);
     uint64_t all_claims = max_u64(claims_of_children(protection, parent), claim);
-    uint64_t uncovered = sub_or_zero(usage_of(parent), all_claims);
+    uint64_t uncovered = sub_or_zero(group_usage(parent), all_claims);
 
     if (all_claims > offered)
         return scale(offered, claim, all_claims);

@@ -189,9 +189,8 @@ uint64_t reclaim(uint32_t slot, enum item_set set, uint64_t bytes, uint64_t spar
 
 void reclaim_excess(uint32_t slot, enum item_set set, enum group_setting limit)
 {
-    uint64_t limit_bytes = group_setting(ledger_group(slot), limit);
+    uint64_t limit_bytes = group_limit(slot, limit);
 
-    if (groups_with_callbacks(slot, set) != 0 &&
-        txn_read_wide(&ledger_group(slot)->usage) > limit_bytes)
+    if (groups_with_callbacks(slot, set) != 0 && group_usage(slot) > limit_bytes)
         reclaim(slot, set, sub_or_zero(live_bytes(slot), limit_bytes), 0);
 }

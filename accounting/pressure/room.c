@@ -64,15 +64,10 @@ static _Atomic uint64_t looked_sample_ms;
 
 static THREAD_LOCAL uint64_t failed_claim_bytes;
 
-static uint32_t home_slot(void)
-{
-    return handle_slot(home_group());
-}
-
 /* The level's total, if it has one that holds this process. */
 static struct total total_at(uint32_t slot)
 {
-    return home_is_supervised() ? total_of(slot) : (struct total){0};
+    return this_home.is_supervised ? total_of(slot) : (struct total){0};
 }
 
 /* For this thread, now. USAGE_MAX_BYTES if there is none. */
@@ -268,9 +263,8 @@ static bool take_stock(void)
     bool is_over_high = false;
 
     FOR_EACH_LEVEL (level, home_slot()) {
-        const struct ledger_group *group = ledger_group(level);
         struct total total = total_at(level);
-        uint64_t high = group_setting(group, SETTING_HIGH);
+        uint64_t high = group_limit(level, SETTING_HIGH);
         uint64_t limit = min_u64(limit_at(level), high);
 
         if (total.sampled_ms == 0 || limit == USAGE_MAX_BYTES)
@@ -283,8 +277,8 @@ static bool take_stock(void)
         room = min_u64(room, left);
         keep = min_u64(keep, share);
         reuse = min_u64(reuse, total.heap_count == 1 ? share * KEEP_REUSE_FACTOR : share);
-        reserve = max_u64(reserve, group_setting(group, SETTING_RESERVE));
-        is_over_high |= total.bytes > high && txn_read_wide(&group->usage) <= high;
+        reserve = max_u64(reserve, group_limit(level, SETTING_RESERVE));
+        is_over_high |= total.bytes > high && group_usage(level) <= high;
     }
 
     if (room == UINT64_MAX || os_should_avoid_purges()) /* A filter might kill us for a purge. */

@@ -64,39 +64,36 @@ void ledger_file_unmap(void)
     ledger_forget();
 }
 
-static bool has_no_hole(int descriptor, void *table, size_t bytes)
+static bool is_backed(int descriptor, void *table, size_t bytes, bool may_fill)
 {
     long offset = (char *)table - (char *)ledger.file;
 
-    return SYSCALL(lseek, descriptor, offset, SEEK_HOLE) >= offset + (long)bytes;
+    return may_fill ? os_back_pages(table, bytes) == 0
+                    : SYSCALL(lseek, descriptor, offset, SEEK_HOLE) >= offset + (long)bytes;
 }
 
-/* False if the filesystem is full. Touching the hole would then raise SIGBUS, on tmpfs even to
- * read. */
-static bool fill(int descriptor, void *table, size_t bytes)
-{
-    (void)descriptor;
-    return os_back_pages(table, bytes) == 0;
-}
-
-/* Applies one of those two to the records in use. A new file counts none, but needs its first. */
-static bool each_table(bool (*apply)(int descriptor, void *table, size_t bytes), int descriptor)
+/*
+ * Whether the records in use lie in no hole. On a full filesystem, touching one raises SIGBUS, on
+ * tmpfs even to read. A new file counts no records, but needs its first.
+ */
+static bool tables_are_backed(int descriptor, bool may_fill)
 {
     struct ledger_file *file = ledger.file;
 
-    if (!apply(descriptor, file, offsetof(struct ledger_file, members)))
+    if (!is_backed(descriptor, file, offsetof(struct ledger_file, members), may_fill))
         return false;
 
     size_t members = max_u64(ledger_member_count(), 1);
     size_t rows = max_u64(ledger_row_count(), 1);
     size_t groups = max_u64(ledger_group_count(), ROOT_GROUP + 1);
 
-    return apply(descriptor, file->members, members * sizeof(file->members[0])) &&
-           apply(descriptor, file->logs, members * sizeof(file->logs[0])) &&
-           apply(descriptor, file->rows, rows * sizeof(file->rows[0])) &&
-           apply(descriptor, file->groups, groups * sizeof(file->groups[0])) &&
-           apply(descriptor, file->log_annexes, members * sizeof(struct log_annex)) &&
-           apply(descriptor, file->group_annexes, groups * sizeof(struct group_annex));
+    return is_backed(descriptor, file->members, members * sizeof(file->members[0]), may_fill) &&
+           is_backed(descriptor, file->logs, members * sizeof(file->logs[0]), may_fill) &&
+           is_backed(descriptor, file->rows, rows * sizeof(file->rows[0]), may_fill) &&
+           is_backed(descriptor, file->groups, groups * sizeof(file->groups[0]), may_fill) &&
+           is_backed(descriptor, file->log_annexes, members * sizeof(struct log_annex), may_fill) &&
+           is_backed(descriptor, file->group_annexes, groups * sizeof(struct group_annex),
+                     may_fill);
 }
 
 /* ---- A new file ---- */
@@ -110,7 +107,7 @@ static long format_file(int descriptor)
         result = map(descriptor);
     if (result < 0)
         return result;
-    if (!each_table(fill, descriptor))
+    if (!tables_are_backed(descriptor, true))
         return -ENOSPC;
     group_format_ledger();
     ledger.header->format = LEDGER_FORMAT;
@@ -249,12 +246,12 @@ static bool try_attach(int descriptor, int locks)
      */
     bool needs_work =
         format == 1 ||
-        ((is_first || !is_small || is_pending) && !each_table(has_no_hole, descriptor)) ||
+        ((is_first || !is_small || is_pending) && !tables_are_backed(descriptor, false)) ||
         (is_pending && load_acquire(&ledger.header->version) == version);
 
     if ((needs_work && !check_a_copy(descriptor)) || (format == 1 && !migrate(descriptor, locks)))
         return false;
-    if (needs_work && !each_table(fill, descriptor))
+    if (needs_work && !tables_are_backed(descriptor, true))
         return ledger_file_try(-ENOSPC, "cannot fill its holes");
 
     /* A large ledger that is in use was checked in full by the first process to come. */

@@ -128,15 +128,12 @@ static uint32_t row_to_release(struct target dead, bool keep_home)
 
 static void release_rows(struct target dead, bool keep_home)
 {
-    struct txn txn;
-    uint32_t index;
-
-    do {
-        txn_begin(&txn);
-        index = row_to_release(dead, keep_home);
-        if (index != 0)
-            step_to_release(&txn, index);
-    } while (!txn_end(&txn, 0) || index != 0);
+    for (uint32_t index = 1; index != 0;) {
+        TXN_WRITE (txn, 0) {
+            if ((index = row_to_release(dead, keep_home)) != 0)
+                step_to_release(&txn, index);
+        }
+    }
 }
 
 static bool is_paid_by(const struct ledger_row *row, struct target dead)

@@ -164,7 +164,7 @@ void stocks_unlock_all(void)
 uint64_t live_bytes(uint32_t slot)
 {
     uint64_t history = grant_history(slot);
-    uint64_t usage = txn_read_wide(&ledger_group(slot)->usage);
+    uint64_t usage = group_usage(slot);
 
     if (grants_open(history) == 0 && grant_history(slot) == history)
         return usage;
@@ -180,7 +180,7 @@ uint64_t live_bytes(uint32_t slot)
         for (struct byte_stock *stock; (stock = next_grant(stocks, &cursor)) != NULL;)
             stocked += byte_stock_balance(stock);
     }
-    usage = txn_read_wide(&ledger_group(slot)->usage);
+    usage = group_usage(slot);
     stocks_unlock_all();
     return sub_or_zero(usage, stocked);
 }

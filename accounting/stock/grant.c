@@ -1,6 +1,7 @@
 #include "accounting/stock/grant.h"
 
 #include "accounting/stock/task.h"
+#include "accounting/stock/thin_tree.h"
 #include "accounting/stock/tuning.h"
 
 #define ONE_OPENING (((uint64_t)1 << 32) + 1)

@@ -24,14 +24,9 @@ INTERNAL struct home {
 /* Sets up or joins the ledger. If it cannot, only a supervised process goes on. */
 void home_start(const struct home_request *request);
 
-static inline cgm_group home_group(void)
+static inline uint32_t home_slot(void)
 {
-    return this_home.group;
-}
-
-static inline bool home_is_supervised(void)
-{
-    return this_home.is_supervised;
+    return handle_slot(this_home.group);
 }
 
 /* Between these two, every lock of accounting and the ledger is held. */

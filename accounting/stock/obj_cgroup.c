@@ -7,22 +7,25 @@
 
 #include <errno.h>
 
+struct owner_counts owner_counts;
 SPARSE struct local_chunk *_Atomic local_chunks[OWNERS_MAX >> LOCAL_CHUNK_SHIFT];
+
+#define RUN_IDS 64U
 
 /* What a removed group can cost in all, for as long as one of its objects lives. */
 #define TOMBSTONE_BYTES KIB
 
-static struct { /* Written under RANK_OBJ_CGROUPS. */
-    _Alignas(CACHE_LINE_BYTES) owner_id last_id;
-    owner_id first_free[2]; /* Bases, and the others. */
+static struct {                                        /* Written under RANK_OBJ_CGROUPS. */
+    _Alignas(CACHE_LINE_BYTES) owner_id first_free[2]; /* Bases, and the others. */
     owner_id first_killed;
     uint32_t in_use_count;
     owner_id last_swept;
     uint32_t removals_seen;
     uint32_t sweep_steps_left;
-    _Atomic uint32_t kill_count;
-    _Atomic uint32_t tenant_count;
 } table;
+
+/* Under RANK_OBJ_CGROUPS too. */
+SPARSE static uint8_t in_use_by_run[OWNERS_MAX / RUN_IDS]; /* So that a walk can skip free ids. */
 
 static void put_locked(struct obj_cgroup *objcg);
 static struct obj_cgroup *open_heir(const struct obj_cgroup *objcg);
@@ -32,15 +35,10 @@ static bool is_in_use(const struct obj_cgroup *objcg)
     return objcg->row != 0;
 }
 
-static uint8_t *in_use_in_run(owner_id id)
-{
-    return &local_chunk(id)->in_use_by_run[id % LOCAL_CHUNK_COUNT / RUN_IDS];
-}
-
 struct obj_cgroup *obj_cgroup_after(owner_id id)
 {
-    while (++id <= table.last_id) {
-        if (*in_use_in_run(id) == 0)
+    while (++id <= owner_counts.last_id) {
+        if (in_use_by_run[id / RUN_IDS] == 0)
             id |= RUN_IDS - 1;
         else if (is_in_use(obj_cgroup_at(id)))
             return obj_cgroup_at(id);
@@ -104,7 +102,7 @@ static void leave_group(struct obj_cgroup *objcg)
     if (pages_row(objcg) != 0)
         row_close(pages_row(objcg));
     objcg->row = 0;
-    --*in_use_in_run(objcg->id);
+    in_use_by_run[objcg->id / RUN_IDS]--;
     table.in_use_count--;
 }
 
@@ -233,9 +231,9 @@ static void kill_locked(struct obj_cgroup *objcg)
     if (load_relaxed(&objcg->is_killed))
         return;
     store_relaxed(&objcg->is_killed, true);
-    add_relaxed(&table.kill_count, 1);
+    add_relaxed(&owner_counts.kill_count, 1);
     if (objcg->slabs == NULL) {
-        sub_relaxed(&table.tenant_count, 1);
+        sub_relaxed(&owner_counts.tenant_count, 1);
         put_locked(objcg);
         return;
     }
@@ -327,12 +325,12 @@ static owner_id take_id(bool has_slabs)
         table.first_free[has_slabs] = obj_cgroup_at(id)->next;
         return id;
     }
-    id = table.last_id + 1;
+    id = owner_counts.last_id + 1;
     if (id == OWNERS_MAX || !map_chunk(id) ||
         (has_slabs && (obj_cgroup_at(id)->slabs = meta_alloc(sizeof(struct own_slabs))) == NULL))
         return OWNER_NONE;
     resident_add(sizeof(struct obj_cgroup) + sizeof(struct mem_cgroup));
-    table.last_id = id;
+    owner_counts.last_id = id;
     return id;
 }
 
@@ -351,23 +349,30 @@ int obj_cgroup_open_row(cgm_group group, enum row_kind kind, uint32_t *row)
     return reap_to_retry(error) ? row_open(group, kind, row) : error;
 }
 
-/* Makes it the group's owner for new objects. NULL if there is no memory. */
-static struct obj_cgroup *install(cgm_group group, uint32_t row, bool has_slabs)
+/* Opens a row of that kind for a new owner, which then takes the group's new objects. */
+static int install(cgm_group group, enum row_kind kind, struct obj_cgroup **installed)
 {
-    FOR_EACH_LEVEL (level, handle_slot(group)) {
-        if (!map_chunk(level))
-            return NULL;
+    bool is_base = kind == ROW_OBJECTS;
+    bool is_mapped = true;
+    uint32_t row;
+    int error = is_base ? obj_cgroup_open_row(group, kind, &row) : row_open(group, kind, &row);
+
+    if (error != 0)
+        return error;
+    FOR_EACH_LEVEL (level, handle_slot(group))
+        is_mapped &= map_chunk(level);
+
+    owner_id id = is_mapped ? take_id(!is_base) : OWNER_NONE;
+
+    if (id == OWNER_NONE) {
+        row_close(row);
+        return ENOMEM;
     }
 
-    owner_id id = take_id(has_slabs);
-
-    if (id == OWNER_NONE)
-        return NULL;
-
     struct mem_cgroup *memcg = mem_cgroup_at(handle_slot(group));
-    struct obj_cgroup *objcg = obj_cgroup_at(id);
+    struct obj_cgroup *objcg = *installed = obj_cgroup_at(id);
 
-    ++*in_use_in_run(id);
+    in_use_by_run[id / RUN_IDS]++;
     table.in_use_count++;
     objcg->id = id;
     objcg->group = group;
@@ -379,35 +384,30 @@ static struct obj_cgroup *install(cgm_group group, uint32_t row, bool has_slabs)
     store_relaxed(&objcg->is_retired, false);
     store_relaxed(&objcg->is_killed, false);
     store_release(&memcg->owner, objcg->id);
-    return objcg;
+    return 0;
 }
 
 /* Replaces `*objcg` as its group's owner: by a guest of `host`, or by one with slabs of its own. */
 static int supersede_locked(struct obj_cgroup **objcg, struct obj_cgroup *host)
 {
     struct obj_cgroup *former = *objcg;
-    struct obj_cgroup *created;
-    uint32_t row = 0;
     uint32_t pages_row = 0;
-    int error = row_open(former->group, ROW_OWN_OBJECTS, &row);
+    int error = host == NULL ? row_open(former->group, ROW_PAGES, &pages_row) : 0;
 
-    if (error == 0 && host == NULL)
-        error = row_open(former->group, ROW_PAGES, &pages_row);
-    if (error != 0 || (created = install(former->group, row, true)) == NULL) {
-        if (row != 0)
-            row_close(row);
+    if (error == 0)
+        error = install(former->group, ROW_OWN_OBJECTS, objcg);
+    if (error != 0) {
         if (pages_row != 0)
             row_close(pages_row);
-        return error != 0 ? error : ENOMEM;
+        return error;
     }
-    created->slabs->payer = host != NULL ? obj_cgroup_get(host)->id : created->id;
-    created->slabs->base = obj_cgroup_get(obj_cgroup_base(former))->id;
-    created->slabs->pages_row = pages_row;
+    (*objcg)->slabs->payer = host != NULL ? obj_cgroup_get(host)->id : (*objcg)->id;
+    (*objcg)->slabs->base = obj_cgroup_get(obj_cgroup_base(former))->id;
+    (*objcg)->slabs->pages_row = pages_row;
     if (former->slabs != NULL) {
         store_relaxed(&former->is_retired, true);
         kill_locked(former);
     }
-    *objcg = created;
     return 0;
 }
 
@@ -416,45 +416,28 @@ static int give_own_slabs(struct obj_cgroup **objcg)
     return obj_cgroup_has_own_slabs(*objcg) ? 0 : supersede_locked(objcg, NULL);
 }
 
-static int open_locked(cgm_group group, struct obj_cgroup **objcg);
-
-/* The obj_cgroup whose slabs this group is to share, or NULL. */
-static struct obj_cgroup *host_for(cgm_group group)
-{
-    uint32_t limited = group_nearest_footprint_max(handle_slot(group));
-    struct obj_cgroup *host;
-    bool has_host = limited != 0 && limited != handle_slot(group) &&
-                    open_locked(group_handle(limited), &host) == 0 && give_own_slabs(&host) == 0;
-
-    return has_host ? host : NULL;
-}
-
 /* Gives no reference. */
 static int open_locked(cgm_group group, struct obj_cgroup **objcg)
 {
     struct obj_cgroup *former = *objcg = find_locked(group);
-    uint32_t row;
 
     if (former != NULL && !obj_cgroup_is_dying(former))
         return 0;
 
-    int error = obj_cgroup_open_row(group, ROW_OBJECTS, &row);
+    int error = install(group, ROW_OBJECTS, objcg);
 
     if (error != 0)
         return error;
-    *objcg = install(group, row, false);
-    if (*objcg == NULL) {
-        row_close(row);
-        return ENOMEM;
-    }
-    add_relaxed(&table.tenant_count, 1);
+    add_relaxed(&owner_counts.tenant_count, 1);
     if (former != NULL) /* It came through fork. */
         kill_locked(former);
 
-    struct obj_cgroup *host = host_for(group);
+    uint32_t limited = group_nearest_footprint_max(handle_slot(group));
+    struct obj_cgroup *host;
 
-    /* If this fails, the base serves until the group gets slabs of its own. */
-    if (host != NULL)
+    /* If it cannot be a guest, the base serves until the group gets slabs of its own. */
+    if (limited != 0 && limited != handle_slot(group) &&
+        open_locked(group_handle(limited), &host) == 0 && give_own_slabs(&host) == 0)
         supersede_locked(objcg, host);
     return 0;
 }
@@ -518,7 +501,7 @@ struct obj_cgroup *obj_cgroup_find(cgm_group group)
 struct obj_cgroup *obj_cgroup_find_id(owner_id id)
 {
     HOLD_LOCK(RANK_OBJ_CGROUPS);
-    if (id > table.last_id || !(is_in_use(obj_cgroup_at(id)) || is_ward(obj_cgroup_at(id))))
+    if (id > owner_counts.last_id || !(is_in_use(obj_cgroup_at(id)) || is_ward(obj_cgroup_at(id))))
         return NULL;
     return obj_cgroup_get(obj_cgroup_at(id));
 }
@@ -542,19 +525,4 @@ int obj_cgroup_extra_row(struct obj_cgroup *objcg, enum row_kind kind, uint32_t 
 void owner_add_path(owner_id owner, struct text *text)
 {
     group_add_name(group_survivor(obj_cgroup_slot(obj_cgroup_at(owner))), text, true);
-}
-
-owner_id obj_cgroup_last_id(void)
-{
-    return table.last_id;
-}
-
-uint32_t obj_cgroup_kill_count(void)
-{
-    return load_relaxed(&table.kill_count);
-}
-
-uint32_t obj_cgroup_tenant_count(void)
-{
-    return load_relaxed(&table.tenant_count);
 }

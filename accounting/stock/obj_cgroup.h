@@ -17,13 +17,11 @@
 #define ACCOUNTING_STOCK_OBJ_CGROUP_H
 
 #include "accounting/ledger/page_counter.h"
-#include "accounting/stock/thin_tree.h"
 #include "base/owner.h"
 
 #define OWNERS_MAX (1U << 21)
 #define LOCAL_CHUNK_SHIFT 10
 #define LOCAL_CHUNK_COUNT (1U << LOCAL_CHUNK_SHIFT)
-#define RUN_IDS 64U
 
 /* What an obj_cgroup that is not a base has besides. Written under the table lock. */
 struct own_slabs {
@@ -81,6 +79,26 @@ struct wardship {
     _Atomic uint64_t bytes; /* With those of its own wards. */
 };
 
+/* Each has a tree: see thin_tree.h. A group needs an obj_cgroup before it can have an item. */
+enum item_set {
+    ALL_SHRINKERS, /* These three are under RANK_CALLBACKS. */
+    DIRECT_SHRINKERS,
+    MAX_HOOKS,
+    OPEN_GRANTS, /* Under RANK_OBJ_CGROUPS. */
+    ITEM_SET_COUNT
+};
+
+struct branch {
+    _Atomic uint32_t item_count;  /* Of the group itself. */
+    _Atomic uint32_t group_count; /* Groups in the subtree that have items. Linked unless 0. */
+
+    /* Kept after unlinking, since a walk may be here. */
+    _Atomic uint32_t parent;
+    _Atomic uint32_t first_child;
+    _Atomic uint32_t next_sibling;
+    uint32_t previous_sibling;
+};
+
 /* What accounting/pressure keeps for a slot. */
 struct callback_node {
     struct callback *oldest; /* Even readers need RANK_CALLBACKS. */
@@ -99,8 +117,7 @@ struct local_chunk {
     struct branch branches[ITEM_SET_COUNT][LOCAL_CHUNK_COUNT];
     struct callback_node nodes[LOCAL_CHUNK_COUNT];
 
-    /* By id. The first lets a walk skip free ids, and is under the table lock. */
-    uint8_t in_use_by_run[LOCAL_CHUNK_COUNT / RUN_IDS];
+    /* By id. */
     struct obj_cgroup objcgs[LOCAL_CHUNK_COUNT];
     struct wardship wardships[LOCAL_CHUNK_COUNT];
     uint32_t fork_rows[LOCAL_CHUNK_COUNT];
@@ -108,6 +125,12 @@ struct local_chunk {
 
 /* Published with release under the table lock, and never unmapped. */
 INTERNAL struct local_chunk *_Atomic local_chunks[OWNERS_MAX >> LOCAL_CHUNK_SHIFT];
+
+INTERNAL struct owner_counts {     /* Written under the table lock. */
+    owner_id last_id;              /* The highest ever given out. */
+    _Atomic uint32_t kill_count;   /* An obj_cgroup is killed once it is noticed to be dying. */
+    _Atomic uint32_t tenant_count; /* Groups that this process is using. */
+} owner_counts;
 
 static inline struct local_chunk *local_chunk(uint32_t id_or_slot)
 {
@@ -213,14 +236,11 @@ FAST_PATH void obj_cgroup_put_at(struct obj_cgroup **objcg)
 int obj_cgroup_open(cgm_group group, struct obj_cgroup **objcg);
 int obj_cgroup_open_survivor(uint32_t slot, struct obj_cgroup **objcg);
 
-/* The one with slabs of its own for a live obj_cgroup's group. It is made if there is none. */
+/* Likewise, the one with slabs of its own for a live obj_cgroup's group, made if need be. */
 int obj_cgroup_open_with_slabs(const struct obj_cgroup *sharer, struct obj_cgroup **objcg);
 
 /* A killed one with slabs of its own, or NULL. The caller gives up its heaps, and the reference. */
 struct obj_cgroup *obj_cgroup_take_killed(void);
-
-/* How many groups this process is using. */
-uint32_t obj_cgroup_tenant_count(void);
 
 /* A reference to the one that `group` has already, even if it was removed; or NULL. */
 struct obj_cgroup *obj_cgroup_find(cgm_group group);
@@ -237,12 +257,6 @@ int obj_cgroup_extra_row(struct obj_cgroup *objcg, enum row_kind kind, uint32_t 
 
 /* Kills the obj_cgroups of groups that other processes have removed. Looks at that many at most. */
 void obj_cgroup_sweep(uint32_t step_count);
-
-/* The highest id ever given out. No other thread may be opening one. */
-owner_id obj_cgroup_last_id(void);
-
-/* How many obj_cgroups have been killed, which happens once a dying one is noticed. */
-uint32_t obj_cgroup_kill_count(void);
 
 /* The first in use after `id`, or NULL. Hold RANK_OBJ_CGROUPS, or be the only thread. */
 struct obj_cgroup *obj_cgroup_after(owner_id id);

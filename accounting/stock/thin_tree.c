@@ -1,7 +1,5 @@
 #include "accounting/stock/thin_tree.h"
 
-#include "accounting/stock/obj_cgroup.h"
-
 /* From any branch, the next with items is one climb and one descent away. */
 #define STEPS_MAX (2 * (CGM_DEPTH_MAX + 1))
 

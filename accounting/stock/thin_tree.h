@@ -8,27 +8,7 @@
 #ifndef ACCOUNTING_STOCK_THIN_TREE_H
 #define ACCOUNTING_STOCK_THIN_TREE_H
 
-#include "base/compiler.h"
-
-/* Each has a tree. A group needs an obj_cgroup before it can have an item. */
-enum item_set {
-    ALL_SHRINKERS, /* These three are under RANK_CALLBACKS. */
-    DIRECT_SHRINKERS,
-    MAX_HOOKS,
-    OPEN_GRANTS, /* Under RANK_OBJ_CGROUPS. */
-    ITEM_SET_COUNT
-};
-
-struct branch {
-    _Atomic uint32_t item_count;  /* Of the group itself. */
-    _Atomic uint32_t group_count; /* Groups in the subtree that have items. Linked unless 0. */
-
-    /* Kept after unlinking, since a walk may be here. */
-    _Atomic uint32_t parent;
-    _Atomic uint32_t first_child;
-    _Atomic uint32_t next_sibling;
-    uint32_t previous_sibling;
-};
+#include "accounting/stock/obj_cgroup.h"
 
 /* Never NULL: a slot that has no records gets an empty branch. */
 struct branch *thin_tree_at(enum item_set tree, uint32_t slot);

@@ -62,7 +62,7 @@ static void detach_if_dying(struct thread_stock *stocks, struct byte_stock *stoc
 
 static void sweep_locked(struct thread_stock *stocks)
 {
-    stocks->kills_swept = obj_cgroup_kill_count();
+    stocks->kills_swept = load_relaxed(&owner_counts.kill_count);
     for (uint32_t i = 0; i <= stocks->mask; i++)
         detach_if_dying(stocks, &stocks->table[i]);
 }
@@ -72,7 +72,7 @@ static struct byte_stock *place_for(struct thread_stock *stocks, owner_id owner)
 {
     if (thread_stock_place(stocks, owner)->owner == owner)
         return thread_stock_place(stocks, owner);
-    if (obj_cgroup_kill_count() - stocks->kills_swept > stocks->mask / 4)
+    if (load_relaxed(&owner_counts.kill_count) - stocks->kills_swept > stocks->mask / 4)
         sweep_locked(stocks);
     if (thread_stock_place(stocks, owner)->owner != OWNER_NONE &&
         ++stocks->eviction_count > stocks->mask / 4 && stocks->mask + 1 < THREAD_STOCK_MAX_COUNT)

@@ -44,7 +44,7 @@ WRAPPER int prctl(int option, ...)
     if (option == PR_SET_SECCOMP || option == PR_SET_NO_NEW_PRIVS) {
         container_forbid();
         os_expect_filter();
-        if (home_is_supervised())
+        if (this_home.is_supervised)
             os_note_sandbox();
     }
     if (next != NULL)

@@ -54,7 +54,7 @@ static struct limit read_limit(const char *name, uint64_t default_bytes)
 
 static void limit_home(unsigned setting, struct limit limit)
 {
-    uint32_t slot = handle_slot(home_group());
+    uint32_t slot = home_slot();
 
     percent_note(slot, setting, limit.is_percent);
     store_release(&ledger_group(slot)->settings[setting], limit.bytes);

@@ -17,7 +17,7 @@ int ENTRY(mallopt)(int parameter, int value)
 
 static void report_stats(void)
 {
-    uint32_t slot = handle_slot(home_group());
+    uint32_t slot = home_slot();
     const struct ledger_group *home = ledger_group(slot);
     char max[24];
     struct text text = text_in(max, sizeof(max));

@@ -142,7 +142,7 @@ const char *alloc_check(void)
     for (size_t block = 0; fault == NULL && (slab = page_map_next_record(&block)) != NULL;)
         fault = load_relaxed(&slab->shelf) != NULL ? check_slab(slab) : NULL;
     fault = fault != NULL ? fault : check_arenas(&shared_arena);
-    for (owner_id id = 1; fault == NULL && id <= obj_cgroup_last_id(); id++) {
+    for (owner_id id = 1; fault == NULL && id <= owner_counts.last_id; id++) {
         if (obj_cgroup_at(id)->slabs != NULL)
             fault = check_arenas(load_relaxed(&obj_cgroup_at(id)->slabs->arena));
     }

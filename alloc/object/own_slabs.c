@@ -40,7 +40,8 @@ static bool own_slabs_are_due(owner_id owner)
     if (obj_cgroup_has_own_slabs(objcg) || obj_cgroup_is_dying(objcg))
         return false;
     /* The only tenant of a process has nobody to move away from. */
-    if (obj_cgroup_is_superseded(objcg) || (obj_cgroup_tenant_count() > 1 && is_large(objcg)))
+    if (obj_cgroup_is_superseded(objcg) ||
+        (load_relaxed(&owner_counts.tenant_count) > 1 && is_large(objcg)))
         return true;
 
     uint32_t limited = owner_limited_level(owner);

@@ -85,18 +85,18 @@ static struct thread *take_record(struct obj_cgroup *objcg)
 
 cgm_group thread_default_group(void)
 {
-    return last_group != 0 && group_exists(last_group) ? last_group : home_group();
+    return last_group != 0 && group_exists(last_group) ? last_group : this_home.group;
 }
 
 static struct thread *take_first_record(void)
 {
     AUTO_PUT struct obj_cgroup *objcg = NULL;
 
-    debug_assert(home_group() != 0);
+    debug_assert(this_home.group != 0);
     home_ensure_joined();
     /* Falls back on home if the group is removed at this very moment. */
     if (obj_cgroup_open(thread_default_group(), &objcg) != 0 &&
-        obj_cgroup_open(home_group(), &objcg) != 0)
+        obj_cgroup_open(this_home.group, &objcg) != 0)
         return NULL;
     return take_record(objcg);
 }
@@ -162,7 +162,7 @@ void thread_settle_lease(struct thread *thread, struct heap *heap, owner_id owne
         return;
     if (payer != OWNER_NONE) {
         set_user(thread, heap, owner);
-        heap->is_for_a_scope = obj_cgroup_at(payer)->group != home_group();
+        heap->is_for_a_scope = obj_cgroup_at(payer)->group != this_home.group;
     }
     stock->heap = heap;
 }

@@ -28,7 +28,7 @@ INTERNAL _Atomic uint32_t trim_ask_count; /* Written under RANK_TRIM. */
 /* Changes when a tenant is removed, or a trim asks a thread for help. */
 FAST_PATH uint32_t trim_news(void)
 {
-    return obj_cgroup_kill_count() + load_relaxed(&trim_ask_count);
+    return load_relaxed(&owner_counts.kill_count) + load_relaxed(&trim_ask_count);
 }
 
 SLOW_PATH void trim_in_steps(struct thread *thread, size_t object_bytes);

@@ -16,7 +16,7 @@ struct mallinfo2 ENTRY(mallinfo2)(void)
 {
     ensure_started();
 
-    uint32_t home = handle_slot(home_group());
+    uint32_t home = home_slot();
     size_t used = sub_or_zero(live_bytes(home), txn_read_wide(&ledger_group(home)->explicit_bytes));
     size_t held = max_u64(resident_bytes(), used);
 

@@ -12,7 +12,7 @@ int start_accounting(void **state)
     (void)state;
     os_barrier_enable();
     home_start(&(struct home_request){0});
-    return obj_cgroup_open(home_group(), &root);
+    return obj_cgroup_open(this_home.group, &root);
 }
 
 int check_invariants(void **state)

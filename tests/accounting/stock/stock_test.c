@@ -58,11 +58,11 @@ static void small_charges_reach_the_counters_once_for_each_batch(void **state)
     (void)state;
     struct obj_cgroup *tenant = new_tenant(root, CGM_UNLIMITED);
     struct thread_stock *stocks = new_stocks(tenant);
-    uint64_t updates = page_counter_update_count();
+    uint64_t updates = load_relaxed(&counter_update_count);
 
     charge_objects(stocks, 16 * CHARGE_BATCH_BYTES / OBJECT_BYTES);
 
-    assert_in_range(page_counter_update_count() - updates, 1, 17);
+    assert_in_range(load_relaxed(&counter_update_count) - updates, 1, 17);
     assert_int_equal(live_of(tenant), 16 * CHARGE_BATCH_BYTES);
 }
 
@@ -85,10 +85,10 @@ static void tenants_served_in_turn_do_not_reach_the_counters(void **state)
         tenants[i] = new_tenant(root, 1 * MIB);
     for (size_t i = 0; i < ARRAY_COUNT(counts); i++) {
         serve_in_turn(stocks, tenants, counts[i]);
-        uint64_t updates = page_counter_update_count();
+        uint64_t updates = load_relaxed(&counter_update_count);
 
         serve_in_turn(stocks, tenants, counts[i]);
-        assert_int_equal(page_counter_update_count(), updates);
+        assert_int_equal(load_relaxed(&counter_update_count), updates);
     }
 }
 
@@ -101,14 +101,14 @@ static void freeing_another_tenants_bytes_does_not_reach_the_counters(void **sta
     charge_objects(new_stocks(sender), 1000);
     drain_all_stock(obj_cgroup_slot(sender));
     charge_objects(stocks, 1);
-    uint64_t updates = page_counter_update_count();
+    uint64_t updates = load_relaxed(&counter_update_count);
 
     for (int i = 0; i < 1000; i++) {
         uncharge(stocks, sender->id, OBJECT_BYTES);
         uncharge(stocks, charge_now(stocks, OWNER_NONE, OBJECT_BYTES), OBJECT_BYTES);
     }
 
-    assert_int_equal(page_counter_update_count(), updates);
+    assert_int_equal(load_relaxed(&counter_update_count), updates);
     assert_int_equal(live_of(sender), 0);
     assert_int_equal(live_of(receiver), OBJECT_BYTES);
 }
@@ -173,14 +173,14 @@ static void refusals_at_a_limit_disturb_nobody(void **state)
     charge_objects(stocks, 1024);
     assert_int_equal(charge_now(stocks, OWNER_NONE, OBJECT_BYTES), OWNER_NONE);
     uint64_t history = grant_history(ROOT_GROUP);
-    uint64_t updates = page_counter_update_count();
+    uint64_t updates = load_relaxed(&counter_update_count);
 
     for (int i = 0; i < 100; i++)
         assert_fails(charge_now(stocks, OWNER_NONE, OBJECT_BYTES), OWNER_NONE, ENOMEM);
 
     assert_int_equal(grants_in(tenant), 0);
     assert_int_equal(grant_history(ROOT_GROUP), history);
-    assert_int_equal(page_counter_update_count(), updates);
+    assert_int_equal(load_relaxed(&counter_update_count), updates);
 }
 
 static void a_drain_takes_back_a_subtrees_stocks_and_no_others(void **state)

@@ -144,7 +144,7 @@ static void *allocate_at_home(void *(*allocate)(size_t), size_t size)
     struct obj_cgroup *home;
 
     home_ensure_joined();
-    if (stocks == NULL || obj_cgroup_open(home_group(), &home) != 0)
+    if (stocks == NULL || obj_cgroup_open(this_home.group, &home) != 0)
         return allocate(size);
 
     struct obj_cgroup *tenant = obj_cgroup_get(thread_stock_objcg(stocks));
