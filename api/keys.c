@@ -5,7 +5,6 @@
 #include "accounting/shared/total.h"
 #include "accounting/stock/drain.h"
 #include "accounting/stock/grant.h"
-#include "alloc/object/trim.h"
 #include "api/api.h"
 
 #include <limits.h>

@@ -1,9 +1,7 @@
 #include "accounting/pressure/high.h"
 
-#include "accounting/pressure/events.h"
 #include "accounting/pressure/reclaim.h"
 #include "accounting/pressure/stall.h"
-#include "accounting/shared/reaper.h"
 #include "accounting/shared/total.h"
 #include "accounting/stock/drain.h"
 #include "accounting/stock/home.h"

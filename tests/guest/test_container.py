@@ -184,6 +184,22 @@ class Version2(Box, BothVersions):
         job.proceed()
         self.assert_gets(job, 50, 57)
 
+    def test_tenants_footprint_max_follows_with_its_max(self):
+        job = self.boxed(["/usr/bin/python3", "-uc", """if True:
+            import ctypes, sys, time
+            cgm, text = ctypes.CDLL(None), ctypes.create_string_buffer(32)
+            cgm.cgm_home.restype = cgm.cgm_create.restype = ctypes.c_uint64
+            tenant = ctypes.c_uint64(cgm.cgm_create(ctypes.c_uint64(cgm.cgm_home()), None, 2))
+            print(cgm.cgm_write(tenant, b"memory.max", b"50%"))
+            sys.stdin.readline()
+            time.sleep(1)  # A limit is read again at most twice a second.
+            cgm.cgm_read(tenant, b"memory.footprint.max", text, ctypes.c_size_t(32))
+            print(int(text.value))"""], PRELOAD)
+        self.assertEqual(job.line(), "0")
+        self.resize(256)
+        job.proceed()
+        self.assertEqual(job.line(), str(128 * MIB))
+
     def test_swapped_memory_is_part_of_the_total(self):
         self.add_swap()
         self.resize(32)
