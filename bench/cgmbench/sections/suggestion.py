@@ -17,7 +17,8 @@ from ..report import MIB, Findings, Table, Verdict, at_most
 
 # What each job needs installed, and its script, which runs in a copy of programs/.
 JOBS = {
-    "java": (("java",), "java -cp classes Sessions"),
+    "java": (("java",), "java -cp classes Sessions 300000"),
+    "java-keeps": (("java",), "java -cp classes Sessions 20000"),
     "javac": (("javac",), "javac -d out Sessions.java"),
     "node": (("node",), "node orders.js"),
     "go": (("go",), 'gofmt -l "$(go env GOROOT)"/src/cmd/compile/internal/ssa/rewriteA*.go'),
@@ -27,6 +28,10 @@ JOBS = {
     "sort": ((), "sort -T . lines"),
     "make": (("make", "cc"), "make -rs -j4"),
     "sqlite3": (("sqlite3",), "sqlite3 <orders.sql"),
+    "lua": (("lua5.4",), "lua5.4 tables.lua"),
+    "jq": (("jq",), "jq -n -f groups.jq"),
+    "perl": ((), "perl -ne '$seen{substr $_, 0, 6}++' lines"),
+    "numpy": (("python3", "numpy"), "/usr/bin/python3 images.py"),
 }
 WORKLOADS = {name: needs for name, (needs, _) in JOBS.items()}
 
@@ -93,7 +98,7 @@ def run(session: Session) -> Findings:
         note="The runs that were asked had no budget, or --count-only and a max of so many times "
              f"the smallest. Reruns under each suggestion: {session.rounds}.")
     folder = session.scratch_dir / "suggestion"
-    _prepare(folder, "java" in session.workloads)
+    _prepare(folder, any(name.startswith("java") for name in session.workloads))
     worst = [(0.0, "")] * len(ways)
     failures = 0
     with tempfile.TemporaryDirectory(prefix="cgmalloc-bench-", dir="/dev/shm") as directory:
