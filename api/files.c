@@ -1,8 +1,8 @@
 /* files.c: settings and figures as text, in the formats of cgroup v2's files. */
 #include "accounting/pressure/callback.h"
 #include "accounting/pressure/stall.h"
+#include "accounting/shared/notes.h"
 #include "accounting/shared/reaper.h"
-#include "accounting/shared/total.h"
 #include "accounting/stock/drain.h"
 #include "alloc/profile/profile.h"
 #include "api/api.h"
@@ -100,7 +100,7 @@ static void read_stat(uint32_t slot, struct text *text)
     uint64_t current = max_u64(txn_read_wide(&group->usage), live);
     uint64_t explicit_bytes = min_u64(txn_read_wide(&group->explicit_bytes), live);
 
-    total_reported(slot, &parts);
+    notes_sum_reports(slot, &parts);
     add_line(text, "kernel", current);
     add_line(text, "slab", live - explicit_bytes);
     add_line(text, "live", live);

@@ -100,7 +100,7 @@ static uint64_t read_key(uint32_t slot, cgm_key key)
     case CGM_FOOTPRINT:
         return read_footprint(slot);
     case CGM_TOTAL:
-        reported = total_reported(slot, &(cgm_sample){0});
+        reported = notes_sum_reports(slot, &(cgm_sample){0});
         return reported != 0 ? reported : read_footprint(slot);
     case CGM_UNMANAGED:
         return txn_read_wide(&group->unmanaged_bytes);
@@ -239,7 +239,8 @@ static int write_key(struct obj_cgroup *objcg, cgm_key key, uint64_t value, bool
         notes_set_total_peak(slot, value);
     } else if (key == CGM_PEAK) {
         reap_all_now();
-        page_counter_reset_peak(slot);
+        store_relaxed(&ledger_group(slot)->peak, 0);
+        raise_to(&ledger_group(slot)->peak, group_usage(slot));
     } else {
         uint32_t row;
         int error = api_blame_os(obj_cgroup_extra_row(objcg, ROW_UNMANAGED, &row));

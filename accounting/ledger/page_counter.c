@@ -234,14 +234,6 @@ static void write_charge(struct txn *txn, const struct counter_charge *charge, u
     count_update();
 }
 
-void page_counter_reset_peak(uint32_t slot)
-{
-    struct ledger_group *group = ledger_group(slot);
-
-    store_relaxed(&group->peak, 0);
-    raise_to(&group->peak, txn_read_wide(&group->usage));
-}
-
 /* What a change in one of our rows adds to the bytes for which this process is billed. */
 static uint64_t own_usage(uint32_t index, uint64_t delta)
 {
@@ -329,9 +321,12 @@ bool page_counter_report(uint32_t index, uint64_t bytes)
     return error == 0;
 }
 
-void page_counter_empty_row(struct txn *txn, struct ledger_row *row)
+void page_counter_step_to_release(struct txn *txn, uint32_t index)
 {
-    add_to_row(txn, row, 0, -wide_read(&row->bytes));
+    if (wide_read(&ledger_row(index)->bytes) != 0)
+        add_to_row(txn, ledger_row(index), 0, -wide_read(&ledger_row(index)->bytes));
+    else
+        row_step_to_close(txn, index);
 }
 
 void page_counter_bill_row(struct txn *txn, struct ledger_row *row)

@@ -54,8 +54,8 @@ bool page_counter_try_uncharge(uint32_t row, uint64_t bytes);
 /* For a ROW_UNMANAGED, whose bytes are totalled but not charged. False if the total overflows. */
 bool page_counter_report(uint32_t row, uint64_t bytes);
 
-/* For reapers: takes a row's bytes out of the counters, or bills its member for them. */
-void page_counter_empty_row(struct txn *txn, struct ledger_row *row);
+/* For reapers: one step of emptying and closing a row; or billing its member for it. */
+void page_counter_step_to_release(struct txn *txn, uint32_t row);
 void page_counter_bill_row(struct txn *txn, struct ledger_row *row);
 
 /* The highest usage that a charge may reach now: max, less the reserve unless it is open. */
@@ -73,7 +73,6 @@ bool page_counter_is_over(uint32_t slot);
 /* Opens the reserve, as after a refusal, unless the usage is low. Otherwise closes it. */
 void page_counter_set_reserve(uint32_t slot, bool wants_open);
 
-void page_counter_reset_peak(uint32_t slot);
 void page_counter_catch_up_peak(uint32_t slot); /* After page_counter_bill_row. */
 
 /* Charges and uncharges made by this process. Written under RANK_LEDGER. */

@@ -37,11 +37,6 @@ static struct bucket *lock_bucket(uint32_t slot)
     return bucket;
 }
 
-static void unlock_bucket(struct bucket *bucket)
-{
-    lock_release(&bucket->lock, RANK_WATCHES);
-}
-
 /* A count that has reached the top stays there. */
 static void count_watch(uint32_t slot, int delta)
 {
@@ -74,7 +69,7 @@ bool events_wake(uint32_t slot)
         if (watch->group == group_handle(slot) && !watch->is_inherited)
             SYSCALL(write, watch->descriptor, &one, sizeof(one));
     }
-    unlock_bucket(bucket);
+    lock_release(&bucket->lock, RANK_WATCHES);
     return true;
 }
 
@@ -132,7 +127,7 @@ int events_watch(cgm_group group)
     watch->next = bucket->first;
     bucket->first = watch;
     count_watch(handle_slot(group), 1);
-    unlock_bucket(bucket);
+    lock_release(&bucket->lock, RANK_WATCHES);
     return descriptor;
 }
 
@@ -148,7 +143,7 @@ static struct watch *unlink_watch(int descriptor)
             link = &watch->next;
         if (watch != NULL)
             *link = watch->next;
-        unlock_bucket(bucket);
+        lock_release(&bucket->lock, RANK_WATCHES);
     }
     return watch;
 }
@@ -199,6 +194,6 @@ void events_after_fork(bool in_child)
     for (struct bucket *bucket = buckets; bucket < buckets + BUCKET_COUNT; bucket++) {
         for (struct watch *watch = bucket->first; in_child && watch != NULL; watch = watch->next)
             watch->is_inherited = !renew(watch);
-        unlock_bucket(bucket);
+        lock_release(&bucket->lock, RANK_WATCHES);
     }
 }

@@ -139,13 +139,14 @@ void notes_report(const cgm_sample *sample)
     memcpy(fields, sample, sizeof(fields));
     for (size_t i = 0; i < ARRAY_COUNT(fields); i++)
         store_release(&notes[SAMPLE_FIELDS + i], fields[i]);
-    /* These releases pair with notes_sample, which then sees this report or a later one. */
+    /* These releases pair with read_sample, which then sees this report or a later one. */
     store_release(&notes[SAMPLE_COUNT], load_relaxed(&notes[SAMPLE_COUNT]) + 1);
     store_release(&notes[SAMPLE_TAG],
                   tag_of(load_relaxed(&ledger_member(ledger.self)->state.word)));
 }
 
-uint64_t notes_sample(uint32_t index, cgm_sample *sample)
+/* Of the supervisor at `index`. Returns a count that rises with each report, or 0 for none. */
+static uint64_t read_sample(uint32_t index, cgm_sample *sample)
 {
     const _Atomic uint64_t *notes = ledger.file->log_annexes[index].sample_notes;
     uint64_t fields[sizeof(*sample) / sizeof(uint64_t)];
@@ -215,7 +216,7 @@ bool notes_read(uint32_t index, uint32_t slot, cgm_member *member)
     } else {
         cgm_sample sample;
 
-        member->report_count = notes_sample(index, &sample);
+        member->report_count = read_sample(index, &sample);
         memcpy(member->reported_words, sample.words, sizeof(sample.words));
         member->reported_managed = load_relaxed(&record->held_note);
         member->flags = role == ROLE_PACER ? CGM_SUPERVISE_PACE : 0;
@@ -234,7 +235,7 @@ bool notes_read(uint32_t index, uint32_t slot, cgm_member *member)
     return is_within && load_acquire(&record->state.word) == state_word;
 }
 
-bool notes_next_supervisor(uint32_t *index, cgm_member *member)
+static bool next_supervisor(uint32_t *index, cgm_member *member)
 {
     while (ledger_is_shared() && ++*index < ledger_member_count()) {
         const struct ledger_member *record = ledger_member(*index);
@@ -246,12 +247,34 @@ bool notes_next_supervisor(uint32_t *index, cgm_member *member)
     return false;
 }
 
+uint64_t notes_sum_reports(uint32_t slot, cgm_sample *parts)
+{
+    uint64_t bytes = 0;
+    cgm_member member;
+    cgm_sample sample;
+
+    /* Every process has some memory outside malloc, so this spares most groups the search. */
+    if (txn_read_wide(&ledger_group(slot)->unmanaged_bytes) == 0)
+        return 0;
+    for (uint32_t index = 0; next_supervisor(&index, &member);) {
+        if (!group_is_within(handle_slot(member.supervised), slot))
+            continue;
+        bytes += member.reported_managed + member.reported_unmanaged;
+        read_sample(index, &sample);
+        parts->anon += sample.anon;
+        parts->shmem += sample.shmem;
+        parts->pagetables += sample.pagetables;
+        parts->swap += sample.swap;
+    }
+    return bytes;
+}
+
 enum role notes_role_over(uint32_t slot, bool wakes)
 {
     enum role highest = ROLE_NONE;
     cgm_member member;
 
-    for (uint32_t index = 0; notes_next_supervisor(&index, &member);) {
+    for (uint32_t index = 0; next_supervisor(&index, &member);) {
         if (!group_is_within(slot, handle_slot(member.supervised)))
             continue;
         highest = (enum role)max_u64(highest, member.flags != 0 ? ROLE_PACER : ROLE_SUPERVISOR);

@@ -26,14 +26,10 @@ int member_pid(uint32_t index);
 uint32_t member_namespace(uint32_t index); /* 0 if it is unknown. */
 
 void notes_supervise(enum role role, uint64_t managed_bytes);
-
 void notes_report(const cgm_sample *sample);
 
-/* Of the supervisor at `index`. Returns a count that rises with each report, or 0 for none. */
-uint64_t notes_sample(uint32_t index, cgm_sample *sample);
-
-/* `*index` is 0 to begin. */
-bool notes_next_supervisor(uint32_t *index, cgm_member *member);
+/* The sum of the reports in a subtree, with its parts. It looks at every process. */
+uint64_t notes_sum_reports(uint32_t slot, cgm_sample *parts);
 
 /* The highest role of those that supervise `slot` or an ancestor. If `wakes`, signals them. */
 enum role notes_role_over(uint32_t slot, bool wakes);

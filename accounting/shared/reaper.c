@@ -106,14 +106,6 @@ static bool is_dead(struct prober *prober, uint32_t index)
     return true;
 }
 
-static void step_to_release(struct txn *txn, uint32_t index)
-{
-    if (wide_read(&ledger_row(index)->bytes) != 0)
-        page_counter_empty_row(txn, ledger_row(index));
-    else
-        row_step_to_close(txn, index);
-}
-
 /* Returns 0 if no row is left, or if another reaper has changed the member's state. */
 static uint32_t row_to_release(struct target dead, bool keep_home)
 {
@@ -131,7 +123,7 @@ static void release_rows(struct target dead, bool keep_home)
     for (uint32_t index = 1; index != 0;) {
         TXN_WRITE (txn, 0) {
             if ((index = row_to_release(dead, keep_home)) != 0)
-                step_to_release(&txn, index);
+                page_counter_step_to_release(&txn, index);
         }
     }
 }
@@ -152,7 +144,7 @@ static void pass_on_row(uint32_t index, struct target dead)
             if (cell_read(&ledger_member(row_holder(row).member)->state) == MEMBER_LIVE)
                 page_counter_bill_row(&txn, row);
             else
-                step_to_release(&txn, index);
+                page_counter_step_to_release(&txn, index);
         }
         txn_end(&txn, 0);
     }
@@ -271,8 +263,6 @@ bool reap_to_retry(int error)
 
 void reap_some(void)
 {
-    if (!ledger_is_shared())
-        return;
     store_relaxed(&ledger.header->reaped_ms, os_coarse_ms());
     sweep(add_relaxed(&ledger.header->reap_cursor, PROBES_AT_JOIN) % MEMBERS_MAX, PROBES_AT_JOIN,
           false);

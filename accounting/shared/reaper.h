@@ -9,7 +9,7 @@
 
 #include "base/hooks.h"
 
-/* Probes only the next few members, to keep joining quick. */
+/* Probes only the next few members of a shared ledger, to keep joining quick. */
 void reap_some(void);
 
 /* reap_all, however many sweeps came before. */

@@ -133,25 +133,3 @@ bool total_ask(uint32_t home, uint64_t bytes)
     store_relaxed(&is_unheard, !is_heard);
     return is_heard;
 }
-
-uint64_t total_reported(uint32_t slot, cgm_sample *parts)
-{
-    uint64_t bytes = 0;
-    cgm_member member;
-    cgm_sample sample;
-
-    /* Every process has some memory outside malloc, so this spares most groups the search. */
-    if (txn_read_wide(&ledger_group(slot)->unmanaged_bytes) == 0)
-        return 0;
-    for (uint32_t index = 0; notes_next_supervisor(&index, &member);) {
-        if (!group_is_within(handle_slot(member.supervised), slot))
-            continue;
-        bytes += member.reported_managed + member.reported_unmanaged;
-        notes_sample(index, &sample);
-        parts->anon += sample.anon;
-        parts->shmem += sample.shmem;
-        parts->pagetables += sample.pagetables;
-        parts->swap += sample.swap;
-    }
-    return bytes;
-}

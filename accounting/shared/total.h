@@ -29,7 +29,4 @@ bool total_try_claim(uint32_t slot, uint64_t bytes, uint64_t limit_bytes);
 /* Waits for a sample that is good enough to decide on `bytes`. False if nobody answers. */
 bool total_ask(uint32_t home, uint64_t bytes);
 
-/* The sum of the reports in a subtree, with its parts. It looks at every process. */
-uint64_t total_reported(uint32_t slot, cgm_sample *parts);
-
 #endif
