@@ -11,12 +11,6 @@
 
 #include <cgmalloc.h>
 
-/* From this size on, fresh pages come as a mapping. The debug build can check only spans. */
-#define MAPPING_MIN_BYTES (CGM_DEBUG ? 16 * MIB : 4 * MIB)
-
-/* A buffer that has grown to this size is not copied again, which would need twice the memory. */
-#define UNCOPIED_MIN_BYTES max_u64(8 * MIB, MAPPING_MIN_BYTES)
-
 /* Takes only from dirty spans, so it costs no memory. NULL if none fits. */
 struct span *span_reuse(size_t bytes, size_t alignment);
 

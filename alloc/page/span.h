@@ -16,6 +16,12 @@
 #define BLOCK_SHIFT 16
 #define BLOCK_BYTES ((size_t)1 << BLOCK_SHIFT)
 
+/* From this size on, fresh pages come as a mapping. The debug build can check only spans. */
+#define MAPPING_MIN_BYTES (CGM_DEBUG ? 16 * MIB : 4 * MIB)
+
+/* A buffer that has grown to this size is not copied again, which would need twice the memory. */
+#define UNCOPIED_MIN_BYTES max_u64(8 * MIB, MAPPING_MIN_BYTES)
+
 enum span_state {
     SPAN_UNUSED,
     SPAN_DIRTY,

@@ -1,6 +1,5 @@
 #include "alloc/page/span_purge.h"
 
-#include "alloc/page/page_heap.h"
 #include "alloc/page/page_map.h"
 #include "alloc/page/span_pool.h"
 #include "base/resident.h"
