@@ -28,6 +28,7 @@ JOBS = {
     "sort": ((), "sort -T . lines"),
     "make": (("make", "cc"), "make -rs -j4"),
     "sqlite3": (("sqlite3",), "sqlite3 <orders.sql"),
+    "git": ((), "rm -rf .git && git init -q && git add lines && git write-tree && git gc -q"),
     "lua": (("lua5.4",), "lua5.4 tables.lua"),
     "jq": (("jq",), "jq -n -f groups.jq"),
     "perl": ((), "perl -ne '$seen{substr $_, 0, 6}++' lines"),
