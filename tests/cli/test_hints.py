@@ -37,6 +37,37 @@ void PyMem_SetAllocator(int domain, void *allocator) { is_replaced = 1; }
 int main(void) { puts(is_replaced ? "replaced" : "kept"); }
 """
 
+# A program that embeds the V8 of node 18, which must not be called before it has started. It prints
+# the heap's limit at each step, and whose callback V8 would call at that limit.
+LIBV8 = """
+#include <stdio.h>
+#include <stdlib.h>
+typedef size_t callback(void *, size_t, size_t);
+static struct { callback *call; void *data; } callbacks[9];
+static size_t count, limit = 259 << 20;
+int _ZN2v88internal7Isolate12isolate_key_E;
+#define key _ZN2v88internal7Isolate12isolate_key_E
+void uv_get_constrained_memory(void) {}
+void *_ZN2v87Isolate10GetCurrentEv(void) { if (!key) abort(); return &limit; }
+void _ZN2v87Isolate17GetHeapStatisticsEPNS_14HeapStatisticsE(void *v8, size_t *s) { s[5] = limit; }
+void _ZN2v87Isolate24AddNearHeapLimitCallbackEPFmPvmmES1_(void *v8, callback *call, void *data) {
+    callbacks[count].call = call, callbacks[count++].data = data;
+}
+void _ZN2v87Isolate27RemoveNearHeapLimitCallbackEPFmPvmmEm(void *v8, callback *call, size_t to) {
+    if (v8 != &limit || callbacks[--count].call != call) abort();
+    if (to) limit = to;
+}
+static size_t own(void *data, size_t now, size_t first) { printf("own|"); return now; }
+int main(void) {
+    _ZN2v87Isolate24AddNearHeapLimitCallbackEPFmPvmmES1_(&limit, own, NULL);
+    for (key = 0; key < 2; key++)
+        if (!getenv("NODE_DEBUG")) printf("%zu|", limit >> 20);
+    for (int i = 0; i < 2; i++)
+        limit = callbacks[count - 1].call(callbacks[count - 1].data, limit, 259 << 20);
+    printf("%zu", limit >> 20);
+}
+"""
+
 
 def hints_for(mebibytes):
     return [str(mebibytes * MIB * 7 // 8), str(mebibytes * MIB // PAGE_BYTES)]
@@ -104,6 +135,14 @@ class CgroupFiles(HintTest):
         for flags, paths in [(["-DLIBUV"], others), ([], self.LIMITS)]:
             reader = [self.build(READER.lstrip(), *flags), *paths]
             self.assertEqual(self.shown(run("--max 64M", reader)), self.shown(reader))
+
+
+class V8(HintTest):
+    def test_it_is_called_only_once_started_and_the_programs_callback_gets_its_turn(self):
+        program = self.build(LIBV8)
+        for mode in MODES:
+            self.assertEqual(self.shown(run(f"--max 64M {mode}", [program])),
+                             ["259", "48", "own", "259"])
 
 
 class Python(HintTest):

@@ -122,6 +122,13 @@ class Runtimes(CommandTest):
             self.assertLessEqual(self.node_heap_mib(options, "-e", NODE_WORKER),
                                  self.node_heap_mib("", "-e", NODE_WORKER))
 
+    def test_node_keeps_a_limit_that_equals_its_default(self):
+        for option in ["--max-old-space-size=256", "--max_heap_size=256"]:
+            self.assertGreaterEqual(self.node_heap_mib("--max 128M", option, "-e", NODE_HEAP), 256)
+        result = self.call(run("--max 128M", [self.need("node"), "-e", NODE_HEAP]),
+                           env={"NODE_OPTIONS": "--max-old-space-size=256"})
+        self.assertGreaterEqual(int(result.stdout), 256)
+
     def test_node_gets_a_containers_heap_if_it_needs_it(self):
         script = "const kept = []; while (kept.length < 120) kept.push(Array(131072).fill(0.5))"
         self.call(run("--count-only --max 64M", [self.need("node"), "-e", script]))
