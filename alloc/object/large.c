@@ -1,7 +1,10 @@
 #include "alloc/object/large.h"
 
+#include "accounting/stock/obj_cgroup.h"
 #include "alloc/object/density.h"
 #include "base/syscall.h"
+
+#include <sys/mman.h>
 
 /* A copy of this size costs more than a turn at the span lock to find room to grow in. */
 #define ROOMY_MIN_BYTES (32 * KIB)
@@ -117,11 +120,15 @@ struct span *large_take(struct heap *heap, const struct request *request, struct
 
 void large_release(struct heap *heap, struct span *span)
 {
-    if (span->is_zeroed)
+    /* glibc unmaps such a block, so the program may have left guard pages in it. */
+    if (span->usable_bytes >= MAPPING_MIN_BYTES && !os_should_avoid_purges())
+        SYSCALL(mprotect, align_down((uintptr_t)span->start, os_page_bytes()), span->usable_bytes,
+                PROT_READ | PROT_WRITE);
+    if (heap != NULL && span->is_zeroed)
         density_judge(heap, span);
     large_set_usable(span, 0);
-    if (span->skips_cache || span->bytes > CACHED_SPAN_MAX_BYTES) {
-        payer_give_back(heap->arena->payer, span, span->bytes);
+    if (heap == NULL || span->skips_cache || span->bytes > CACHED_SPAN_MAX_BYTES) {
+        payer_give_back(owner_payer(span->tag), span, span->bytes);
         return;
     }
     if (heap_checks)
@@ -180,9 +187,13 @@ bool large_resize(owner_id payer, struct span *span, size_t usable_bytes, struct
 {
     if (usable_bytes > span->bytes && !grow(payer, span, usable_bytes, shortage))
         return false;
+
+    /* A limit may come or go between the two, so neither bounds the other. */
+    size_t bytes = span_bytes_for(payer, usable_bytes, false);
+
     if (usable_bytes < span->usable_bytes &&
-        span_bytes_for(payer, usable_bytes, true) < span->bytes)
-        shorten(payer, span, span_bytes_for(payer, usable_bytes, false));
+        max_u64(bytes, span_bytes_for(payer, usable_bytes, true)) < span->bytes)
+        shorten(payer, span, bytes);
     large_set_usable(span, usable_bytes);
     return true;
 }

@@ -32,7 +32,7 @@ void large_set_usable(struct span *span, size_t usable_bytes);
 struct span *large_take(struct heap *heap, const struct request *request,
                         struct shortage *shortage);
 
-/* From inside a heap of the span's payer. */
+/* From inside a heap of the span's payer, or with NULL. */
 void large_release(struct heap *heap, struct span *span);
 
 /* The fast paths. They are called inside the heap, and move a span between it and the program. */

@@ -287,13 +287,10 @@ FAST_PATH void release_span(struct thread *thread, struct span *span)
                                    : thread->leases[place_of_payer(payer)];
         heap = heap != NULL && heap->arena->payer == payer ? heap : NULL;
     }
-    if (enter_to_free(heap)) {
-        large_release(heap, span);
+    heap = enter_to_free(heap) ? heap : NULL;
+    large_release(heap, span);
+    if (heap != NULL)
         heap_leave(heap);
-    } else {
-        large_set_usable(span, 0);
-        payer_give_back(owner_payer(span->tag), span, span->bytes);
-    }
 }
 
 void object_release(struct thread *thread, struct found_object found, void *object)

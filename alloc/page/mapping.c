@@ -5,16 +5,17 @@
 #include "alloc/page/span_purge.h"
 #include "base/resident.h"
 
+/* The kernel is asked first, since a request that is refused must not count as a peak. */
 bool pages_reserve(size_t bytes, cgm_refusal *refusal)
 {
-    *refusal = CGM_REFUSED_BY_RESIDENT;
-    if (!spans_make_resident(bytes))
-        return false;
     *refusal = CGM_REFUSED_BY_OS;
-    if (bytes < MAPPING_MIN_BYTES || os_can_commit(bytes))
-        return true;
-    resident_sub(bytes);
-    return false;
+    if (bytes >= MAPPING_MIN_BYTES && bytes <= resident_max() && !os_can_commit(bytes))
+        return false;
+
+    bool is_resident = spans_make_resident(bytes);
+
+    *refusal = is_resident ? CGM_REFUSED_BY_OS : CGM_REFUSED_BY_RESIDENT;
+    return is_resident;
 }
 
 /*

@@ -11,9 +11,8 @@
 
 #define LOOKS_PER_CLASS 32
 
-/* A slab is sparse with so little in use. More than two objects a page leave hardly any empty. */
+/* A slab is sparse if at most one of this many objects is in use. */
 #define SPARSE_SHARE 4
-#define SPARSE_MAX_OBJECTS 32
 
 /* Each object that was freed onto a ready list may be the last of its slab. */
 static bool give_up_objects(struct heap *heap, int64_t *effort)
@@ -92,8 +91,7 @@ static struct slab *next_to_go(struct shelf *shelf, unsigned size_class, enum sl
 
         if (choice == EVERY_SLAB || out == 0 ||
             (out == slab->out_at_look &&
-             (choice == STALE_SLABS ||
-              out <= min_u64(slab->capacity / SPARSE_SHARE, SPARSE_MAX_OBJECTS))))
+             (choice == STALE_SLABS || out * SPARSE_SHARE <= slab->capacity)))
             return slab;
         slab->out_at_look = (uint16_t)out;
         first_passed = first_passed != NULL ? first_passed : slab;
@@ -134,7 +132,8 @@ void heap_disown_slabs(struct heap *heap, enum slab_choice choice, int64_t *effo
 }
 
 /* Meanwhile the slab is on no list, and a free into it waits for the lock of purging_shelf. */
-static bool purge_one(struct arena *arena, unsigned size_class, enum slab_choice choice)
+static bool purge_one(struct arena *arena, unsigned size_class, enum slab_choice choice,
+                      int64_t *effort)
 {
     shelf_lock(&purging_shelf);
     shelf_lock(&arena->orphans);
@@ -149,7 +148,8 @@ static bool purge_one(struct arena *arena, unsigned size_class, enum slab_choice
         store_relaxed(&slab->uncounted, 0);
         store_release(&slab->shelf, &purging_shelf);
         shelf_unlock(&arena->orphans);
-        slab_purge(slab);
+        if (!slab_purge(slab) && choice != EVERY_SLAB)
+            *effort -= EFFORT_IN_VAIN;
         shelf_lock(&arena->orphans);
         shelf_move(slab, &arena->purged, slab_has_freed_objects(slab));
     }
@@ -168,7 +168,7 @@ void arena_purge_orphans(struct arena *arena, enum slab_choice choice, int64_t *
     for (unsigned size_class = 0; size_class < CLASS_COUNT; size_class++) {
         for (size_t left = count;
              left != 0 && *effort > 0 && shelf_has_class(&arena->orphans, size_class) &&
-             purge_one(arena, size_class, choice);
+             purge_one(arena, size_class, choice, effort);
              left--)
             *effort -= EFFORT_TO_PURGE;
     }

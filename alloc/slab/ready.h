@@ -15,8 +15,8 @@
 #include "alloc/slab/slab.h"
 
 /* How much longer a list may get than it was when it was filled. Each object may keep a slab. */
-#define READY_ROOM_OBJECTS 256
-#define READY_ROOM_BYTES MIB
+#define READY_ROOM_OBJECTS 64
+#define READY_ROOM_BYTES (256 * KIB)
 
 struct ready_lists {
     /* One more for each object taken, and one less for each free, even one that is turned away. */

@@ -228,8 +228,8 @@ uint32_t slab_carved_count(const struct slab *slab);
 /* Puts more objects on the empty free list. */
 bool slab_carve(struct slab *slab, struct shortage *shortage);
 
-/* Gives its empty pages back. All free objects are on its free list, which nobody else changes. */
-void slab_purge(struct slab *slab);
+/* Gives back its empty pages, if it has any. All free objects are on its list, which is ours. */
+bool slab_purge(struct slab *slab);
 
 /* Gives the slab a vector. Any thread that holds one of its objects may call. */
 bool slab_share(struct slab *slab, cgm_refusal *refusal);

@@ -81,14 +81,14 @@ static void give_back_pages(struct slab *slab, page_mask pages)
     payer_refund(slab->payer, pages_bytes(purged));
 }
 
-void slab_purge(struct slab *slab)
+bool slab_purge(struct slab *slab)
 {
     struct tally tally = {0};
     page_mask in_use = 0;
 
     /* A constructor's work must last. */
     if (slab_link_offset(slab) != 0)
-        return;
+        return false;
     /* Following the list would wait for one cache miss after another. */
     for (size_t at = 0; at < SLAB_BYTES; at += max_u64(slab->stride_bytes, CACHE_LINE_BYTES))
         __builtin_prefetch(slab->start + at, 0, 2);
@@ -99,8 +99,9 @@ void slab_purge(struct slab *slab)
     page_mask empty = (page_mask) ~(kernel_pages_touching(in_use) | slab->absent);
 
     if (empty == 0)
-        return;
+        return false;
     unlink_objects_on(slab, empty);
     store_relaxed(&slab->uncarved, load_relaxed(&slab->uncarved) | (empty & slab_used_pages(slab)));
     give_back_pages(slab, empty);
+    return true;
 }

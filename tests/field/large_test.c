@@ -94,6 +94,7 @@ static void blocks_that_are_replaced_at_random_reuse_their_pages(void)
 static void free_pages_that_cannot_serve_a_large_block_do_not_add_to_its_peak(void)
 {
     begin();
+    assert_null(malloc((size_t)1 << 60)); /* Nor does that count as the peak. */
     for (size_t i = 0; i < 48; i++)
         slots[i] = written(2 * MIB);
     for (size_t i = 0; i < 48; i += 8)
@@ -197,6 +198,41 @@ static void a_large_reservation_can_be_freed_while_it_is_protected(void)
     assert_at_most(test_process_get(CGM_MAPPED), mapped_bytes - 90 * MIB);
 }
 
+static void a_block_can_be_freed_with_its_guard_page(void)
+{
+    for (size_t i = 0; i < 6; i++) {
+        void *stack = memset(valloc(20 * MIB), 1, 20 * MIB);
+
+        assert_ok(mprotect(stack, (size_t)getpagesize(), PROT_NONE));
+        free(stack);
+    }
+}
+
+static _Atomic bool is_done;
+
+static void *set_and_lift_the_ceiling(void *unused)
+{
+    for (uint64_t turn = 0; !is_done; turn++)
+        test_require(cgm_process_set(CGM_RESIDENT_MAX, CGM_UNLIMITED >> turn % 2 * 16) == 0);
+    return unused;
+}
+
+static void a_block_shrinks_while_a_limit_comes_and_goes(void)
+{
+    pthread_t thread = test_thread_start(set_and_lift_the_ceiling, NULL);
+
+    for (size_t i = 0; i < 300000; i++) {
+        char *block = malloc(148 * KIB);
+
+        block[0] = 1;
+        assert_non_null(block = realloc(block, 132 * KIB));
+        assert_int_equal(block[0], 1);
+        free(block);
+    }
+    is_done = true;
+    test_thread_join(thread);
+}
+
 static size_t mapping_count(void)
 {
     FILE *maps = fopen("/proc/self/maps", "re");
@@ -255,6 +291,8 @@ int main(void)
         isolated_test(sparse_tables_do_not_take_over_the_pages_of_dense_blocks),
         isolated_test(locked_blocks_go_back_too),
         isolated_test(a_large_reservation_can_be_freed_while_it_is_protected),
+        isolated_test(a_block_can_be_freed_with_its_guard_page),
+        isolated_test(a_block_shrinks_while_a_limit_comes_and_goes),
         isolated_test(blocks_that_come_and_go_leave_no_mappings_behind),
         isolated_test(buffers_of_which_only_the_start_is_used_stay_sparse),
     };

@@ -344,6 +344,20 @@ static void small_objects_that_were_used_once_leave_little(void)
     require_rss_at_most(12 * MIB);
 }
 
+static void survivors_that_lie_together_keep_only_their_pages(void)
+{
+    struct batch batch = batch_open(scaled(128 * MIB) / 64);
+
+    while (batch.count < batch.capacity)
+        batch_add(&batch, 64);
+    for (size_t i = 0; i < batch.count; i++) {
+        if (i % 1024 >= 50)
+            free(batch.objects[i]);
+    }
+    test_require(munmap(batch.objects, batch.capacity * sizeof(void *)) == 0);
+    require_rss_at_most(80 * MIB);
+}
+
 static void large_objects_that_were_used_once_leave_little(void)
 {
     batch_free(batch_fill(scaled(500 * MIB), LARGE_SIZES));
@@ -540,6 +554,7 @@ int main(void)
         IN_A_CHILD(removed_tenants_keep_little_more_than_the_pages_of_their_objects),
         IN_A_CHILD(evicting_small_tenants_gives_back_their_part_of_shared_slabs),
         IN_A_CHILD(small_objects_that_were_used_once_leave_little),
+        IN_A_CHILD(survivors_that_lie_together_keep_only_their_pages),
         IN_A_CHILD(large_objects_that_were_used_once_leave_little),
         IN_A_CHILD(no_small_call_gives_back_much_at_once),
         IN_A_CHILD(address_space_goes_back_after_a_large_heap),
