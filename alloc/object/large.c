@@ -65,7 +65,9 @@ static struct span *reuse_or_map(struct heap *heap, size_t bytes, const struct r
 
     if (span != NULL)
         return span;
-    heap_spill_spans(heap); /* Or they would add to the peak that this block may set. */
+    /* So many would add much to the peak that this block may set. */
+    if (heap->spans.freed_bytes >= bytes)
+        heap_spill_spans(heap);
 
     enum huge_pages huge_pages = huge_pages_for(payer, bytes, request);
 
