@@ -120,12 +120,21 @@ struct span *large_take(struct heap *heap, const struct request *request, struct
     return span;
 }
 
-void large_release(struct heap *heap, struct span *span)
+/*
+ * glibc unmaps such a block, so the program may have left a guard page at either end. Only then is
+ * its filter sure to allow mprotect.
+ */
+static void remove_guards(const struct span *span)
 {
-    /* glibc unmaps such a block, so the program may have left guard pages in it. */
-    if (span->usable_bytes >= MAPPING_MIN_BYTES && !os_should_avoid_purges())
+    if (!os_can_read(span->start) || !os_can_read(span->start + span->usable_bytes - 1))
         SYSCALL(mprotect, align_down((uintptr_t)span->start, os_page_bytes()), span->usable_bytes,
                 PROT_READ | PROT_WRITE);
+}
+
+void large_release(struct heap *heap, struct span *span)
+{
+    if (span->usable_bytes >= MAPPING_MIN_BYTES)
+        remove_guards(span);
     if (heap != NULL && span->is_zeroed)
         density_judge(heap, span);
     large_set_usable(span, 0);

@@ -16,8 +16,9 @@
 #define EFFORT_TO_RETURN 8
 #define EFFORT_TO_PURGE 384
 #define EFFORT_TO_MOVE 1
-#define EFFORT_IN_VAIN 4096 /* Where one slab has no empty page, a step expects few in the next.   \
-                             */
+
+/* Where one slab has no empty page, a step expects few in the next. */
+#define EFFORT_IN_VAIN 4096
 
 /* Which listed slabs go on. A slab is stale if its objects are as a former look found them. */
 enum slab_choice {
