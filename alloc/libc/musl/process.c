@@ -14,6 +14,9 @@
 extern struct r_debug *_dl_debug_addr __attribute__((weak));
 extern struct r_debug _r_debug __attribute__((weak)); /* Only glibc has it. */
 
+/* glibc's shared library lacks it, and we must load there to say that we are the wrong one. */
+#pragma weak atexit
+
 /* musl does not say whether there is a second thread, so the host's safe default stays. */
 void libc_start(void)
 {
