@@ -32,8 +32,12 @@ static int mark_live(uint32_t index)
     store_relaxed(&member->pid, 0);
     TXN_WRITE (txn, error) {
         error = cell_read(&member->state) == MEMBER_FREE ? 0 : EAGAIN;
-        if (index >= ledger_member_count())
+        /* No check reads a place that was never used, so it may be damaged. */
+        if (index >= ledger_member_count()) {
             txn_write(&txn, &ledger.header->member_count, index + 1);
+            txn_write(&txn, &member->first_row, 0);
+            txn_write(&txn, &member->heir_row_count, 0);
+        }
         txn_write(&txn, &member->state, MEMBER_LIVE);
     }
     return error;
