@@ -19,8 +19,9 @@ bool glibc_is_at_least(const char *version); /* Such as "2.36": what runs, not w
 #else
 #define LIBC_IS_GLIBC 0
 typedef int libc_resource;
-void musl_note_exit(void); /* From now on, other threads' forks wait for the end. */
 #endif
+
+void musl_note_exit(void); /* From now on, other threads' forks wait for the end. */
 
 /* ---- The process ---- */
 
