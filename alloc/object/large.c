@@ -121,12 +121,13 @@ struct span *large_take(struct heap *heap, const struct request *request, struct
 }
 
 /*
- * glibc unmaps such a block, so the program may have left a guard page at either end. Only then is
- * its filter sure to allow mprotect.
+ * glibc unmaps such a block, so the program may have left any of its pages protected. A filter is
+ * sure to allow mprotect only if the program has used it, which a guard page at an end shows.
  */
 static void remove_guards(const struct span *span)
 {
-    if (!os_can_read(span->start) || !os_can_read(span->start + span->usable_bytes - 1))
+    if (!os_should_avoid_barrier() || !os_can_read(span->start) ||
+        !os_can_read(span->start + span->usable_bytes - 1))
         SYSCALL(mprotect, align_down((uintptr_t)span->start, os_page_bytes()), span->usable_bytes,
                 PROT_READ | PROT_WRITE);
 }

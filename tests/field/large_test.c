@@ -198,14 +198,28 @@ static void a_large_reservation_can_be_freed_while_it_is_protected(void)
     assert_at_most(test_process_get(CGM_MAPPED), mapped_bytes - 90 * MIB);
 }
 
-static void a_block_can_be_freed_with_its_guard_page(void)
+static void free_with_protection(size_t offset, int protection)
 {
     for (size_t i = 0; i < 6; i++) {
-        void *stack = memset(valloc(20 * MIB), 1, 20 * MIB);
+        char *block = memset(valloc(20 * MIB), 1, 20 * MIB);
 
-        assert_ok(mprotect(stack, (size_t)getpagesize(), PROT_NONE));
-        free(stack);
+        assert_ok(mprotect(block + offset, (size_t)getpagesize(), protection));
+        free(block);
     }
+}
+
+static void a_block_can_be_freed_with_a_guard_page_anywhere(void)
+{
+    free_with_protection(0, PROT_NONE);
+    free_with_protection(7 * MIB, PROT_NONE);
+    free_with_protection(0, PROT_READ);
+}
+
+static void a_confined_program_can_free_one_with_a_guard_page_at_an_end(void)
+{
+    assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    free_with_protection(0, PROT_NONE);
+    free_with_protection(20 * MIB - (size_t)getpagesize(), PROT_NONE);
 }
 
 static _Atomic bool is_done;
@@ -291,7 +305,8 @@ int main(void)
         isolated_test(sparse_tables_do_not_take_over_the_pages_of_dense_blocks),
         isolated_test(locked_blocks_go_back_too),
         isolated_test(a_large_reservation_can_be_freed_while_it_is_protected),
-        isolated_test(a_block_can_be_freed_with_its_guard_page),
+        isolated_test(a_block_can_be_freed_with_a_guard_page_anywhere),
+        isolated_test(a_confined_program_can_free_one_with_a_guard_page_at_an_end),
         isolated_test(a_block_shrinks_while_a_limit_comes_and_goes),
         isolated_test(blocks_that_come_and_go_leave_no_mappings_behind),
         isolated_test(buffers_of_which_only_the_start_is_used_stay_sparse),
