@@ -73,6 +73,6 @@ static void after_fork_in_child(void)
 
 void fork_register_handlers(void)
 {
-    if (pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) != 0)
+    if (libc_atfork(before_fork, after_fork_in_parent, after_fork_in_child) != 0)
         report_and_exit("cannot register fork handlers");
 }

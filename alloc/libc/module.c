@@ -4,9 +4,6 @@
 
 #define NOT_DEFAULT_VERSION 0x8000
 
-/* A static program may have none. */
-extern Elf64_Dyn own_dynamic_section[] __asm__("_DYNAMIC") __attribute__((weak));
-
 static bool are_equal(const char *a, const char *b)
 {
     for (; *a != '\0' && *a == *b; a++)

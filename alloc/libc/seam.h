@@ -16,9 +16,11 @@
 #define LIBC_IS_GLIBC 1
 typedef __rlimit_resource_t libc_resource;
 bool glibc_is_at_least(const char *version); /* Such as "2.36": what runs, not what built us. */
+int libc_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void));
 #else
 #define LIBC_IS_GLIBC 0
 typedef int libc_resource;
+#define libc_atfork pthread_atfork
 #endif
 
 void musl_note_exit(void); /* From now on, other threads' forks wait for the end. */
@@ -39,7 +41,10 @@ void libc_after_fork(bool is_child);
 
 /* ---- The loader ---- */
 
-const struct link_map *libc_first_map(void); /* A static program may have none. */
+/* A static program may have neither. */
+extern Elf64_Dyn own_dynamic_section[] __asm__("_DYNAMIC") __attribute__((weak));
+const struct link_map *libc_first_map(void);
+
 bool libc_is_at(const struct link_map *map);
 
 /* ---- Only in the shared libraries ---- */

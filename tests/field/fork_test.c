@@ -170,6 +170,26 @@ static void fork_does_not_deadlock_with_an_exit_that_waits_for_a_stream(void)
     fork_and_wait(1, exit_amid_both);
 }
 
+/* The likely order: a flush waits for the stream, a fork waits for the flush, and exit comes. */
+static void exit_during_a_fork(void)
+{
+    alarm(60);
+    test_thread_start(allocate_late_with_stream_locked, fopen("/dev/null", "w"));
+    while (!has_stream)
+        usleep(100);
+    test_thread_start(flush_all_streams, NULL);
+    test_thread_start(fork_soon, NULL);
+    usleep(150 * 1000);
+    exit(0);
+}
+
+static void an_exit_does_not_take_our_handlers_from_a_fork_that_has_begun(void)
+{
+    skip_unless(!CGM_TEST_SANITIZED, "a sanitizer objects to threads that outlive exit");
+    fflush(NULL);
+    fork_and_wait(1, exit_during_a_fork);
+}
+
 static _Atomic bool lingers_at_exit;
 
 /* musl holds the loader's lock around a dynamic program's destructors, and its fork needs that. */
@@ -226,6 +246,7 @@ int main(void)
         isolated_test(two_threads_may_fork_at_once_and_their_children_again),
         isolated_test(fork_does_not_deadlock_with_threads_that_use_stdio),
         isolated_test(fork_does_not_deadlock_with_an_exit_that_waits_for_a_stream),
+        isolated_test(an_exit_does_not_take_our_handlers_from_a_fork_that_has_begun),
         isolated_test(fork_does_not_deadlock_with_destructors),
         isolated_test(an_exit_handler_may_wait_for_a_thread_that_forks),
     };

@@ -23,9 +23,20 @@
 void _IO_list_lock(void) __attribute__((weak));
 void _IO_list_unlock(void) __attribute__((weak));
 void _IO_list_resetlock(void) __attribute__((weak));
+int atfork_for(void (*)(void), void (*)(void), void (*)(void), void *) __asm__("__register_atfork");
 
 static pthread_rwlock_t walks = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static bool are_walks_stopped; /* Only the thread that forks uses it. */
+
+/* exit drops a module's handlers, even in the middle of a fork. Only dlclose should drop ours. */
+int libc_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void))
+{
+    for (Elf64_Dyn *each = own_dynamic_section; each != NULL && each->d_tag != DT_NULL; each++) {
+        if (each->d_tag == DT_FLAGS_1 && (each->d_un.d_val & (DF_1_PIE | DF_1_NODELETE)) != 0)
+            return atfork_for(prepare, parent, child, NULL);
+    }
+    return pthread_atfork(prepare, parent, child);
+}
 
 bool walk_begin(void)
 {
