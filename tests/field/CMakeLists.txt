@@ -31,7 +31,14 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
     target_link_libraries(field_guard PRIVATE cgmalloc field_guarded ${CMAKE_DL_LIBS})
 endif()
 
+# Each way of linking has its own way to keep fork apart from musl's list of streams.
 if(CGM_LIBC STREQUAL musl)
+    foreach(link pie static)
+        add_executable(field_fork_${link} fork_test.c field.c churn.c)
+        target_compile_definitions(field_fork_${link} PRIVATE FORK_COUNT=40)
+        target_link_libraries(field_fork_${link} PRIVATE cgm_test_support_archive -${link})
+        add_test(NAME field_fork_${link} COMMAND field_fork_${link})
+    endforeach()
     return()
 endif()
 

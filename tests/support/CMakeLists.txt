@@ -23,4 +23,5 @@ target_compile_definitions(cgm_test_support_core PUBLIC CGM_TEST_CORE=1)
 
 if(TARGET cgmalloc)
     add_support_library(cgm_test_support cgmalloc)
+    add_support_library(cgm_test_support_archive cgmalloc_static)
 endif()

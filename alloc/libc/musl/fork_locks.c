@@ -2,8 +2,8 @@
  * fork_locks.c: keeps fork from waiting for ever on musl's own locks, which it takes after ours.
  *
  * fflush(NULL) and exit hold the list of streams while they wait for each, whose holder may be in
- * malloc. exit also holds the loader's lock, from the first destructor on. We can reach neither, so
- * fork takes turns with those two calls.
+ * malloc. exit also keeps the locks of its handlers and the loader, once the handlers have run. So
+ * fork takes turns with those two calls. A static link can reach the list itself: see archive.c.
  */
 #include "alloc/libc/fork.h"
 #include "alloc/libc/seam.h"
@@ -21,13 +21,6 @@ void musl_note_exit(void)
     fork_hold_off();
     exiting_thread = pthread_self();
     fork_allow();
-}
-
-/* With no loader, other threads may fork until the last destructor. */
-__attribute__((destructor(101))) static void note_static_exit(void)
-{
-    if (libc_first_map() == NULL)
-        musl_note_exit();
 }
 
 void libc_before_fork(void)

@@ -25,7 +25,7 @@ void libc_start(void)
                         "use the one in lib, or \"cgmalloc run\"");
 
     /* The first handler to be added runs last, just before the destructors. */
-    if (libc_first_map() != NULL)
+    if (atexit != NULL) /* A static program may have neither it nor its lock. */
         atexit(musl_note_exit);
 }
 

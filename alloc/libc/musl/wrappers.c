@@ -1,10 +1,10 @@
-/* flush.c: see fork_locks.c. In a static program musl's own fflush would win over this. */
+/* wrappers.c: see fork_locks.c. A static program has musl's own fflush: see archive.c. */
 #include "alloc/libc/fork.h"
 #include "alloc/libc/module.h"
 
 #include <stdio.h>
 
-EXPORTED int fflush(FILE *stream)
+EXPORTED __attribute__((weak)) int fflush(FILE *stream)
 {
     static function *_Atomic next;
     int (*flush)(FILE *) = (int (*)(FILE *))modules_recall_wrapped("fflush", &next);
