@@ -55,6 +55,15 @@
 
 __extension__ typedef unsigned __int128 uint128;
 
+static inline bool raise_to(_Atomic uint64_t *word, uint64_t value)
+{
+    uint64_t old = *word;
+
+    while (old < value && !atomic_compare_exchange_weak(word, &old, value))
+        continue;
+    return old < value;
+}
+
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;

@@ -16,8 +16,6 @@
 #include "base/compiler.h"
 #include "base/container.h"
 
-__extension__ typedef unsigned __int128 uint128;
-
 #define DIGITS "0123456789"
 
 struct decimal {

@@ -52,15 +52,6 @@ static inline uint64_t wide_read(const struct wide_cell *cell)
     return (uint64_t)cell_read(&cell->high) << 32 | cell_read(&cell->low);
 }
 
-/* For a peak, on which nothing else depends. */
-static inline void raise_to(_Atomic uint64_t *peak, uint64_t value)
-{
-    for (uint64_t seen = load_relaxed(peak); seen < value;) {
-        if (atomic_compare_exchange_weak(peak, &seen, value))
-            return;
-    }
-}
-
 static inline bool ledger_is_shared(void)
 {
     return ledger.file != NULL;

@@ -95,10 +95,9 @@ uint64_t page_counter_footprint(uint32_t slot)
 
 bool page_counter_is_over(uint32_t slot)
 {
-    const struct ledger_group *group = ledger_group(slot);
     uint64_t footprint_max = group_footprint_max(slot);
 
-    return txn_read_wide(&group->usage) > group_setting(group, SETTING_MAX) ||
+    return group_usage(slot) > group_limit(slot, SETTING_MAX) ||
            (footprint_max != UINT64_MAX && page_counter_footprint(slot) > footprint_max);
 }
 

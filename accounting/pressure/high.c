@@ -7,8 +7,6 @@
 #include "accounting/stock/home.h"
 #include "base/os.h"
 
-__extension__ typedef unsigned __int128 uint128;
-
 /* The kernel's figures, with a tick of 1 ms. Its batch is the unit of debt, whatever ours is. */
 #define DEBT_BATCH_BYTES (64 * PAGE_BYTES)
 #define RATIO_SHIFT 20

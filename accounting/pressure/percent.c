@@ -10,8 +10,6 @@
 #include "base/os.h"
 #include "base/resident.h"
 
-__extension__ typedef unsigned __int128 uint128;
-
 #define FRESH_MS 500
 
 /* A note is the size in pages << SIZE_SHIFT | some bits of the cgroup's id | a bit for each limit.

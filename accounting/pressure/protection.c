@@ -1,7 +1,5 @@
 #include "accounting/pressure/protection.h"
 
-__extension__ typedef unsigned __int128 uint128;
-
 /* Figures are read one by one, so a part may seem larger than its whole. */
 static uint64_t scale(uint64_t bytes, uint64_t part, uint64_t whole)
 {

@@ -22,7 +22,7 @@
 
 #ifdef CGM_INTERPOSE
 #define ENTRY(name) name
-#define ENTRY_POINT __attribute__((visibility("default")))
+#define ENTRY_POINT EXPORTED
 #define ALIAS_OF(name) __attribute__((alias(#name), LIKE(name)))
 #else
 #define ENTRY(name) core_##name

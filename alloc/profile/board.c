@@ -38,15 +38,6 @@ static struct seat *own_seat;
 static int64_t slack_bytes; /* What we may add before a new peak makes us look for the dead. */
 static uint64_t buried_at;  /* On the file's clock. */
 
-static bool raise_to(_Atomic uint64_t *word, uint64_t value)
-{
-    uint64_t old = *word;
-
-    while (old < value && !atomic_compare_exchange_weak(word, &old, value))
-        continue;
-    return old < value;
-}
-
 /* ---- Tallies ---- */
 
 static struct tally *tally_of(const struct profile_group *group)

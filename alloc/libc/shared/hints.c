@@ -25,7 +25,7 @@ bool hints_start(void)
     return true;
 }
 
-__attribute__((visibility("default"))) long sysconf(int name)
+EXPORTED long sysconf(int name)
 {
     static function *_Atomic next;
     long value = ((__typeof__(sysconf) *)modules_recall_wrapped("sysconf", &next))(name);
