@@ -4,7 +4,6 @@
 #include "accounting/shared/reaper.h"
 #include "accounting/shared/total.h"
 #include "accounting/stock/drain.h"
-#include "accounting/stock/grant.h"
 #include "api/api.h"
 
 #include <limits.h>

@@ -6,9 +6,8 @@
 struct resident_limits resident_limits = {UINT64_MAX, UINT64_MAX, UINT64_MAX, false};
 
 /*
- * These may wrap. What is held is the difference of the first two. A claim
- * is a bound on the first, so memory that goes back leaves no claim behind: others may use that
- * room from now on, or the pages were never touched.
+ * These may wrap. What is held is the difference of the first two. A claim bounds the first, so
+ * memory that goes back leaves none behind: others may use that room, or it was never touched.
  */
 static _Atomic uint64_t added_bytes;
 static _Atomic uint64_t removed_bytes;

@@ -54,8 +54,7 @@ void total_publish(uint32_t slot, const cgm_total *total)
     store_relaxed(&notes[NOTE_SAMPLE],
                   os_coarse_ms() << COUNT_BITS | min_u64(total->heap_count, COUNT_MAX));
 
-    /* Another supervisor may have seen more. This comes last, so no claim goes before its sample.
-     */
+    /* Another supervisor may have seen more. Last, so that no claim goes before its sample. */
     while (first_of(claims) - seen < first_of(claims) - (uint32_t)claims &&
            !atomic_compare_exchange_weak(&notes[NOTE_CLAIMS], &claims,
                                          pair_of(first_of(claims), seen)))

@@ -14,11 +14,10 @@ static _Alignas(CACHE_LINE_BYTES) _Atomic uint32_t suspended_slot;
 
 bool group_is_overrun(uint32_t slot)
 {
-    const struct ledger_group *group = ledger_group(slot);
-    unsigned policy = group_option(group, OPTION_AT_MAX);
+    unsigned policy = group_option(ledger_group(slot), OPTION_AT_MAX);
 
     return (policy == CGM_AT_MAX_COUNT || task_may_overdraw(policy)) &&
-           txn_read_wide(&group->usage) > page_counter_limit(group);
+           group_usage(slot) > page_counter_limit(ledger_group(slot));
 }
 
 static uint64_t share_of(uint64_t room)

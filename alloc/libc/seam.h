@@ -44,7 +44,6 @@ void libc_after_fork(bool is_child);
 /* A static program may have neither. */
 extern Elf64_Dyn own_dynamic_section[] __asm__("_DYNAMIC") __attribute__((weak));
 const struct link_map *libc_first_map(void);
-
 bool libc_is_at(const struct link_map *map);
 
 /* ---- Only in the shared libraries ---- */

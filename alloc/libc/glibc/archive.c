@@ -1,7 +1,6 @@
 /* archive.c: a weak reference takes nothing from a library, so a static link needs these. */
 #include <mqueue.h>
 #include <stdio.h>
-#include <string.h>
 
 extern void *__libc_stack_end;
 FILE *_IO_popen(const char *command, const char *mode);
