@@ -54,13 +54,25 @@ static void pairs_that_cross_max_do_not_reach_the_counters(void **state)
     }
 }
 
+/*
+ * Two threads take turns. A first overrun drains the group, and a thread that ran meanwhile would
+ * charge exactly for as long as the drain happened to take.
+ */
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+static pthread_barrier_t round_end;
+
 static void *grow(void *group)
 {
     struct test_pile *pile = calloc(1, sizeof(*pile));
     cgm_scope scope = cgm_enter_nofail();
 
-    while (pile->usable_bytes < 8 * MIB)
-        test_require(test_pile_add(pile, *(cgm_group *)group, 512));
+    for (size_t goal_bytes = 32 * KIB; goal_bytes <= 8 * MIB; goal_bytes += 32 * KIB) {
+        pthread_mutex_lock(&turn);
+        while (pile->usable_bytes < goal_bytes)
+            test_require(test_pile_add(pile, *(cgm_group *)group, 512));
+        pthread_mutex_unlock(&turn);
+        pthread_barrier_wait(&round_end);
+    }
     cgm_leave(scope);
     return pile;
 }
@@ -85,6 +97,7 @@ static void threads_that_grow_past_max_charge_in_batches_and_keep_a_true_peak(vo
 {
     (void)state;
     skip_without_membarrier();
+    assert_ok(pthread_barrier_init(&round_end, NULL, 2));
 
     uint64_t usual = updates_to_grow(test_group(cgm_home(), CGM_UNLIMITED));
 
