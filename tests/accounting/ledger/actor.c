@@ -1,5 +1,7 @@
 #include "tests/accounting/ledger/actor.h"
 
+#include "accounting/ledger/ledger.h"
+#include "accounting/shared/file_lock.h"
 #include "tests/accounting/ledger/jobs.h"
 
 #include <fcntl.h>
@@ -84,6 +86,7 @@ static _Noreturn void serve(struct actor *actor)
         while (sem_wait(&actor->asked) != 0)
             continue;
         actor->answer = actor->job.run(&actor->job);
+        actor->member = ledger_is_shared() ? ledger.self : 0;
         sem_post(&actor->answered);
     }
 }
@@ -95,6 +98,7 @@ static struct actor *cast(struct actor *parent)
     while (actor->pid != 0)
         test_require(++actor < actors + ACTORS_MAX);
     actor->parent = parent;
+    actor->member = 0;
     test_require(sem_init(&actor->asked, 1, 0) == 0 && sem_init(&actor->answered, 1, 0) == 0);
     return actor;
 }
@@ -214,12 +218,31 @@ static uint64_t job_wait(const struct job *job)
     return (uint64_t)(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
 }
 
+/*
+ * Whoever is reading a process's files in /proc keeps its memory, and so its lock, past its end.
+ * This gives up in time, because a clone or a later member may rightly hold that lock.
+ */
+static void await_unlock(uint32_t member)
+{
+    int file = member == 0 ? -1 : open(ledger_path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+
+    if (file < 0)
+        return;
+
+    int locks = member_locks_locate(file);
+
+    for (int waited_ms = 0; waited_ms < 1000 && members_are_locked(locks, member, 1); waited_ms++)
+        usleep(1000);
+    member_locks_close(locks, file);
+}
+
 int actor_wait(struct actor *actor)
 {
     struct job job = {.value = (uint64_t)actor->pid};
     uint64_t status =
         actor->parent != NULL ? ask(actor->parent, job_wait, .value = job.value) : job_wait(&job);
 
+    await_unlock(actor->member);
     actor->pid = 0;
     for (struct actor *child = actors; child < actors + ACTORS_MAX; child++) {
         if (child->parent == actor)

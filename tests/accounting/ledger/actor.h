@@ -25,6 +25,7 @@ struct job {
 
 struct actor {
     _Atomic pid_t pid; /* 0 once it has been waited for. */
+    uint32_t member;   /* Its place in a shared ledger after its last job, or 0. */
     struct actor *parent;
     sem_t asked, answered;
     struct job job;
