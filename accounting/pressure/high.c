@@ -183,10 +183,11 @@ uint32_t high_settle(void)
         return 0;
 
     /* Bounded, because other threads may keep adding to the list. */
-    for (uint32_t left = this_thread.has_overflowed ? ledger_group_count() : 0, slot;
-         left > 0 && (slot = take_overdue()) != 0; left--)
+    uint32_t left = this_thread.has_overflowed ? ledger_group_count() : 0;
+
+    this_thread.has_overflowed = false; /* First, since a shrinker may set it again. */
+    for (uint32_t slot; left > 0 && (slot = take_overdue()) != 0; left--)
         settle(group_handle(slot), 0);
-    this_thread.has_overflowed = false;
     for (struct debt *debt = this_thread.debts; debt < this_thread.debts + DEBTS_MAX; debt++) {
         const struct debt due = *debt;
 
