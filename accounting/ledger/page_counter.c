@@ -15,6 +15,11 @@ struct raised_levels {
     uint64_t usages[CGM_DEPTH_MAX + 1];
 };
 
+static void count_update(void)
+{
+    store_relaxed(&counter_update_count, load_relaxed(&counter_update_count) + 1);
+}
+
 uint64_t page_counter_limit(const struct ledger_group *group)
 {
     uint64_t max = group_setting(group, SETTING_MAX);
@@ -225,7 +230,7 @@ static void write_charge(struct txn *txn, const struct counter_charge *charge, u
         net.footprint -= relief.footprint;
         add_to_levels(txn, net, common, 0);
     }
-    store_relaxed(&counter_update_count, load_relaxed(&counter_update_count) + 1);
+    count_update();
 }
 
 /* What a change in one of our rows adds to the bytes for which this process is billed. */
@@ -285,7 +290,7 @@ bool page_counter_try_uncharge(uint32_t index, uint64_t bytes)
     TXN_WRITE (txn, error) {
         error = wide_read(&row->bytes) < bytes ? ERANGE : 0;
         add_to_row(&txn, row, 0, -bytes);
-        store_relaxed(&counter_update_count, load_relaxed(&counter_update_count) + 1);
+        count_update();
     }
     if (error == 0)
         notes_add_usage(own_usage(index, -bytes));
