@@ -20,8 +20,7 @@
 /* The serial collector keeps 40% of the old generation free, and makes the young half as large. */
 #define THRIFTY_PERCENT 250
 
-/* Its eden is 4/15 of the heap, and its survivor spaces take a little less than 1/12 of the rest.
- */
+/* Its eden is 4/15 of the heap, and its survivor spaces are a little under 1/12 of the rest. */
 #define EDEN_FIFTEENTHS 4
 #define SURVIVORS_DIVISOR 12
 #define BEARABLE_COLLECTIONS 16 /* Once the old generation is full, every one is a full one. */

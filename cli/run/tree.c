@@ -27,6 +27,9 @@ static struct process *end;
 static struct process *kin_first;
 static struct process *kin_end;
 
+/* One that has run may have forked after our last list, and never run again to make us look. */
+static bool may_have_forked;
+
 static void (*report_end)(struct process *);
 static pid_t own_pid;
 static pid_t disowned_pid;
@@ -109,7 +112,7 @@ bool tree_has_run(void)
     for (struct process *each = kin_first; each != kin_end; each++)
         if (each->kinship == KINSHIP_DESCENDANT && has_run(each, cpu_ns_of(each->entry.pid)))
             return true;
-    return false;
+    return may_have_forked;
 }
 
 /* The two files must tell of one moment, so we try again if we lost the processor between them. */
@@ -131,21 +134,21 @@ static bool read_both(struct process *process)
     return true;
 }
 
-/* Returns true if it read the descendant again. */
-static bool refresh(struct process *process, bool even_if_idle)
+static void refresh(struct process *process, bool even_if_idle)
 {
     uint64_t cpu_ns = cpu_ns_of(process->entry.pid);
     int old_error = proc_error();
 
-    if (!even_if_idle && !has_run(process, cpu_ns))
-        return false;
+    if (has_run(process, cpu_ns))
+        may_have_forked = true;
+    else if (!even_if_idle)
+        return;
     if (read_both(process)) {
         process->cpu_ns = cpu_ns;
     } else if (proc_error() == old_error) {
         process->kinship = KINSHIP_ENDED;
         report_end(process);
     }
-    return true;
 }
 
 /* Rebuilds the table from /proc's list. On failure, the old one stands. */
@@ -294,14 +297,17 @@ void tree_init(void (*on_end)(struct process *))
 
 bool tree_update(bool reads_all)
 {
-    bool has_read = reads_all;
+    bool had_run = may_have_forked;
 
+    may_have_forked = false;
     for (struct process *each = first; each != end; each++)
         if (each->kinship == KINSHIP_DESCENDANT)
-            has_read |= refresh(each, reads_all);
-    if (!has_read)
+            refresh(each, reads_all);
+    if (!reads_all && !had_run && !may_have_forked)
         return false;
-    if (may_have_newcomer() || reads_all)
+
+    /* Once all have come to rest, there will be no later list to make up for this one. */
+    if (may_have_newcomer() || reads_all || !may_have_forked)
         list_processes(KINSHIP_UNKNOWN);
 
     /* One pass is enough until pids wrap around and a child is listed before its parent. */

@@ -101,10 +101,10 @@ void tree_disown(pid_t pid); /* A new child of ours that is no part of the job. 
 /* In the child of a fork, which goes on watching after its parent has ended. */
 void tree_follow_orphans(void);
 
-bool tree_has_run(void); /* Since the last update. Cheap. */
+bool tree_has_run(void); /* Since the last update but one. Cheap. */
 
 /*
- * Reads the processes that have run, or all of them. Returns false if there were none.
+ * Reads the processes that have run, or all of them. Returns false if nothing can have changed.
  * Ends the life of every struct process pointer.
  */
 bool tree_update(bool reads_all);

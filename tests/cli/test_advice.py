@@ -26,6 +26,17 @@ class Log(CommandTest):
         self.assertLessEqual(later.count("\n"), (time.monotonic() - started) / 2)
         self.assertIn("40 allocations were refused", job.finish()[1])
 
+    def test_a_process_that_starts_during_a_sample_is_seen_though_all_above_it_sleep(self):
+        for _ in range(3):
+            job = self.start("--max 400M", workload(f"say up wait {'run ' * 100} say deep "
+                                                    f"{'run ' * 30} wait reserve 999"))
+            job.line()
+            job.send_signal(signal.SIGSTOP)  # So that the next sample has many to read.
+            job.proceed()
+            job.line()
+            job.send_signal(signal.SIGCONT)
+            self.assertIn("asked for 999M more", job.finish()[1])
+
     def test_what_was_logged_is_not_said_again(self):
         job = self.start("--max 16M", workload("reserve 99 wait"))
         self.assertIn(b"refused", read_some(job.stderr.fileno()))
