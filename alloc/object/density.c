@@ -6,10 +6,7 @@
 
 /* A wrong guess wastes at most this many times what was used, and at most this much. */
 #define CREDIT_PER_DENSE_BYTE 4
-#define HEAP_CREDIT_MAX_BYTES (8 * MIB)
-#define MAPPING_CREDIT_MAX_BYTES (128 * MIB)
-
-static _Atomic size_t mapping_credit_bytes; /* A hint, so racing threads may lose an update. */
+#define CREDIT_MAX_BYTES (8 * MIB)
 
 /*
  * Looks at one page near the middle, away from any round offset. Asking the kernel would need a
@@ -29,32 +26,19 @@ static bool seems_written(const char *object, size_t bytes)
     return false;
 }
 
-static size_t judge(const struct span *span, size_t credit_bytes, size_t most_bytes)
-{
-    return seems_written(span->start, span->usable_bytes)
-               ? min_u64(credit_bytes + CREDIT_PER_DENSE_BYTE * span->usable_bytes, most_bytes)
-               : 0;
-}
-
 void density_judge(struct heap *heap, const struct span *span)
 {
-    if (span->state == SPAN_MAPPING)
-        store_relaxed(&mapping_credit_bytes,
-                      judge(span, load_relaxed(&mapping_credit_bytes), MAPPING_CREDIT_MAX_BYTES));
-    else if (span->bytes <= CACHED_SPAN_MAX_BYTES)
-        heap->spans.huge_credit_bytes =
-            judge(span, heap->spans.huge_credit_bytes, HEAP_CREDIT_MAX_BYTES);
+    size_t *credit = &heap->spans.huge_credit_bytes;
+
+    *credit = seems_written(span->start, span->usable_bytes)
+                  ? min_u64(*credit + CREDIT_PER_DENSE_BYTE * span->usable_bytes, CREDIT_MAX_BYTES)
+                  : 0;
 }
 
+/* The copy fills that much, and a buffer that grows is filled in order. */
 enum huge_pages density_bet(size_t bytes, size_t outgrown_bytes)
 {
-    size_t credit = load_relaxed(&mapping_credit_bytes);
-
-    /* The copy fills that much, and a buffer that grows is filled in order. */
-    if (outgrown_bytes >= bytes / CREDIT_PER_DENSE_BYTE)
-        return HUGE_WANTED;
-    store_relaxed(&mapping_credit_bytes, sub_or_zero(credit, bytes));
-    return bytes <= credit ? HUGE_WANTED : HUGE_BY_SYSTEM;
+    return outgrown_bytes >= bytes / CREDIT_PER_DENSE_BYTE ? HUGE_WANTED : HUGE_BY_SYSTEM;
 }
 
 void density_bet_again(struct span *span, size_t bytes)

@@ -12,7 +12,7 @@
 /* From inside the heap, as an object on fresh pages is freed. Dense ones earn huge pages. */
 SLOW_PATH void density_judge(struct heap *heap, const struct span *span);
 
-/* For a new mapping, which may replace a smaller object. It spends what was earned. */
+/* For a new mapping, which may replace a smaller object. */
 enum huge_pages density_bet(size_t bytes, size_t outgrown_bytes);
 
 /* For a mapping that is about to grow to `bytes`. */

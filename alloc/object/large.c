@@ -136,7 +136,7 @@ void large_release(struct heap *heap, struct span *span)
 {
     if (span->usable_bytes >= MAPPING_MIN_BYTES)
         remove_guards(span);
-    if (heap != NULL && span->is_zeroed)
+    if (heap != NULL && span->is_zeroed && span->bytes <= CACHED_SPAN_MAX_BYTES)
         density_judge(heap, span);
     large_set_usable(span, 0);
     if (heap == NULL || span->skips_cache || span->bytes > CACHED_SPAN_MAX_BYTES) {

@@ -407,6 +407,8 @@ static void a_sparse_block_stays_sparse_after_dense_ones(void)
     skip_without_huge_pages();
     skip_unless(!every_program_gets_huge_pages(), "the system decides");
     free(memset(malloc(64 * MIB), 1, 64 * MIB));
+    assert_stays_sparse(malloc(100 * MIB), 100 * MIB);
+    free(memset(malloc(64 * MIB), 1, 64 * MIB));
     assert_stays_sparse(calloc(1, 100 * MIB), 100 * MIB);
     malloc_trim(0);
     assert_stays_sparse(realloc(realloc(memset(malloc(2 * MIB), 1, 2 * MIB), 5 * MIB), 200 * MIB),
