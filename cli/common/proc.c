@@ -23,16 +23,20 @@ enum {
     STAT_FLAGS = 9,
     STAT_MINOR_FAULTS = 10,
     STAT_THREADS = 20,
-    STAT_START = 22
+    STAT_START = 22,
+    STAT_CODE = 26
 };
 
 #define FLAG_FORKED_WITHOUT_EXEC 0x40 /* In STAT_FLAGS; ps shows it as flag 1. */
+#define FLAG_EXITING 0x4
 #define FLAG_KERNEL_THREAD 0x200000
 
 #define SIGNAL_BIT(number) (1ULL << ((number)-1))
 #define ENDING_SIGNALS                                                                             \
     (SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGQUIT) | SIGNAL_BIT(SIGKILL) |         \
      SIGNAL_BIT(SIGTERM))
+
+#define EXEC_MS 1000 /* The longest that we wait for an exec to end. */
 
 static int last_error;
 
@@ -142,7 +146,7 @@ static pid_t second_thread(pid_t pid)
 
 bool proc_read_stat(pid_t pid, struct proc_stat *stat)
 {
-    uint64_t fields[STAT_START + 1];
+    uint64_t fields[STAT_CODE + 1];
     char text[1024];
 
     proc_read(pid, "stat", text, sizeof(text));
@@ -155,7 +159,7 @@ bool proc_read_stat(pid_t pid, struct proc_stat *stat)
     snprintf(stat->name, sizeof(stat->name), "%.*s", (int)(cursor - name - 1), name + 1);
     stat->state = cursor[2];
     cursor += strlen(") S");
-    for (int field = STAT_PARENT; field <= STAT_START; field++)
+    for (int field = STAT_PARENT; field <= STAT_CODE; field++)
         fields[field] = strtoull(cursor, &cursor, 10);
 
     stat->parent_pid = (pid_t)fields[STAT_PARENT];
@@ -163,6 +167,9 @@ bool proc_read_stat(pid_t pid, struct proc_stat *stat)
     stat->fault_count = fields[STAT_MINOR_FAULTS];
     stat->is_forked = (fields[STAT_FLAGS] & FLAG_FORKED_WITHOUT_EXEC) != 0;
     stat->is_kernel = (fields[STAT_FLAGS] & FLAG_KERNEL_THREAD) != 0;
+    stat->is_in_exec = fields[STAT_CODE] == 0 &&
+                       (fields[STAT_FLAGS] & (FLAG_EXITING | FLAG_KERNEL_THREAD)) == 0 &&
+                       (stat->state == 'R' || stat->state == 'D');
     stat->process_group = (pid_t)fields[STAT_PROCESS_GROUP];
     stat->session = (pid_t)fields[STAT_SESSION];
     stat->has_threads = fields[STAT_THREADS] > 1;
@@ -281,7 +288,16 @@ const char *proc_variable(pid_t pid, const char *name)
     static char text[1 << 17];
     size_t length = proc_read(pid, "environ", text, sizeof(text));
     size_t name_length = strlen(name);
+    struct proc_stat stat = {.is_in_exec = true};
 
+    /* During exec there is no environment. The last read comes after we have seen it end. */
+    for (int ms = 0; length == 0 && stat.is_in_exec && ms < EXEC_MS; ms++) {
+        if (!proc_read_stat(pid, &stat))
+            break;
+        if (stat.is_in_exec)
+            usleep(1000);
+        length = proc_read(pid, "environ", text, sizeof(text));
+    }
     for (const char *entry = text; entry < text + length; entry += strlen(entry) + 1)
         if (strncmp(entry, name, name_length) == 0 && entry[name_length] == '=')
             return entry + name_length + 1;

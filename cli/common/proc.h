@@ -23,8 +23,9 @@ struct proc_stat {
     pid_t session;
     uint64_t start_ticks;
     uint64_t fault_count;
-    char state;     /* As in ps. */
-    bool is_forked; /* It has not called exec since its fork. */
+    char state;      /* As in ps. */
+    bool is_forked;  /* It has not called exec since its fork. */
+    bool is_in_exec; /* It has lost its old program, and the new one is not loaded yet. */
     bool is_kernel;
     bool has_threads;
     pid_t thread_id; /* One that is alive. The first can end before the others. */

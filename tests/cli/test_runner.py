@@ -231,6 +231,14 @@ class Lingering(RunnerTest):
         job.proceed()
         wait_until(lambda: self.table("ci", "memory.events")["oom_kill"] == 1, "it is killed")
 
+    def test_so_does_one_that_is_in_exec_when_it_is_first_seen(self):
+        steps = f"wait exec setsid --fork {WORKLOAD}_static {'exec /proc/self/exe ' * 500}"
+        for kills in range(1, 9):
+            job, _ = self.leave_daemon("-g ci --max 32M", steps + "map 64 wait")
+            job.proceed()
+            wait_until(lambda: self.table("ci", "memory.events")["oom_kill"] == kills,
+                       "it is killed")
+
     def test_so_does_one_of_a_nested_run_and_it_counts_once(self):
         daemon = workload("map 20 wait climb 30 wait")
         inner = run("--max 32M", shell("exec 3<&0; {} <&3 &", daemon))
