@@ -319,9 +319,12 @@ bool tree_update(bool reads_all)
     }
     link_processes();
 
-    /* It may have grown between our reading and its request, which is judged by its size. */
+    /*
+     * It may have grown between our reading and its request, which is judged by its size. And one
+     * gets a new parent without running.
+     */
     FOR_EACH_DESCENDANT (each)
-        if (each->member.request == CGM_REQUEST_ASKED)
+        if (each->member.request == CGM_REQUEST_ASKED || tree_parent(each) == NULL)
             refresh(each, true);
     return true;
 }

@@ -83,6 +83,15 @@ class Sampling(Unmanaged):
         self.await_unmanaged("job/in", 16)
         self.await_settled("job", 24)
 
+    def test_so_does_a_sleeping_process_in_one_when_its_parent_ends(self):
+        job = self.start("-g job", run("", shell(
+            "mkfifo hold; while :; do ({} <>hold & read line); done", workload("map 16 wait"))))
+        for count in range(1, 7):
+            self.await_unmanaged("job", 16 * count)
+            job.proceed()
+        self.await_unmanaged("job", 16 * 7)
+        self.assertLess(int(self.get("job", "memory.total_peak")), (16 * 7 + 12) * MIB)
+
     def test_report_ends_with_the_run(self):
         self.cgmalloc("create", "job")
         self.assert_sampled("map 8", 8).finish()
