@@ -41,6 +41,7 @@ void pacer_resume_all(void)
 {
     FOR_EACH_DESCENDANT (each)
         pause_end(each);
+    pause_continue_ancestors();
     anchor_lift();
 }
 

@@ -36,10 +36,9 @@ static void guard_if_running(struct process *process)
         guard(process);
 }
 
-static void continue_if_guarded(struct process *process)
+static void suspect_if_guarded(struct process *process)
 {
-    if (process->pace.has_pipe && !process->pace.is_paused)
-        tree_signal(process, SIGCONT);
+    process->pace.may_follow = process->pace.has_pipe;
 }
 
 bool pause_begin(struct process *process)
@@ -69,8 +68,23 @@ void pause_end(struct process *process)
         return;
     process->pace.is_paused = false;
     process->stat.state = 'R'; /* Or it would be taken to be stopped until it has had a turn. */
-    continue_if_guarded(process);
-    visit_ancestors(process, continue_if_guarded);
+    tree_signal(process, SIGCONT);
+    visit_ancestors(process, suspect_if_guarded);
+}
+
+/* One may stop long after its child was continued. Only once it sleeps is it sure not to. */
+void pause_continue_ancestors(void)
+{
+    FOR_EACH_DESCENDANT (each) {
+        struct proc_stat now;
+
+        each->pace.may_follow = each->pace.may_follow && !each->pace.is_paused &&
+                                proc_read_stat(each->entry.pid, &now) && now.state != 'S';
+        if (each->pace.may_follow && now.state == 'T') {
+            tree_signal(each, SIGCONT);
+            visit_ancestors(each, suspect_if_guarded);
+        }
+    }
 }
 
 void pause_signal_continued(int number, pid_t command_pid)

@@ -14,13 +14,15 @@
 bool pause_begin(struct process *process); /* False, with errno, on failure. */
 void pause_end(struct process *process);
 
+/* Continues those that stopped because a child was paused. Comes after each glance. */
+void pause_continue_ancestors(void);
+
 /* A shell with job control would take the stop of one of its own jobs for Ctrl-Z. */
 bool pause_would_be_noticed(const struct process *job);
 
-/* For a process that has ended. */
 /* Signals those of our process group that we have paused and continued, but for the command. */
 void pause_signal_continued(int number, pid_t command_pid);
 
-void pause_forget(struct process *process);
+void pause_forget(struct process *process); /* For one that has ended. */
 
 #endif

@@ -9,6 +9,7 @@
 #include "cli/run/history.h"
 #include "cli/run/machine.h"
 #include "cli/run/pacer.h"
+#include "cli/run/pause.h"
 #include "cli/run/protection.h"
 #include "cli/run/requests.h"
 #include "cli/run/share.h"
@@ -196,6 +197,7 @@ static uint64_t glance(struct supervisor *supervisor, const struct child *child)
         safe_ms = lesser(safe_ms, greater(pacer_step(tally, machine_now_ms()) / GROWTH_BYTES_PER_MS,
                                           GLANCE_PACING_MS));
     requests_refuse(tally);
+    pause_continue_ancestors();
 
     /* One costly glance, such as the first, must not blind us for long. */
     bool is_urgent = supervisor->is_pacing || supervisor->is_braking || is_racing(supervisor) ||

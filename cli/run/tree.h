@@ -72,7 +72,8 @@ struct process {
     /* Written by pacer.c and its helpers. */
     struct pace {
         bool is_paused;
-        bool has_pipe; /* It is paused, or has had a paused descendant. */
+        bool has_pipe;   /* It is paused, or has had a paused descendant. */
+        bool may_follow; /* A descendant has been continued, whose stop it may yet imitate. */
         int pipe[2];
         uint64_t size_bytes;
         uint64_t touched_bytes;

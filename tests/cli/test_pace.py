@@ -48,6 +48,18 @@ while os.WIFSTOPPED(os.waitpid(child, os.WUNTRACED)[1]):
         job = [*wrapper, *wrapper, *workload("climb 80 merge 3000")]
         self.assert_finishes(all_succeed(job, job, job), "200M")
 
+    def test_jobs_under_a_wrapper_that_stops_only_once_its_child_has_been_continued(self):
+        wrapper = [sys.executable, "-S", "-c", """import os, signal, sys
+child = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ)
+while os.WIFSTOPPED(os.waitpid(child, os.WUNTRACED)[1]):
+    while ") T " in open(f"/proc/{child}/stat").read():
+        os.sched_yield()
+    sum(range(100000))
+    os.kill(os.getpid(), signal.SIGSTOP)
+"""]
+        job = [*wrapper, *workload("climb 80 merge 3000")]
+        self.assert_finishes(all_succeed(job, job, job), "200M")
+
     def test_jobs_in_runs_of_their_own(self):
         job = run("", workload("reserve 100 map 1 merge 20000"))
         self.report("--pace --fail-if-hit --max 128M", all_succeed(job, job, job))
