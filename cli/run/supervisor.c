@@ -149,6 +149,8 @@ static uint64_t sample(struct supervisor *supervisor, const struct child *child,
     tally_begin_sample(tally, is_asked);
     if (reads_all)
         supervisor->read_all_ms = now_ms;
+    if (reads_all && pacer_is_holding())
+        groups_notice_deaths(); /* Or a run that has ended would keep its place in the line. */
     if (tree_update(reads_all || is_asked))
         tally_add_up(tally);
     else
