@@ -66,7 +66,9 @@ class Refusal(TotalTest):
         self.assertEqual(job.line(), "refused 0")
 
     def test_no_thread_of_a_mob_misses_its_answer(self):
-        self.assertEqual(self.call(run("--max 200M", workload("map 150 mob 64"))).stdout, "0\n")
+        # A total lapses if the mob leaves its run no processor for five seconds.
+        mob = ["nice", "-n", "19", *workload("map 150 mob 64")]
+        self.assertEqual(self.call(run("--max 200M", mob)).stdout, "0\n")
 
     def test_one_large_request_right_after_a_mapping(self):
         self.assertEqual(self.call(run("--max 64M", workload("map 40 reserve 40"))).stdout,
