@@ -81,6 +81,7 @@ void pause_continue_ancestors(void)
         each->pace.may_follow = each->pace.may_follow && !each->pace.is_paused &&
                                 proc_read_stat(each->entry.pid, &now) && now.state != 'S';
         if (each->pace.may_follow && now.state == 'T') {
+            each->pace.may_follow = false; /* A later stop may be the user's. */
             tree_signal(each, SIGCONT);
             visit_ancestors(each, suspect_if_guarded);
         }
