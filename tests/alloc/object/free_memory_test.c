@@ -171,7 +171,7 @@ static void threads_that_work_at_once_and_sleep_keep_little(void)
     add_sleepers_at_once(scaled(IDLER_COUNT), cgm_home());
     require_rss_at_most(IDLER_COUNT * WORK_BYTES / 2);
     /* Each heap needs two looks with a pause between them, and a round pays for about one. */
-    for (size_t round = 0; round < 100 && test_rss_bytes() > IDLERS_RSS_MAX_BYTES; round++) {
+    for (size_t round = 0; round < 4; round++) {
         usleep(20000);
         batch_free(batch_fill(WORK_BYTES, SMALL_SIZES));
     }
