@@ -153,12 +153,17 @@ static void *fork_soon(void *unused)
     return unused;
 }
 
-static void exit_amid_both(void)
+static void let_a_thread_hold_a_stream(void)
 {
-    alarm(60);
     test_thread_start(allocate_late_with_stream_locked, fopen("/dev/null", "w"));
     while (!has_stream)
         usleep(100);
+}
+
+static void exit_amid_both(void)
+{
+    alarm(60);
+    let_a_thread_hold_a_stream();
     test_thread_start(fork_soon, NULL);
     exit(0);
 }
@@ -174,9 +179,7 @@ static void fork_does_not_deadlock_with_an_exit_that_waits_for_a_stream(void)
 static void exit_during_a_fork(void)
 {
     alarm(60);
-    test_thread_start(allocate_late_with_stream_locked, fopen("/dev/null", "w"));
-    while (!has_stream)
-        usleep(100);
+    let_a_thread_hold_a_stream();
     test_thread_start(flush_all_streams, NULL);
     test_thread_start(fork_soon, NULL);
     usleep(150 * 1000);
