@@ -174,13 +174,14 @@ static bool apply_limit(struct charge *charge, struct shortage shortage)
     }
     if (is_a_groups(shortage) && (counter->overdrawn_levels & level_bit(shortage.slot)) != 0)
         return refuse(shortage);
-    if (charge->patience_ms == 0 && make_room(shortage, charge->attempt++)) {
+    if (charge->patience_ms == 0 && charge->way_count == 0 &&
+        make_room(shortage, charge->attempt++)) {
         charge->trimmed_height = 0;
         return true;
     }
     if (!is_a_groups(shortage) || !task_may_overdraw(policy))
         return ((shortage.limit == CGM_REFUSED_BY_MAX || shortage.missing_bytes != 0) &&
-                appeal(shortage.limit, shortage.slot, counter->bytes, &charge->patience_ms)) ||
+                appeal(charge, shortage)) ||
                refuse(shortage);
     counter->overdrawn_levels |= level_bit(shortage.slot);
     return true;

@@ -111,11 +111,10 @@ bool shortage_may_shrink(struct shortage shortage);
 bool may_make_room(uint32_t slot);
 
 /*
- * appeal.c: true, after a short sleep, if the charge should be tried again. `*patience_ms` starts
- * at 0 for each charge, and if it is no longer 0 when the charge succeeds, appeal_withdraw must
- * follow.
+ * appeal.c: true, after a wait, if the charge should be tried again. If its `patience_ms` is no
+ * longer 0 when it succeeds, appeal_withdraw must follow.
  */
-bool appeal(cgm_refusal limit, uint32_t refuser, uint64_t bytes, uint64_t *patience_ms);
+bool appeal(struct charge *charge, struct shortage shortage);
 void appeal_withdraw(uint64_t *patience_ms);
 
 /* abort.c: prints the group that has no room, with its ancestors and descendants. */

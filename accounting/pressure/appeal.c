@@ -5,8 +5,10 @@
  * who it is. That happens once. A supervisor that paces may also tell it to wait, because
  * another job will end and leave room; such a supervisor is asked at most once a second.
  */
+#include "accounting/charge.h"
 #include "accounting/pressure/stall.h"
 #include "accounting/shared/notes.h"
+#include "accounting/shared/total.h"
 #include "accounting/stock/home.h"
 #include "base/hooks.h"
 #include "base/os.h"
@@ -16,6 +18,7 @@
 #define PACER_ANSWER_MS 3000
 
 #define ASK_AGAIN_MS 1000
+#define GIVE_WAY_COUNT 2 /* The larger process may take the first room that comes free. */
 #define POLL_US 2000
 #define RETRY_US 10000 /* A retry looks for dead processes. */
 
@@ -28,12 +31,21 @@ static void give_up(void)
     store_relaxed(&refused_ms, os_coarse_ms());
 }
 
+/*
+ * A supervisor holds back its sample until the process that has just filled the budget has been
+ * refused. Returns whether one came. A shortage in the total is from such a sample already.
+ */
+static bool give_way(struct shortage shortage, uint64_t bytes)
+{
+    return (shortage.limit != CGM_REFUSED_BY_MAX || shortage.missing_bytes == 0) &&
+           this_home.is_supervised && total_of(ROOT_GROUP).sampled_ms != 0 &&
+           notes_has_larger_heap(bytes) && total_ask(home_slot(), bytes, shortage.limit);
+}
+
 /* False if there is no point in asking. */
 static bool ask(enum role role, uint64_t bytes, cgm_refusal limit)
 {
-    uint64_t flag = limit == CGM_REFUSED_BY_CONTAINER ? REQUEST_BY_CONTAINER : 0;
-
-    notes_edit_request(ledger.self, REQUEST_BY_CONTAINER, flag ^ REQUEST_BY_CONTAINER, flag, 0);
+    notes_name_limit(limit);
     if (role == ROLE_PACER && os_coarse_ms() - load_relaxed(&refused_ms) >= ASK_AGAIN_MS)
         notes_change_request(ledger.self, CGM_REQUEST_REFUSED, CGM_REQUEST_NONE, 0);
     if (role != ROLE_NONE)
@@ -41,13 +53,19 @@ static bool ask(enum role role, uint64_t bytes, cgm_refusal limit)
     return role != ROLE_NONE && notes_request(ledger.self) != CGM_REQUEST_REFUSED;
 }
 
-bool appeal(cgm_refusal limit, uint32_t refuser, uint64_t bytes, uint64_t *patience_ms)
+bool appeal(struct charge *charge, struct shortage shortage)
 {
     uint32_t home = home_slot();
+    uint64_t bytes = charge->counter.bytes;
+    uint64_t *patience_ms = &charge->patience_ms;
 
     /* A tenant's limit is the program's own business. A filter might kill us for waiting. */
-    if (!ledger_is_shared() || !group_is_within(home, refuser) || os_is_sandboxed())
+    if (!ledger_is_shared() || !group_is_within(home, shortage.slot) || os_is_sandboxed())
         return false;
+    if (*patience_ms == 0 && charge->way_count < GIVE_WAY_COUNT && give_way(shortage, bytes)) {
+        charge->way_count++;
+        return true;
+    }
 
     /* Finding the supervisor takes a look at every process. */
     if (*patience_ms == 0 && os_coarse_ms() - load_relaxed(&refused_ms) < ASK_AGAIN_MS &&
@@ -58,7 +76,7 @@ bool appeal(cgm_refusal limit, uint32_t refuser, uint64_t bytes, uint64_t *patie
     enum role role = notes_role_over(home, false);
 
     if (*patience_ms == 0) {
-        if (!ask(role, bytes, limit))
+        if (!ask(role, bytes, shortage.limit))
             return false;
         notes_role_over(home, true);
         *patience_ms = os_coarse_ms() + (role == ROLE_PACER ? PACER_ANSWER_MS : ANSWER_MS);

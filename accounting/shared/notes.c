@@ -18,6 +18,7 @@
 /* A request is its size << REQUEST_BITS | its cgm_request, below two flags. */
 #define REQUEST_BITS 2
 #define REQUEST_MASK ((1U << REQUEST_BITS) - 1)
+#define REQUEST_BY_CONTAINER ((uint64_t)1 << 62)
 #define REQUEST_BYTES_MAX (UINT64_MAX >> (REQUEST_BITS + 2))
 
 /* A supervisor's sample_notes. The first holds the tag of its identity once it has written them. */
@@ -287,6 +288,22 @@ enum role notes_role_over(uint32_t slot, bool wakes)
     return highest;
 }
 
+bool notes_has_larger_heap(uint64_t bytes)
+{
+    uint64_t own_bytes = resident_bytes();
+
+    for (uint32_t index = 1; index < ledger_member_count(); index++) {
+        const struct ledger_member *record = ledger_member(index);
+        uint64_t state_word = load_acquire(&record->state.word);
+
+        if (index != ledger.self && (uint32_t)state_word == MEMBER_LIVE &&
+            (identity_of(record, state_word) & ROLE_MASK) == ROLE_NONE &&
+            sub_or_zero(load_relaxed(&record->held_note), own_bytes) > bytes)
+            return true;
+    }
+    return false;
+}
+
 cgm_request notes_request(uint32_t index)
 {
     return load_relaxed(&ledger.file->logs[index].request_note) & REQUEST_MASK;
@@ -310,6 +327,13 @@ bool notes_edit_request(uint32_t index, uint64_t mask, uint64_t from, uint64_t t
 bool notes_change_request(uint32_t index, cgm_request from, cgm_request to, uint64_t bytes)
 {
     return notes_edit_request(index, REQUEST_MASK, from, to, bytes);
+}
+
+void notes_name_limit(cgm_refusal limit)
+{
+    uint64_t flag = limit == CGM_REFUSED_BY_CONTAINER ? REQUEST_BY_CONTAINER : 0;
+
+    notes_edit_request(ledger.self, REQUEST_BY_CONTAINER, flag ^ REQUEST_BY_CONTAINER, flag, 0);
 }
 
 static uint64_t peak_tag(uint32_t slot)

@@ -34,6 +34,9 @@ uint64_t notes_sum_reports(uint32_t slot, cgm_sample *parts);
 /* The highest role of those that supervise `slot` or an ancestor. If `wakes`, signals them. */
 enum role notes_role_over(uint32_t slot, bool wakes);
 
+/* Whether some process on the ledger holds more than this one would with `bytes` more. */
+bool notes_has_larger_heap(uint64_t bytes);
+
 /* False unless that member is live, and runs or reports in the subtree of `slot`. */
 bool notes_read(uint32_t index, uint32_t slot, cgm_member *member);
 
@@ -41,11 +44,12 @@ bool notes_read(uint32_t index, uint32_t slot, cgm_member *member);
 cgm_request notes_request(uint32_t index);
 bool notes_change_request(uint32_t index, cgm_request from, cgm_request to, uint64_t bytes);
 
-/* The same for these flags: `from` and `to` are the bits under `mask`. */
+/* The same for this flag: `from` and `to` are the bits under `mask`. */
 #define REQUEST_WANTS_SAMPLE ((uint64_t)1 << 63)
-#define REQUEST_BY_CONTAINER ((uint64_t)1 << 62)
 
 bool notes_edit_request(uint32_t index, uint64_t mask, uint64_t from, uint64_t to, uint64_t bytes);
+
+void notes_name_limit(cgm_refusal limit); /* The one that this process's request is about. */
 
 /* The caller holds a row on the group to set it. A value of 0 resets it, and others raise it. */
 uint64_t notes_total_peak(uint32_t slot);

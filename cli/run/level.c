@@ -42,6 +42,7 @@ void level_begin_sample(struct level *level, bool is_asked)
         level->aging_claims = claims;
         level->aging_ms = machine_now_ms();
     }
+    level->is_asked = is_asked;
     if (is_asked || level->others_bytes == 0)
         level->seen_claims = claims;
 }
@@ -84,6 +85,11 @@ uint64_t level_used_bytes(const struct level *level)
     return greater(level->total_bytes, groups_value(level->group, CGM_CURRENT));
 }
 
+uint64_t level_malloc_limit(const struct level *level)
+{
+    return sub_or_zero(level->max_bytes, groups_value(level->group, CGM_RESERVE));
+}
+
 static void count_if_passed(cgm_group group, cgm_key event, bool is_over, bool *was_over)
 {
     if (is_over && !*was_over)
@@ -94,8 +100,10 @@ static void count_if_passed(cgm_group group, cgm_key event, bool is_over, bool *
 void level_publish(struct level *level, const struct usage *usage)
 {
     uint64_t peak_bytes = greater(level->total_bytes, usage->peak_bytes);
-    cgm_total total = {level->total_bytes, usage->promised_bytes + usage->doubt_bytes,
-                       level->seen_claims, level->heap_count};
+
+    /* Doubt makes malloc ask. It must not then wait for what a busy neighbour always renews. */
+    uint64_t feared_bytes = usage->promised_bytes + (level->is_asked ? 0 : usage->doubt_bytes);
+    cgm_total total = {level->total_bytes, feared_bytes, level->seen_claims, level->heap_count};
 
     cgm_set_total(level->group, &total, sizeof(total));
     if (peak_bytes > groups_value(level->group, CGM_TOTAL_PEAK))

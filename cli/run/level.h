@@ -22,7 +22,8 @@ struct level {
     uint64_t others_score; /* Of the first process that another run would kill. */
     unsigned heap_count;
 
-    /* From level_begin_sample: values of CGM_CLAIMED. */
+    /* From level_begin_sample. The claims are values of CGM_CLAIMED. */
+    bool is_asked;
     uint64_t seen_claims;
     uint64_t aging_claims;
     uint64_t aging_ms;
@@ -52,6 +53,8 @@ void level_read(struct level *level, uint64_t own_bytes);
 
 /* A request can be refused for the total or for what is charged. This is the greater. */
 uint64_t level_used_bytes(const struct level *level);
+
+uint64_t level_malloc_limit(const struct level *level); /* The max, less the reserve. */
 
 /* Tells the ledger the total and the peak, and counts an event when they pass a limit. */
 void level_publish(struct level *level, const struct usage *usage);

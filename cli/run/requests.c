@@ -14,7 +14,8 @@
  * lately. */
 #define GREEDY_FACTOR 2
 #define GREEDY_MS 1000
-#define GIVE_WAY_MS 3000 /* Less than the library waits for an answer. */
+#define GIVE_WAY_MS 3000      /* Less than the library waits for an answer. */
+#define SPARE_BYTES (2 * MIB) /* Others go on allocating while an answer is on its way. */
 
 static struct buffer ids;
 static uint64_t most_bytes;
@@ -56,31 +57,51 @@ static bool was_collected(const struct process *process)
     return false;
 }
 
+static uint64_t size_of(const struct process *process)
+{
+    return greater(process->sample.total_bytes, process->member.charged);
+}
+
+/* What malloc could still take, by the total and by what is charged. */
+static uint64_t room_for_malloc(const struct tally *tally)
+{
+    uint64_t least = CGM_UNLIMITED;
+
+    FOR_EACH_LEVEL (level, &tally->levels)
+        if (!level->count_only && level->max_bytes != CGM_UNLIMITED)
+            least = lesser(least, sub_or_zero(level_malloc_limit(level), level_used_bytes(level)));
+    return sub_or_zero(least, tally->usage.promised_bytes);
+}
+
 /* The process that has just filled the budget should be the one to be refused. It may then free. */
-static bool should_give_way(struct process *process, const struct tally *tally, uint64_t now_ms)
+static bool should_give_way(struct process *process, const struct tally *tally,
+                            uint64_t greedy_bytes, uint64_t now_ms)
 {
     uint64_t bytes = process->member.request_bytes;
-    bool has_greedy = false;
 
-    if (tally_room_bytes(tally) >= bytes + tally->usage.promised_bytes + 2 * MIB ||
-        (tally->flags & CGM_SUPERVISE_PACE) != 0) {
+    if ((tally->flags & CGM_SUPERVISE_PACE) != 0 ||
+        greedy_bytes / GREEDY_FACTOR <= size_of(process) + bytes ||
+        (process->member.request_limit != CGM_REFUSED_BY_CONTAINER &&
+         room_for_malloc(tally) >= bytes + SPARE_BYTES)) {
         process->gave_way_ms = 0;
         return false;
     }
-    FOR_EACH_DESCENDANT (each)
-        has_greedy |= now_ms - each->sample.swollen_ms < GREEDY_MS &&
-                      each->sample.total_bytes + each->sample.promised_bytes >
-                          GREEDY_FACTOR * (process->sample.total_bytes + bytes);
-    if (has_greedy && now_ms - process->gave_way_ms > 2 * GIVE_WAY_MS)
+    if (now_ms - process->gave_way_ms > 2 * GIVE_WAY_MS)
         process->gave_way_ms = now_ms;
-    return has_greedy && now_ms - process->gave_way_ms < GIVE_WAY_MS;
+    return now_ms - process->gave_way_ms < GIVE_WAY_MS;
 }
 
 void requests_answer(const struct tally *tally)
 {
+    uint64_t now_ms = machine_now_ms();
+    uint64_t greedy_bytes = 0;
+
+    FOR_EACH_DESCENDANT (each)
+        if (now_ms - each->sample.swollen_ms < GREEDY_MS)
+            greedy_bytes = greater(greedy_bytes, size_of(each));
     FOR_EACH_DESCENDANT (each) {
         if (!each->member.wants_sample || tree_is_in_nested_run(each) || !was_collected(each) ||
-            should_give_way(each, tally, machine_now_ms()))
+            should_give_way(each, tally, greedy_bytes, now_ms))
             continue;
         cgm_answer(each->member.id, CGM_REQUEST_SAMPLED);
     }

@@ -93,6 +93,23 @@ class Refusal(TotalTest):
         self.assertEqual(self.call(run("--max 32M", ["/usr/bin/python3", "-Sc", hog])).stdout,
                          "200000\n")
 
+    def test_it_comes_while_a_forked_process_keeps_faulting(self):
+        hog = """if True:
+            import mmap, os
+            ballast, parent = bytearray(b"x") * (160 << 20), os.getpid()
+            page = mmap.mmap(-1, 1, flags=mmap.MAP_PRIVATE)
+            if os.fork() == 0:
+                while os.getppid() == parent:
+                    page.madvise(mmap.MADV_DONTNEED)
+                    page[0] = 1
+                os._exit(0)
+            try:
+                [bytearray(b"x" * 9000) for _ in range(99999)]
+            except MemoryError:
+                print("refused")"""
+        self.assertEqual(self.call(run("--max 192M", ["/usr/bin/python3", "-Sc", hog])).stdout,
+                         "refused\n")
+
     def test_direct_shrinkers_run_first(self):
         job = self.start("-g job --max 64M", workload("map 40 wait cache 100"))
         self.await_total(40)
@@ -100,17 +117,24 @@ class Refusal(TotalTest):
         self.assertEqual(job.line(), "cached")
         self.assertNotIn("refused", job.finish()[1])
 
-    def test_small_process_waits_for_the_one_that_filled_the_budget(self):
-        greedy = workload("map 4 malloc 99 merge 2000 free 99")
-        job = self.start("--max 64M", shell(
-            "mkfifo go; {} <go & {} >go; wait", workload("wait malloc 4"), greedy))
-        self.assertEqual(job.line(), "got 4")
-
     def test_overdraft_passes_the_total_and_is_not_killed(self):
         job = self.start("-g job --max 32M --overdraw", workload("map 24 malloc 24 wait"))
         self.assertEqual(job.line(), "got 24")
         self.await_total(48)
         self.assertEqual(job.finish()[0], 0)
+
+
+class SmallProcessWaitsForTheOneThatFilledTheBudget(TotalTest):
+    def assert_is_served(self, steps):
+        script = shell("mkfifo go; {} <go & {} >go; wait", workload("wait malloc 16"),
+                       workload(f"map 4 {steps} nap 250"))
+        self.assertEqual(self.start("--max 64M", script).line(), "got 16")
+
+    def test_with_touched_memory(self):
+        self.assert_is_served("malloc 99")
+
+    def test_with_untouched_memory(self):
+        self.assert_is_served("reserve 56")
 
 
 class JobsThatFit(TotalTest):

@@ -34,6 +34,7 @@
  *   fork N      makes N children that sleep until this process ends
  *   worker N    makes one that first takes the next N steps, which this process skips
  *   vfork       makes a child that borrows our memory until a line of input
+ *   nap N       sleeps for N milliseconds
  *   say WORD    prints WORD
  *   wait        waits for a line, or the end, of input
  *   exec ...    runs the remaining words as a command
@@ -478,6 +479,8 @@ static void perform(const char *step, const char *operand)
         fragment(number, 4);
     else if (strcmp(step, "small-pages") == 0)
         check(prctl(PR_SET_THP_DISABLE, number, 0, 0, 0) == 0, "prctl");
+    else if (strcmp(step, "nap") == 0)
+        usleep((useconds_t)number * 1000);
     else if (strcmp(step, "say") == 0)
         puts(operand);
     else

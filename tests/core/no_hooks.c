@@ -23,8 +23,7 @@ const char *ledger_check(bool thorough) { return NULL; }
 bool make_room(struct shortage shortage, unsigned attempt) { return false; }
 bool shortage_may_shrink(struct shortage shortage) { return false; }
 bool may_make_room(uint32_t slot) { return false; }
-bool appeal(cgm_refusal limit, uint32_t refuser, uint64_t bytes, uint64_t *patience_ms)
-{ return false; }
+bool appeal(struct charge *charge, struct shortage shortage) { return false; }
 void appeal_withdraw(uint64_t *patience_ms) {}
 void abort_at_max(struct shortage shortage) { abort(); }
 void high_add_debt(uint32_t slot, uint64_t bytes) {}

@@ -173,6 +173,14 @@ class Version2(Box, BothVersions):
         self.assert_gets(job, 50, 60)
         self.assertEqual(job.line(), "8")
 
+    def test_small_process_waits_for_the_one_that_filled_the_container(self):
+        self.fill(64)
+        job = self.boxed(run("--max 90%", shell(
+            "mkfifo go; {} <go & {} >go; wait", workload("wait malloc 4"),
+            workload("malloc 200 nap 250"))))
+        self.assertEqual(job.line(), "got 4")
+        job.finish()
+
     def test_percentage_follows_the_limit_down_and_up_and_a_size_stays(self):
         job = self.under_run("say ready wait malloc 200 wait", "--high 1G")
         job.line()
