@@ -6,3 +6,4 @@ foreach(topic sweep hosts barrier)
     cgm_add_test(faults_${topic} CORE LABELS native
         SOURCES ${topic}_test.c $<TARGET_OBJECTS:faults_kernel>)
 endforeach()
+set_tests_properties(faults_sweep PROPERTIES COST 100) # The longest starts first.
