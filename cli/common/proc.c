@@ -39,10 +39,16 @@ enum {
 #define EXEC_MS 1000 /* The longest that we wait for an exec to end. */
 
 static int last_error;
+static unsigned error_count;
 
 int proc_error(void)
 {
     return last_error;
+}
+
+unsigned proc_error_count(void)
+{
+    return error_count;
 }
 
 bool proc_is_ours(void)
@@ -59,8 +65,10 @@ static int open_file(pid_t pid, const char *file)
     /* A precision of 0 prints nothing for pid 0. */
     snprintf(path, sizeof(path), "/proc/%.0d/%s", pid, file);
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
+    if (descriptor < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) {
         last_error = errno;
+        error_count++;
+    }
     return descriptor;
 }
 

@@ -68,6 +68,7 @@ bool proc_list_threads(pid_t pid, struct buffer *entries);
 
 /* The last error that hid a process from us, or 0. */
 int proc_error(void);
+unsigned proc_error_count(void);
 
 /* The size on the line of `text` that starts with `key`, which begins with a newline. Or 0. */
 uint64_t proc_size(const char *text, const char *key);

@@ -137,7 +137,7 @@ static bool read_both(struct process *process)
 static void refresh(struct process *process, bool even_if_idle)
 {
     uint64_t cpu_ns = cpu_ns_of(process->entry.pid);
-    int old_error = proc_error();
+    unsigned error_count = proc_error_count();
 
     if (has_run(process, cpu_ns))
         may_have_forked = true;
@@ -145,7 +145,7 @@ static void refresh(struct process *process, bool even_if_idle)
         return;
     if (read_both(process)) {
         process->cpu_ns = cpu_ns;
-    } else if (proc_error() == old_error) {
+    } else if (proc_error_count() == error_count) {
         process->kinship = KINSHIP_ENDED;
         report_end(process);
     }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import signal
 import tempfile
@@ -198,6 +199,14 @@ class Figures(TotalTest):
         self.assertRegex(self.cgmalloc("metrics"), r'total_bytes\{group="/job"\} 3\d{7}\n')
         self.assertRegex(job.finish()[1], r"peak of /job: 3\d(\.\d)?M in total")
         self.assert_mib(json.loads((self.folder / "r.json").read_text())["peak"], 30, 36)
+
+    def test_last_total_stands_while_the_run_has_no_descriptors(self):
+        job = self.start("-g job", workload("map 8 wait merge 100 nap 500 say done wait"))
+        self.await_total(8)
+        resource.prlimit(job.pid, resource.RLIMIT_NOFILE, (3, 3))
+        job.proceed()
+        job.line()
+        self.assertGreaterEqual(self.total_mib(), 8)
 
     def test_total_within_the_margin_is_a_hit_but_no_kill(self):
         job = self.start("-g job --max 32M --fail-if-hit", workload("map 33 wait"))
