@@ -165,8 +165,10 @@ static bool apply_limit(struct charge *charge, struct shortage shortage)
     struct counter_charge *counter = &charge->counter;
     unsigned policy = policy_of(shortage);
 
-    if (event_slot(shortage) != charge->last_refuser)
+    if (event_slot(shortage) != charge->last_refuser) {
         event_record(event_slot(shortage), EVENT_MAX);
+        charge->way_limit = CGM_REFUSED_NOTHING;
+    }
     charge->last_refuser = event_slot(shortage);
     if (counter->enforcement == ENFORCE_ALL && policy == CGM_AT_MAX_COUNT) {
         counter->enforcement = ENFORCE_REFUSING;
@@ -174,7 +176,7 @@ static bool apply_limit(struct charge *charge, struct shortage shortage)
     }
     if (is_a_groups(shortage) && (counter->overdrawn_levels & level_bit(shortage.slot)) != 0)
         return refuse(shortage);
-    if (charge->patience_ms == 0 && charge->way_count == 0 &&
+    if (charge->patience_ms == 0 && charge->way_limit != shortage.limit &&
         make_room(shortage, charge->attempt++)) {
         charge->trimmed_height = 0;
         return true;

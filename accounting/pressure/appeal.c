@@ -18,11 +18,14 @@
 #define PACER_ANSWER_MS 3000
 
 #define ASK_AGAIN_MS 1000
-#define GIVE_WAY_COUNT 2 /* The larger process may take the first room that comes free. */
+#define GIVE_WAY_COUNT 2    /* The larger process may take the first room that comes free. */
+#define GIVE_WAY_REST_MS 20 /* After it was in vain. A sample costs as much as many refusals. */
 #define POLL_US 2000
 #define RETRY_US 10000 /* A retry looks for dead processes. */
 
-static _Atomic uint64_t refused_ms; /* A hint, so relaxed. */
+/* Hints, so relaxed. */
+static _Atomic uint64_t refused_ms;
+static _Atomic uint64_t in_vain_ms;
 
 static void give_up(void)
 {
@@ -39,6 +42,7 @@ static bool give_way(struct shortage shortage, uint64_t bytes)
 {
     return (shortage.limit != CGM_REFUSED_BY_MAX || shortage.missing_bytes == 0) &&
            this_home.is_supervised && total_of(ROOT_GROUP).sampled_ms != 0 &&
+           os_coarse_ms() - load_relaxed(&in_vain_ms) >= GIVE_WAY_REST_MS &&
            notes_has_larger_heap(bytes) && total_ask(home_slot(), bytes, shortage.limit);
 }
 
@@ -64,8 +68,11 @@ bool appeal(struct charge *charge, struct shortage shortage)
         return false;
     if (*patience_ms == 0 && charge->way_count < GIVE_WAY_COUNT && give_way(shortage, bytes)) {
         charge->way_count++;
+        charge->way_limit = (uint8_t)shortage.limit;
         return true;
     }
+    if (*patience_ms == 0 && charge->way_count == GIVE_WAY_COUNT)
+        store_relaxed(&in_vain_ms, os_coarse_ms());
 
     /* Finding the supervisor takes a look at every process. */
     if (*patience_ms == 0 && os_coarse_ms() - load_relaxed(&refused_ms) < ASK_AGAIN_MS &&

@@ -27,9 +27,11 @@
  *   climb N     maps and touches 1 at a time, with 3 ms of work for each, as a compiler might
  *   reserve N   allocates N in one block, and touches none of it; prints as malloc does
  *   blip N      the same, but frees it at once and prints nothing
+ *   pester N    does that 20,000 times, and prints how often it slept
  *   cache N     puts N through a cache that has a direct shrinker; prints "cached"
  *   refusal 0   prints cgm_last_refusal
  *   tenant 0    enters a new group below its home, named "tenant"
+ *   hooked N    the same, with a footprint limit of N and a hook that lifts it
  *   charge N    calls cgm_charge
  *   fork N      makes N children that sleep until this process ends
  *   worker N    makes one that first takes the next N steps, which this process skips
@@ -63,9 +65,11 @@
 #include <unistd.h>
 
 /* Present only when the library is preloaded. */
+#pragma weak cgm_add_max_hook
 #pragma weak cgm_add_shrinker
 #pragma weak cgm_charge
 #pragma weak cgm_create
+#pragma weak cgm_set
 #pragma weak cgm_switch
 #pragma weak cgm_last_refusal
 #pragma weak cgm_home
@@ -407,6 +411,33 @@ static void execute_on_bare_kernel(char **command)
     check(execvp(command[0], command) == 0, command[0]);
 }
 
+static int lift_limit(cgm_group group, size_t bytes, void *unused)
+{
+    (void)bytes;
+    (void)unused;
+    return cgm_set(group, CGM_FOOTPRINT_MAX, CGM_UNLIMITED) == 0;
+}
+
+static void enter_hooked_tenant(size_t mebibytes)
+{
+    cgm_group tenant = cgm_create(cgm_home(), "tenant", CGM_TENANT);
+
+    check(cgm_set(tenant, CGM_FOOTPRINT_MAX, mebibytes * MIB) == 0, "cgm_set");
+    check(cgm_add_max_hook(tenant, lift_limit, NULL, 0) == 0, "cgm_add_max_hook");
+    check(cgm_switch(tenant) == 0, "cgm_switch");
+}
+
+static void pester(size_t mebibytes)
+{
+    struct rusage before, after;
+
+    getrusage(RUSAGE_SELF, &before);
+    for (int i = 0; i < 20000; i++)
+        free(malloc(mebibytes * MIB));
+    getrusage(RUSAGE_SELF, &after);
+    printf("%ld\n", after.ru_nvcsw - before.ru_nvcsw);
+}
+
 static void perform(const char *step, const char *operand)
 {
     size_t number = strtoul(operand, NULL, 10);
@@ -419,6 +450,10 @@ static void perform(const char *step, const char *operand)
         mob(number);
     else if (strcmp(step, "tenant") == 0)
         check(cgm_switch(cgm_create(cgm_home(), "tenant", 0)) == 0, "cgm_switch");
+    else if (strcmp(step, "hooked") == 0)
+        enter_hooked_tenant(number);
+    else if (strcmp(step, "pester") == 0)
+        pester(number);
     else if (strcmp(step, "blip") == 0)
         free(malloc(number * MIB));
     else if (strcmp(step, "malloc") == 0)
