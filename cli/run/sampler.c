@@ -95,8 +95,13 @@ static void measure(struct process *process, bool only_private)
         own = sub_or_zero(whole, others);
         shared = sub_or_zero(whole + status->shared_bytes, others + own);
     }
-    if (only_private)
-        own = lesser(own, proc_size(text, "\nPrivate_Dirty:"));
+
+    uint64_t unshared = lesser(own, proc_size(text, "\nPrivate_Dirty:"));
+
+    own = only_private ? unshared : own;
+    unshared = lesser(unshared, sub_or_zero(whole, proc_size(text, "\nShared_Dirty:")));
+    sample->common_bytes = whole - unshared;
+    sample->common_part_bytes = own - unshared;
     own = sub_or_zero(own, proc_size(text, "\nLazyFree:")); /* The kernel may take these at will. */
     sample->others_bytes = sub_or_zero(whole, own);
     sample->exact_bytes = own;
@@ -394,6 +399,35 @@ static uint64_t family_signature(void)
     return signature;
 }
 
+/*
+ * A child that came or went during a measurement has a share that nobody was seen with. But the
+ * parts of what is shared add up to at least what one process shares, which then pays the rest.
+ */
+static void assign_missing_shares(void)
+{
+    struct sample *most = NULL;
+    uint64_t parts_bytes = 0;
+
+    FOR_EACH_DESCENDANT (each) {
+        struct sample *sample = &each->sample;
+
+        if (each->is_opaque) /* It may hold the rest, and is counted whole. */
+            return;
+        meet(each);
+        if (sample->exact_bytes == UINT64_MAX || each->status.anonymous_bytes == 0)
+            continue;
+        parts_bytes += sample->common_part_bytes;
+        most = most == NULL || sample->common_bytes > most->common_bytes ? sample : most;
+    }
+    if (most == NULL)
+        return;
+
+    uint64_t missing_bytes = sub_or_zero(most->common_bytes, parts_bytes);
+
+    most->exact_bytes += missing_bytes;
+    most->others_bytes -= missing_bytes;
+}
+
 static struct usage measure_and_add_up(bool reads_all)
 {
     uint64_t signature = family_signature();
@@ -411,6 +445,7 @@ static struct usage measure_and_add_up(bool reads_all)
 
     /* One that has ended meanwhile left its share to those read after it, so it must not count. */
     tree_update(true);
+    assign_missing_shares();
     last_total_bytes = 0;
     doubt_bytes = family_signature() == signature ? 0 : UINT64_MAX / 2; /* The shares have moved. */
     return add_up();

@@ -55,6 +55,8 @@ struct process {
         uint64_t others_bytes; /* Of that memory, the part that is not its to pay for. */
         uint64_t others_swap_bytes;
         uint64_t exact_bytes;       /* Its own part, while the measurement is new. */
+        uint64_t common_bytes;      /* Anonymous memory that it may share with relatives. */
+        uint64_t common_part_bytes; /* Its part of that. */
         uint64_t shared_bytes;      /* Its part of shared memory, but for open memory files. */
         uint64_t mapped_file_bytes; /* Its part of what is mapped of those. */
         uint64_t shared_swap_bytes; /* Whole. */

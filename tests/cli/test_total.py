@@ -111,6 +111,30 @@ class Refusal(TotalTest):
         self.assertEqual(self.call(run("--max 192M", ["/usr/bin/python3", "-Sc", hog])).stdout,
                          "refused\n")
 
+    def test_it_comes_in_time_while_brief_children_share_the_pages(self):
+        hog = """if True:
+            import os, time
+            ballast, parent, blocks = bytearray(b"x") * (90 << 20), os.getpid(), []
+            copied, has_copied = os.pipe()
+            if os.fork() == 0:
+                ballast[:60 << 20:4096] = bytes(60 << 8)
+                os.write(has_copied, b".")
+                while os.getppid() == parent:
+                    if os.fork() == 0:
+                        time.sleep(0.001)
+                        os._exit(0)
+                    os.wait()
+                os._exit(0)
+            os.read(copied, 1)
+            try:
+                while True:
+                    blocks.append(bytearray(b"x" * 200_000))
+            except MemoryError:
+                blocks.clear()"""
+        for _ in range(3):
+            report = self.report("--max 192M", ["/usr/bin/python3", "-Sc", hog])
+            self.assertEqual(report["kills"], 0)
+
     def test_direct_shrinkers_run_first(self):
         job = self.start("-g job --max 64M", workload("map 40 wait cache 100"))
         self.await_total(40)
