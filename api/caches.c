@@ -53,10 +53,9 @@ struct bulk {
     void **objects;
 };
 
-FAST_PATH void *object_at_link(const struct kmem_cache *cache, char *link)
+FAST_PATH size_t link_offset_of(const struct kmem_cache *cache)
 {
-    return cache->kind.object_bytes == cache->kind.stride_bytes ? link
-                                                                : link - cache->kind.object_bytes;
+    return cache->kind.object_bytes == cache->kind.stride_bytes ? 0 : cache->kind.object_bytes;
 }
 
 /* Succeeds with no object if it had to make a slab. */
@@ -77,7 +76,7 @@ static bool take_one(struct bulk *bulk, struct arena *arena, owner_id owner,
     thread_settle_lease(bulk->thread, heap, owner);
     if (link == NULL)
         return shortage->limit == CGM_REFUSED_NOTHING && kmem_cache_grow(arena, owner, shortage);
-    bulk->objects[bulk->taken++] = object_at_link(bulk->cache, link);
+    bulk->objects[bulk->taken++] = (char *)link - link_offset_of(bulk->cache);
     return true;
 }
 
@@ -149,15 +148,11 @@ NOINLINE static void *alloc_one(cgm_cache handle)
     return cgm_cache_alloc_bulk(handle, 1, &object) == 0 ? object : NULL;
 }
 
-void *cgm_cache_alloc(cgm_cache handle)
+FAST_PATH void *alloc_at_hand(cgm_cache handle, bool checked, bool noted)
 {
     struct byte_stock *stock = this_stock;
-    void *link;
-
-    if (unlikely(!is_below(0, &fast_size_end) || CGM_DEBUG))
-        return alloc_one(handle);
-
     owner_id payer = stock->heap->shelf.payer;
+    void *link;
 
     if (unlikely(stock->heap == &no_heap) && stock->owner != OWNER_NONE)
         payer = owner_payer(stock->owner);
@@ -166,10 +161,27 @@ void *cgm_cache_alloc(cgm_cache handle)
 
     if (unlikely(heap == NULL || heap->shelf.payer != payer || handle == 0 ||
                  load_relaxed(&heap->arena->cache->handle) != handle) ||
-        !try_alloc_in_class(stock, heap, CLASS_OF_CACHES, 0, &link, false))
+        !try_alloc_in_class(stock, heap, CLASS_OF_CACHES, 0, link_offset_of(heap->arena->cache),
+                            &link, checked))
         return alloc_one(handle);
     kmem_cache_count_taken(heap);
-    return object_at_link(heap->arena->cache, link);
+
+    const struct kmem_cache *cache = heap->arena->cache;
+    void *object = (char *)link - link_offset_of(cache);
+
+    return noted ? object_noted(object, cache->kind.object_bytes) : object;
+}
+
+/* By the checks or a profile. */
+NOINLINE static void *alloc_watched(cgm_cache handle)
+{
+    return heap_checks ? alloc_at_hand(handle, true, true) : alloc_at_hand(handle, false, true);
+}
+
+void *cgm_cache_alloc(cgm_cache handle)
+{
+    return likely(is_below(0, &fast_size_end)) ? alloc_at_hand(handle, CGM_DEBUG, false)
+                                               : alloc_watched(handle);
 }
 
 void cgm_free_bulk(size_t count, void **objects)

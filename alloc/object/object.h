@@ -90,7 +90,8 @@ NOINLINE void object_review_slab(struct heap *heap, struct slab *slab);
 
 /* For where the ready lists do not serve: shared slabs, or the checks. */
 FAST_PATH bool try_alloc_from_slab(struct byte_stock *stock, struct slab *slab, uint32_t gate,
-                                   size_t paid_bytes, void **allocated, bool checked)
+                                   size_t paid_bytes, size_t link_offset, void **allocated,
+                                   bool checked)
 {
     void *object = load_relaxed(&slab->free_list);
 
@@ -98,7 +99,7 @@ FAST_PATH bool try_alloc_from_slab(struct byte_stock *stock, struct slab *slab, 
     if (unlikely(object == NULL))
         return false;
     if (checked)
-        misuse_check_reuse(slab, object);
+        misuse_check_reuse(slab, object, link_offset);
 
     owner_id slab_owner = load_acquire(&slab->owner);
 
@@ -112,13 +113,14 @@ FAST_PATH bool try_alloc_from_slab(struct byte_stock *stock, struct slab *slab, 
         return false;
     slab_pop(slab, object, checked);
     if (checked)
-        misuse_mark_live(object);
+        misuse_mark_live(object, link_offset);
     *allocated = object;
     return true;
 }
 
 FAST_PATH bool try_alloc_inside(struct byte_stock *stock, struct heap *heap, size_t size_class,
-                                size_t paid_bytes, void **allocated, bool checked)
+                                size_t paid_bytes, size_t link_offset, void **allocated,
+                                bool checked)
 {
     uint32_t gate = heap_try_enter(heap);
     void *object;
@@ -126,8 +128,8 @@ FAST_PATH bool try_alloc_inside(struct byte_stock *stock, struct heap *heap, siz
     if (checked || unlikely(gate != stock->owner) ||
         unlikely((object = load_stable(void *, &heap->ready.first[size_class])) == NULL))
         return likely(gate < GATE_COLD) &&
-               try_alloc_from_slab(stock, heap->current[size_class], gate, paid_bytes, allocated,
-                                   checked);
+               try_alloc_from_slab(stock, heap->current[size_class], gate, paid_bytes, link_offset,
+                                   allocated, checked);
     keep_for_return(object);
     if (!byte_stock_try_charge(stock,
                                object_cost(heap->ready.object_bytes[size_class]) - paid_bytes))
@@ -137,13 +139,15 @@ FAST_PATH bool try_alloc_inside(struct byte_stock *stock, struct heap *heap, siz
     return true;
 }
 
-/* Charges the object's cost less `paid_bytes`. On a miss, nothing has changed. */
+/* Gives an object's link, and charges its cost less `paid_bytes`. A miss changes nothing. */
 FAST_PATH bool try_alloc_in_class(struct byte_stock *stock, struct heap *heap, size_t size_class,
-                                  size_t paid_bytes, void **allocated, bool checked)
+                                  size_t paid_bytes, size_t link_offset, void **allocated,
+                                  bool checked)
 {
     *allocated = NULL;
 
-    bool is_allocated = try_alloc_inside(stock, heap, size_class, paid_bytes, allocated, checked);
+    bool is_allocated =
+        try_alloc_inside(stock, heap, size_class, paid_bytes, link_offset, allocated, checked);
 
     heap_leave(heap);
     return is_allocated;
@@ -152,7 +156,7 @@ FAST_PATH bool try_alloc_in_class(struct byte_stock *stock, struct heap *heap, s
 FAST_PATH bool try_alloc_small(struct byte_stock *stock, size_t size, size_t paid_bytes,
                                void **allocated, bool checked)
 {
-    return try_alloc_in_class(stock, stock->heap, size_class_of(size), paid_bytes, allocated,
+    return try_alloc_in_class(stock, stock->heap, size_class_of(size), paid_bytes, 0, allocated,
                               checked);
 }
 

@@ -92,18 +92,15 @@ static void fill_list(struct ready_lists *ready, struct slab *slab)
 static void *take_from_slab(struct slab *slab, owner_id owner, struct shortage *shortage)
 {
     void *link = load_relaxed(&slab->free_list);
-    bool has_marks = heap_checks && slab_link_offset(slab) == 0;
 
     if (!slab_admit(slab, owner, &shortage->limit))
         return NULL;
-    if (has_marks)
-        misuse_check_reuse(slab, link);
-    else if (heap_checks && !has_sound_link(slab, link, slab_link_offset(slab)))
-        misuse_written(slab, link);
+    if (heap_checks)
+        misuse_check_reuse(slab, link, slab_link_offset(slab));
     slab_set_owner(slab, link, owner);
     slab_pop(slab, link, heap_checks);
-    if (has_marks)
-        misuse_mark_live(link);
+    if (heap_checks)
+        misuse_mark_live(link, slab_link_offset(slab));
     return link;
 }
 

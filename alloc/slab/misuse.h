@@ -4,7 +4,7 @@
  * Foreign pointers, and an object that one thread frees twice in a row, are always caught. With
  * heap_checks on, a free object has a disguised link in its first word and poison in its second.
  * Either shows that it is free, and a link that does not lead to an object shows a write after
- * free.
+ * free. An object whose link lies behind it stays constructed, and so has no poison.
  */
 #ifndef ALLOC_SLAB_MISUSE_H
 #define ALLOC_SLAB_MISUSE_H
@@ -48,27 +48,28 @@ FAST_PATH void misuse_check_heap_live(const struct slab *slab, const void *objec
 
 void misuse_check_live(const struct slab *slab, const void *object); /* For any slab. */
 
-FAST_PATH void misuse_check_reuse(const struct slab *slab, const void *object)
+FAST_PATH void misuse_check_reuse(const struct slab *slab, const void *link, size_t link_offset)
 {
     size_t bytes = slab->stride_bytes;
 
-    if (unlikely(!has_sound_link(slab, object, 0) ||
-                 ((CGM_DEBUG || bytes > LENIENT_MAX_BYTES) &&
-                  !poison_is_intact((const char *)object + LINK_BYTES,
+    if (unlikely(!has_sound_link(slab, link, link_offset) ||
+                 (link_offset == 0 && (CGM_DEBUG || bytes > LENIENT_MAX_BYTES) &&
+                  !poison_is_intact((const char *)link + LINK_BYTES,
                                     poisoned_bytes(bytes) - LINK_BYTES))))
-        misuse_written(slab, object);
+        misuse_written(slab, link);
 }
 
 /* Only once the object is off the list, in case of a fork. */
-FAST_PATH void misuse_mark_live(void *object)
+FAST_PATH void misuse_mark_live(void *link, size_t link_offset)
 {
-    ((uint64_t *)object)[1] = 0;
+    if (link_offset == 0)
+        ((uint64_t *)link)[1] = 0;
 }
 
 FAST_PATH void misuse_erase_marks(void *object)
 {
     free_list_erase_link(object);
-    misuse_mark_live(object);
+    misuse_mark_live(object, 0);
 }
 
 #endif

@@ -59,6 +59,19 @@ static int use_a_cache(void **state)
     return cache == 0;
 }
 
+static void construct(void *object, void *arg)
+{
+    (void)arg;
+    memset(object, 'C', 200);
+}
+
+static int use_a_constructed_cache(void **state)
+{
+    (void)state;
+    cache = cgm_cache_create("victims", 200, 0, construct, NULL, 0);
+    return cache == 0;
+}
+
 static int destroy_the_cache(void **state)
 {
     (void)state;
@@ -255,6 +268,32 @@ static void mistakes_with_a_caches_objects_are_blamed_on_their_owner(void **stat
         assert_aborts(write_the_last_byte_after_free, 200, "write after free", OWNER);
 }
 
+/* In one scope, so that all but the first few objects are at hand. */
+static void reuse_constructed_objects(void *spoiled_offset)
+{
+    char expected[200];
+    cgm_scope scope = cgm_enter(owner);
+
+    construct(expected, NULL);
+    for (int round = 0; round < 1000; round++) {
+        char *object = disguised(cgm_cache_alloc(cache));
+
+        test_require(object != NULL && memcmp(object, expected, sizeof(expected)) == 0);
+        cgm_free(object);
+        if (round == 900 && spoiled_offset != NULL)
+            object[*(size_t *)spoiled_offset] ^= 0x44;
+    }
+    cgm_leave(scope);
+}
+
+static void constructed_objects_stay_whole_and_are_checked(void **state)
+{
+    (void)state;
+    assert_passes_in_a_child(reuse_constructed_objects, NULL);
+    assert_aborts(reuse_constructed_objects, 200, "write after free", OWNER);
+    assert_aborts(free_twice_with_another_between, 200, "double free", OWNER);
+}
+
 /* ---- Locks ---- */
 
 static void take_two_locks(enum lock_rank first_rank, enum lock_rank second_rank)
@@ -310,6 +349,8 @@ int main(void)
         cmocka_unit_test(a_write_after_free_in_a_span_is_blamed_on_its_owner),
         cmocka_unit_test_setup_teardown(mistakes_with_a_caches_objects_are_blamed_on_their_owner,
                                         use_a_cache, destroy_the_cache),
+        cmocka_unit_test_setup_teardown(constructed_objects_stay_whole_and_are_checked,
+                                        use_a_constructed_cache, destroy_the_cache),
         cmocka_unit_test(an_overflow_into_free_memory_aborts),
     };
     const struct CMUnitTest release_tests[] = {
