@@ -31,13 +31,21 @@ NOINLINE static void *alloc_slow(size_t size, bool zeroed)
                                         : object_alloc_slow(size, zeroed);
 }
 
+/* `run` turns the checks on, so this is the path that most programs take. */
+NOINLINE static void *alloc_checked(size_t size)
+{
+    void *object;
+
+    return try_alloc_small(this_stock, size, 0, &object, true) ? object : alloc_slow(size, false);
+}
+
 FAST_PATH void *alloc(size_t size)
 {
     void *object;
 
     if (object_try_alloc(this_stock, size, 0, &object))
         return object;
-    return alloc_slow(size, false);
+    return is_below(size, &checked_size_end) ? alloc_checked(size) : alloc_slow(size, false);
 }
 
 void *ENTRY(malloc)(size_t size)

@@ -11,6 +11,7 @@ _Atomic size_t fast_leaf_end;
 _Atomic size_t fast_resize_end = KMALLOC_MAX_CACHE_SIZE;
 _Atomic size_t profiled_size_end;
 _Atomic size_t profiled_leaf_end;
+_Atomic size_t checked_size_end;
 _Atomic bool profile_is_on;
 THREAD_LOCAL int64_t profile_countdown;
 SPARSE _Atomic uint8_t profile_filter[FILTER_COUNT];
@@ -20,10 +21,19 @@ void objects_start(bool wants_checks)
 {
     arena_init(&shared_arena, OWNER_NONE);
     heap_checks = wants_checks || CGM_DEBUG;
-    if (!wants_checks) {
-        store_relaxed(&fast_size_end, KMALLOC_MAX_CACHE_SIZE + 1);
-        store_relaxed(&fast_leaf_end, LEAF_COUNT);
-    }
+    store_relaxed(&fast_leaf_end, wants_checks ? 0 : LEAF_COUNT);
+    if (foreign_allocator.name == NULL)
+        store_relaxed(wants_checks ? &checked_size_end : &fast_size_end,
+                      KMALLOC_MAX_CACHE_SIZE + 1);
+}
+
+/* The cgm_ calls still put objects at hand, which malloc must not find. */
+void objects_stand_aside(struct foreign_allocator allocator)
+{
+    foreign_allocator = allocator;
+    store_relaxed(&fast_size_end, 0);
+    store_relaxed(&profiled_size_end, 0);
+    store_relaxed(&checked_size_end, 0);
 }
 
 int objects_start_profile(const char *folder, uint64_t interval_bytes)
@@ -34,6 +44,7 @@ int objects_start_profile(const char *folder, uint64_t interval_bytes)
         return error;
     store_relaxed(&profiled_leaf_end, atomic_exchange(&fast_leaf_end, 0));
     store_relaxed(&fast_resize_end, 0);
+    store_relaxed(&checked_size_end, 0);
     store_release(&profile_is_on, true);
     store_relaxed(&profiled_size_end, atomic_exchange(&fast_size_end, 0));
     return 0;
@@ -199,25 +210,26 @@ FAST_PATH void *alloc_large(size_t size, bool zeroed, bool checked)
     return zeroed ? memset(object, 0, usable_bytes) : object;
 }
 
-NOINLINE static void *alloc_checked(size_t size, bool zeroed)
+/* A small size may not have had its try, as a closed gate sends it straight here. */
+FAST_PATH void *alloc_any(size_t size, bool zeroed, bool checked)
 {
     void *object;
 
     if (size > KMALLOC_MAX_CACHE_SIZE && size <= CACHED_SPAN_MAX_BYTES)
-        return alloc_large(size, zeroed, true);
-    if (size > KMALLOC_MAX_CACHE_SIZE || !try_alloc_small(this_stock, size, 0, &object, true))
+        return alloc_large(size, zeroed, checked);
+    if (size > KMALLOC_MAX_CACHE_SIZE || !try_alloc_small(this_stock, size, 0, &object, checked))
         return object_alloc_for(size, 0, zeroed, OWNER_NONE);
     return zeroed ? memset(object, 0, size_class_bytes[size_class_of(size)]) : object;
 }
 
-/* With the checks on, every call comes here. */
+NOINLINE static void *alloc_any_checked(size_t size, bool zeroed)
+{
+    return alloc_any(size, zeroed, true);
+}
+
 void *object_alloc_slow(size_t size, bool zeroed)
 {
-    if (heap_checks)
-        return alloc_checked(size, zeroed);
-    return size > KMALLOC_MAX_CACHE_SIZE && size <= CACHED_SPAN_MAX_BYTES
-               ? alloc_large(size, zeroed, false)
-               : object_alloc_for(size, 0, zeroed, OWNER_NONE);
+    return heap_checks ? alloc_any_checked(size, zeroed) : alloc_any(size, zeroed, false);
 }
 
 /* ---- Freeing ---- */
@@ -465,18 +477,31 @@ void object_free_not_local(void *pointer, struct slab *slab)
         free_foreign(pointer);
 }
 
-/* Without checks or profiling, this gets only NULL and foreign pointers. */
-void object_free_watched(void *pointer)
+NOINLINE static void free_unsampled(void *pointer)
 {
     struct slab *slab = slab_at(pointer);
 
+    if (unlikely(slab == NULL))
+        free_foreign(pointer);
+    else if (likely(heap_checks) ? !try_free_small(slab, pointer, true)
+                                 : !try_free_small(slab, pointer, false))
+        object_free_not_local(pointer, slab);
+}
+
+/* Apart, so that no other free pays for its stack frame. */
+NOINLINE static void free_sampled(void *pointer)
+{
+    profile_forget(pointer);
+    free_unsampled(pointer);
+}
+
+/* Without checks or profiling, this gets only NULL and foreign pointers. */
+void object_free_watched(void *pointer)
+{
     if (pointer == NULL)
         return;
     if (profile_may_hold(pointer))
-        profile_forget(pointer);
-    if (slab == NULL)
-        free_foreign(pointer);
-    else if (heap_checks ? !try_free_small(slab, pointer, true)
-                         : !try_free_small(slab, pointer, false))
-        object_free_not_local(pointer, slab);
+        free_sampled(pointer);
+    else
+        free_unsampled(pointer);
 }

@@ -17,7 +17,8 @@
 
 /*
  * The first thing that malloc and free compare with. Both are 0 while checks or profiling are on,
- * which sends every call on a detour, at no cost while they are off.
+ * which sends every call on a detour, at no cost while they are off. All that malloc compares with
+ * is 0 while we stand aside.
  */
 INTERNAL _Atomic size_t fast_size_end;
 INTERNAL _Atomic size_t fast_leaf_end;
@@ -26,6 +27,9 @@ INTERNAL _Atomic size_t fast_resize_end; /* For realloc, which only profiling tu
 /* The same for the second chance that calls get while profiling is on and checks are off. */
 INTERNAL _Atomic size_t profiled_size_end;
 INTERNAL _Atomic size_t profiled_leaf_end;
+
+/* And for malloc's, while checks are on and profiling is off. */
+INTERNAL _Atomic size_t checked_size_end;
 
 void objects_start(bool wants_checks);
 
@@ -50,6 +54,9 @@ INTERNAL struct foreign_allocator {
     void *(*resize)(void *block, size_t size);
     size_t (*usable_size)(void *block);
 } foreign_allocator;
+
+/* Before or after objects_start, while there is one thread. */
+void objects_stand_aside(struct foreign_allocator allocator);
 
 /* The steps of acquire for a struct request. */
 attempt_fn object_reserve;

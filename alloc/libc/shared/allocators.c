@@ -95,12 +95,12 @@ static void stand_aside(const struct link_map *library)
     their_malloc = (__typeof__(their_malloc))modules_find_from(library, "malloc");
     their_calloc = (__typeof__(their_calloc))modules_find_from(library, "calloc");
     their_memalign = (__typeof__(their_memalign))modules_find_from(library, "memalign");
-    foreign_allocator = (struct foreign_allocator){
+    objects_stand_aside((struct foreign_allocator){
         .name = module_file_name(library),
         .alloc = alloc_theirs,
         .release = (void (*)(void *))modules_find_from(library, "free"),
         .resize = (void *(*)(void *, size_t))modules_find_from(library, "realloc"),
-        .usable_size = (size_t(*)(void *))modules_find_from(library, "malloc_usable_size")};
+        .usable_size = (size_t(*)(void *))modules_find_from(library, "malloc_usable_size")});
 }
 
 void allocators_start(void)

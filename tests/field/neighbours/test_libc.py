@@ -132,6 +132,12 @@ class UnknownFunctions(NeighbourTest):
         program = self.build("with_novel.c", *LINKED, *self.linked)
         self.assert_reports(self.budgeted([program], []), "built0")
 
+    def test_our_own_calls_leave_no_block_for_its_malloc_to_find(self):
+        program = self.build("mixes_with_novel.c", *LINKED, *self.linked)
+        for settings in ({}, {"CGMALLOC_CHECKS": "1"}, {"CGMALLOC_PROFILE": str(self.folder)}):
+            with self.subTest(settings):
+                self.assert_prints(self.start([program], **settings), "theirs\n")
+
     def test_a_program_whose_tenants_lose_their_budgets_is_told(self):
         source = self.folder / "tenant.c"
         source.write_text("void cgm_enter(void);\nvoid serve(void) { cgm_enter(); }\n")
