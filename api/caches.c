@@ -180,7 +180,7 @@ NOINLINE static void *alloc_watched(cgm_cache handle)
 
 void *cgm_cache_alloc(cgm_cache handle)
 {
-    return likely(is_below(0, &fast_size_end)) ? alloc_at_hand(handle, CGM_DEBUG, false)
+    return likely(is_below(0, &api_ends.fast)) ? alloc_at_hand(handle, CGM_DEBUG, false)
                                                : alloc_watched(handle);
 }
 

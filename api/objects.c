@@ -27,13 +27,23 @@ NOINLINE static void *alloc_in(cgm_group group, size_t size, size_t alignment, b
     return object_noted(object_alloc_for(size, alignment, zeroed, objcg->id), size);
 }
 
+NOINLINE static void *alloc_checked(cgm_group group, size_t size, struct byte_stock *stock)
+{
+    void *object;
+
+    return try_alloc_small(stock, size, 0, &object, true) ? object
+                                                          : alloc_in(group, size, 0, false);
+}
+
 void *cgm_malloc(cgm_group group, size_t size)
 {
     struct byte_stock *stock = thread_stock_find(&this_thread->stocks, group);
     void *object;
 
-    if (stock != NULL && object_try_alloc(stock, size, 0, &object))
+    if (stock != NULL && object_try_alloc(&api_ends, stock, size, &object))
         return object;
+    if (stock != NULL && is_below(size, &api_ends.checked))
+        return alloc_checked(group, size, stock);
     return alloc_in(group, size, 0, false);
 }
 

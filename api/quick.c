@@ -23,7 +23,8 @@ void *cgm_quick_alloc(const cgm_fallback *fallback, size_t size)
 {
     void *object;
 
-    if (likely(*begun.clock == begun.time) && object_try_alloc(this_stock, size, 0, &object))
+    if (likely(*begun.clock == begun.time) &&
+        object_try_alloc(&api_ends, this_stock, size, &object))
         return object;
     return fallback->allocate(fallback, size);
 }

@@ -18,7 +18,7 @@ NOINLINE static void *alloc_general(size_t size, size_t alignment, unsigned flag
     if (!is_alignment(alignment) || api_status(zeroed || flags == 0 ? 0 : EINVAL) != 0)
         return NULL;
     if (alignment <= MIN_ALIGNMENT && this_thread != &no_thread) {
-        if (zeroed && object_try_alloc(this_stock, size, 0, &object))
+        if (zeroed && object_try_alloc(&api_ends, this_stock, size, &object))
             return memset(object, 0, size);
         return object_noted(object_alloc_slow(size, zeroed), size);
     }
@@ -32,7 +32,7 @@ void *cgm_alloc(size_t size, size_t alignment, unsigned flags)
 
     if (unlikely((alignment | flags) != 0))
         return alloc_general(size, alignment, flags);
-    if (object_try_alloc(this_stock, size, 0, &object))
+    if (object_try_alloc(&api_ends, this_stock, size, &object))
         return object;
     return alloc_general(size, 0, 0);
 }

@@ -43,9 +43,9 @@ FAST_PATH void *alloc(size_t size)
 {
     void *object;
 
-    if (object_try_alloc(this_stock, size, 0, &object))
+    if (object_try_alloc(&malloc_ends, this_stock, size, &object))
         return object;
-    return is_below(size, &checked_size_end) ? alloc_checked(size) : alloc_slow(size, false);
+    return is_below(size, &malloc_ends.checked) ? alloc_checked(size) : alloc_slow(size, false);
 }
 
 void *ENTRY(malloc)(size_t size)
@@ -65,7 +65,7 @@ void *ENTRY(calloc)(size_t count, size_t size)
 
     /* Twice, so that no copy of it, nor its class, is kept as well. That would need the stack. */
     keep_in_register(bytes);
-    if (!object_try_alloc(this_stock, bytes, 0, &object))
+    if (!object_try_alloc(&malloc_ends, this_stock, bytes, &object))
         return alloc_slow(bytes, true);
     keep_in_register(bytes);
     return memset(object, 0, size_class_bytes[size_class_of(bytes)]);

@@ -6,34 +6,39 @@
 
 #include <string.h>
 
-_Atomic size_t fast_size_end;
+struct size_ends api_ends;
+struct size_ends malloc_ends;
 _Atomic size_t fast_leaf_end;
-_Atomic size_t fast_resize_end = KMALLOC_MAX_CACHE_SIZE;
-_Atomic size_t profiled_size_end;
 _Atomic size_t profiled_leaf_end;
-_Atomic size_t checked_size_end;
+_Atomic size_t fast_resize_end = KMALLOC_MAX_CACHE_SIZE;
 _Atomic bool profile_is_on;
 THREAD_LOCAL int64_t profile_countdown;
 SPARSE _Atomic uint8_t profile_filter[FILTER_COUNT];
 struct foreign_allocator foreign_allocator;
+
+/* While we stand aside, the cgm_ calls still put objects at hand, which malloc must not find. */
+static void set_malloc_ends(void)
+{
+    bool is_ours = foreign_allocator.name == NULL;
+
+    store_relaxed(&malloc_ends.fast, is_ours ? load_relaxed(&api_ends.fast) : 0);
+    store_relaxed(&malloc_ends.profiled, is_ours ? load_relaxed(&api_ends.profiled) : 0);
+    store_relaxed(&malloc_ends.checked, is_ours ? load_relaxed(&api_ends.checked) : 0);
+}
 
 void objects_start(bool wants_checks)
 {
     arena_init(&shared_arena, OWNER_NONE);
     heap_checks = wants_checks || CGM_DEBUG;
     store_relaxed(&fast_leaf_end, wants_checks ? 0 : LEAF_COUNT);
-    if (foreign_allocator.name == NULL)
-        store_relaxed(wants_checks ? &checked_size_end : &fast_size_end,
-                      KMALLOC_MAX_CACHE_SIZE + 1);
+    store_relaxed(wants_checks ? &api_ends.checked : &api_ends.fast, KMALLOC_MAX_CACHE_SIZE + 1);
+    set_malloc_ends();
 }
 
-/* The cgm_ calls still put objects at hand, which malloc must not find. */
 void objects_stand_aside(struct foreign_allocator allocator)
 {
     foreign_allocator = allocator;
-    store_relaxed(&fast_size_end, 0);
-    store_relaxed(&profiled_size_end, 0);
-    store_relaxed(&checked_size_end, 0);
+    set_malloc_ends();
 }
 
 int objects_start_profile(const char *folder, uint64_t interval_bytes)
@@ -44,9 +49,10 @@ int objects_start_profile(const char *folder, uint64_t interval_bytes)
         return error;
     store_relaxed(&profiled_leaf_end, atomic_exchange(&fast_leaf_end, 0));
     store_relaxed(&fast_resize_end, 0);
-    store_relaxed(&checked_size_end, 0);
     store_release(&profile_is_on, true);
-    store_relaxed(&profiled_size_end, atomic_exchange(&fast_size_end, 0));
+    store_relaxed(&api_ends.checked, 0);
+    store_relaxed(&api_ends.profiled, atomic_exchange(&api_ends.fast, 0));
+    set_malloc_ends();
     return 0;
 }
 
@@ -210,26 +216,25 @@ FAST_PATH void *alloc_large(size_t size, bool zeroed, bool checked)
     return zeroed ? memset(object, 0, usable_bytes) : object;
 }
 
-/* A small size may not have had its try, as a closed gate sends it straight here. */
-FAST_PATH void *alloc_any(size_t size, bool zeroed, bool checked)
+NOINLINE static void *alloc_checked(size_t size, bool zeroed)
 {
     void *object;
 
     if (size > KMALLOC_MAX_CACHE_SIZE && size <= CACHED_SPAN_MAX_BYTES)
-        return alloc_large(size, zeroed, checked);
-    if (size > KMALLOC_MAX_CACHE_SIZE || !try_alloc_small(this_stock, size, 0, &object, checked))
+        return alloc_large(size, zeroed, true);
+    if (size > KMALLOC_MAX_CACHE_SIZE || !try_alloc_small(this_stock, size, 0, &object, true))
         return object_alloc_for(size, 0, zeroed, OWNER_NONE);
     return zeroed ? memset(object, 0, size_class_bytes[size_class_of(size)]) : object;
 }
 
-NOINLINE static void *alloc_any_checked(size_t size, bool zeroed)
-{
-    return alloc_any(size, zeroed, true);
-}
-
+/* With the checks on, a caller may not have tried the fast path. */
 void *object_alloc_slow(size_t size, bool zeroed)
 {
-    return heap_checks ? alloc_any_checked(size, zeroed) : alloc_any(size, zeroed, false);
+    if (heap_checks)
+        return alloc_checked(size, zeroed);
+    return size > KMALLOC_MAX_CACHE_SIZE && size <= CACHED_SPAN_MAX_BYTES
+               ? alloc_large(size, zeroed, false)
+               : object_alloc_for(size, 0, zeroed, OWNER_NONE);
 }
 
 /* ---- Freeing ---- */

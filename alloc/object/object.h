@@ -16,20 +16,21 @@
 #include "alloc/slab/heap_free.h"
 
 /*
- * The first thing that malloc and free compare with. Both are 0 while checks or profiling are on,
- * which sends every call on a detour, at no cost while they are off. All that malloc compares with
- * is 0 while we stand aside.
+ * The first thing that an allocation compares its size with, and a free its leaf. The fast ends are
+ * 0 while checks or profiling are on, which sends every call on a detour, at no cost while they are
+ * off. A call gets a second chance if only one of the two is on.
  */
-INTERNAL _Atomic size_t fast_size_end;
+struct size_ends {
+    _Atomic size_t fast;
+    _Atomic size_t profiled;
+    _Atomic size_t checked;
+};
+
+INTERNAL struct size_ends api_ends;
+INTERNAL struct size_ends malloc_ends; /* The same, but all 0 while we stand aside. */
 INTERNAL _Atomic size_t fast_leaf_end;
-INTERNAL _Atomic size_t fast_resize_end; /* For realloc, which only profiling turns away. */
-
-/* The same for the second chance that calls get while profiling is on and checks are off. */
-INTERNAL _Atomic size_t profiled_size_end;
 INTERNAL _Atomic size_t profiled_leaf_end;
-
-/* And for malloc's, while checks are on and profiling is off. */
-INTERNAL _Atomic size_t checked_size_end;
+INTERNAL _Atomic size_t fast_resize_end; /* For realloc, which only profiling turns away. */
 
 void objects_start(bool wants_checks);
 
@@ -168,15 +169,15 @@ FAST_PATH bool try_alloc_small(struct byte_stock *stock, size_t size, size_t pai
 }
 
 /* While profiling, an object that is due to be sampled misses. The slow path counts a miss. */
-FAST_PATH bool object_try_alloc(struct byte_stock *stock, size_t size, size_t paid_bytes,
+FAST_PATH bool object_try_alloc(const struct size_ends *ends, struct byte_stock *stock, size_t size,
                                 void **allocated)
 {
-    if (unlikely(!is_below(size, &fast_size_end)) &&
-        (!is_below(size, &profiled_size_end) || !profile_try_skip(size)))
+    if (unlikely(!is_below(size, &ends->fast)) &&
+        (!is_below(size, &ends->profiled) || !profile_try_skip(size)))
         return false;
-    if (try_alloc_small(stock, size, paid_bytes, allocated, CGM_DEBUG))
+    if (try_alloc_small(stock, size, 0, allocated, CGM_DEBUG))
         return true;
-    if (is_below(size, &profiled_size_end))
+    if (is_below(size, &ends->profiled))
         profile_take_back(size);
     return false;
 }

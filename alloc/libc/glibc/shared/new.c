@@ -247,7 +247,8 @@ NOINLINE static void delete_slow(void *object, size_t second, size_t third, enum
     {                                                                                              \
         void *object;                                                                              \
                                                                                                    \
-        if (!(is_aligned) && likely(is_direct) && object_try_alloc(this_stock, size, 0, &object))  \
+        if (!(is_aligned) && likely(is_direct) &&                                                  \
+            object_try_alloc(&malloc_ends, this_stock, size, &object))                             \
             return object;                                                                         \
         return new_slow(size, (is_aligned) ? second : 0, FORM##name, throws);                      \
     }
