@@ -167,7 +167,7 @@ static bool apply_limit(struct charge *charge, struct shortage shortage)
 
     if (event_slot(shortage) != charge->last_refuser) {
         event_record(event_slot(shortage), EVENT_MAX);
-        charge->way_limit = CGM_REFUSED_NOTHING;
+        charge->awaited_limit = CGM_REFUSED_NOTHING;
     }
     charge->last_refuser = event_slot(shortage);
     if (counter->enforcement == ENFORCE_ALL && policy == CGM_AT_MAX_COUNT) {
@@ -176,8 +176,7 @@ static bool apply_limit(struct charge *charge, struct shortage shortage)
     }
     if (is_a_groups(shortage) && (counter->overdrawn_levels & level_bit(shortage.slot)) != 0)
         return refuse(shortage);
-    if (charge->patience_ms == 0 && charge->way_limit != shortage.limit &&
-        make_room(shortage, charge->attempt++)) {
+    if (charge->awaited_limit != shortage.limit && make_room(shortage, charge->attempt++)) {
         charge->trimmed_height = 0;
         return true;
     }
@@ -189,7 +188,7 @@ static bool apply_limit(struct charge *charge, struct shortage shortage)
     return true;
 }
 
-bool charge_relieve(struct charge *charge, struct shortage shortage)
+static bool relieve(struct charge *charge, struct shortage shortage)
 {
     lock_assert_none_held();
     home_ensure_joined();
@@ -213,6 +212,15 @@ bool charge_relieve(struct charge *charge, struct shortage shortage)
         shortage.limit == CGM_REFUSED_BY_SIZE)
         return refuse_quietly(shortage);
     return apply_limit(charge, shortage);
+}
+
+bool charge_relieve(struct charge *charge, struct shortage shortage)
+{
+    if (relieve(charge, shortage))
+        return true;
+    if (charge->patience_ms != 0) /* It waited at one limit, and another has refused it. */
+        appeal_withdraw(&charge->patience_ms);
+    return false;
 }
 
 /* ---- Charges ---- */

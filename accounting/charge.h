@@ -35,8 +35,7 @@ struct charge {
     uint16_t attempt;       /* Rounds of shrinkers and hooks so far. */
     uint8_t trim_round;     /* Trims that have stopped short so far. */
     uint8_t trimmed_height; /* How far up free memory has all gone back, since those last ran. */
-    uint8_t way_count;      /* How often it has given way to a larger process. */
-    uint8_t way_limit;      /* For which limit of last_refuser. Its hooks have had their turn. */
+    uint8_t awaited_limit;  /* The limit of last_refuser that it waits at. Its hooks have run. */
     uint64_t patience_ms;   /* See appeal in hooks.h. */
 };
 

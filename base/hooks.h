@@ -112,7 +112,7 @@ bool may_make_room(uint32_t slot);
 
 /*
  * appeal.c: true, after a wait, if the charge should be tried again. If its `patience_ms` is no
- * longer 0 when it succeeds, appeal_withdraw must follow.
+ * longer 0 when it ends, appeal_withdraw must follow.
  */
 bool appeal(struct charge *charge, struct shortage shortage);
 void appeal_withdraw(uint64_t *patience_ms);

@@ -347,7 +347,7 @@ typedef struct cgm_member {
     uint64_t report_count;
 
     int wants_sample;          /* It waits for a new total, to see whether `request_bytes` fit. */
-    cgm_refusal request_limit; /* CGM_REFUSED_BY_MAX or CGM_REFUSED_BY_CONTAINER. */
+    cgm_refusal request_limit; /* Of `request`: CGM_REFUSED_BY_MAX or CGM_REFUSED_BY_CONTAINER. */
 } cgm_member;
 
 /*

@@ -311,8 +311,7 @@ void room_look(uint64_t grown_bytes)
 static struct shortage claim_on_new_readings(uint64_t bytes)
 {
     for (uint64_t end_ms = os_coarse_ms() + PROMISE_WAIT_MS;;) {
-        bool is_heard = total_at(ROOT_GROUP).sampled_ms != 0 &&
-                        total_ask(home_slot(), bytes, CGM_REFUSED_BY_MAX);
+        bool is_heard = total_at(ROOT_GROUP).sampled_ms != 0 && total_ask(home_slot(), bytes);
 
         if (load_relaxed(&reading.limit_bytes) != UINT64_MAX)
             read_container();

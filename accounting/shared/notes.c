@@ -288,22 +288,6 @@ enum role notes_role_over(uint32_t slot, bool wakes)
     return highest;
 }
 
-bool notes_has_larger_heap(uint64_t bytes)
-{
-    uint64_t own_bytes = resident_bytes();
-
-    for (uint32_t index = 1; index < ledger_member_count(); index++) {
-        const struct ledger_member *record = ledger_member(index);
-        uint64_t state_word = load_acquire(&record->state.word);
-
-        if (index != ledger.self && (uint32_t)state_word == MEMBER_LIVE &&
-            (identity_of(record, state_word) & ROLE_MASK) == ROLE_NONE &&
-            sub_or_zero(load_relaxed(&record->held_note), own_bytes) > bytes)
-            return true;
-    }
-    return false;
-}
-
 cgm_request notes_request(uint32_t index)
 {
     return load_relaxed(&ledger.file->logs[index].request_note) & REQUEST_MASK;

@@ -34,9 +34,6 @@ uint64_t notes_sum_reports(uint32_t slot, cgm_sample *parts);
 /* The highest role of those that supervise `slot` or an ancestor. If `wakes`, signals them. */
 enum role notes_role_over(uint32_t slot, bool wakes);
 
-/* Whether some process on the ledger holds more than this one would with `bytes` more. */
-bool notes_has_larger_heap(uint64_t bytes);
-
 /* False unless that member is live, and runs or reports in the subtree of `slot`. */
 bool notes_read(uint32_t index, uint32_t slot, cgm_member *member);
 

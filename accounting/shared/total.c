@@ -96,7 +96,7 @@ bool total_try_claim(uint32_t slot, uint64_t bytes, uint64_t limit_bytes)
  * The threads of a process share one flag, and any wish that is made after a thread has come will
  * do for it. That wish has been answered if the flag is clear, or has been set again.
  */
-bool total_ask(uint32_t home, uint64_t bytes, cgm_refusal limit)
+bool total_ask(uint32_t home, uint64_t bytes)
 {
     static _Atomic uint32_t wish_count;
     static _Atomic bool is_unheard; /* A wish that timed out stays, and nobody waits behind it. */
@@ -105,10 +105,7 @@ bool total_ask(uint32_t home, uint64_t bytes, cgm_refusal limit)
     uint32_t first_count = load_acquire(&wish_count);
     uint32_t last_wishes = 0;
     bool is_heard = false;
-    cgm_request request = notes_request(ledger.self);
 
-    if (request != CGM_REQUEST_ASKED && request != CGM_REQUEST_WAITING) /* Another thread's. */
-        notes_name_limit(limit);
     for (uint64_t poll_us = POLL_MIN_US;; poll_us = min_u64(poll_us + poll_us / 2, POLL_MAX_US)) {
         uint32_t wishes = load_acquire(&wish_count) - first_count;
         bool was_clear =

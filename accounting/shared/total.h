@@ -27,6 +27,6 @@ struct total total_of(uint32_t slot);
 bool total_try_claim(uint32_t slot, uint64_t bytes, uint64_t limit_bytes);
 
 /* Waits for a sample that is good enough to decide on `bytes`. False if nobody answers. */
-bool total_ask(uint32_t home, uint64_t bytes, cgm_refusal limit);
+bool total_ask(uint32_t home, uint64_t bytes);
 
 #endif

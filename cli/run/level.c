@@ -85,11 +85,6 @@ uint64_t level_used_bytes(const struct level *level)
     return greater(level->total_bytes, groups_value(level->group, CGM_CURRENT));
 }
 
-uint64_t level_malloc_limit(const struct level *level)
-{
-    return sub_or_zero(level->max_bytes, groups_value(level->group, CGM_RESERVE));
-}
-
 static void count_if_passed(cgm_group group, cgm_key event, bool is_over, bool *was_over)
 {
     if (is_over && !*was_over)

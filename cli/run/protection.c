@@ -112,7 +112,7 @@ bool protection_covers_request(const struct tally *tally, const struct process *
         return false;
     FOR_EACH_LEVEL (level, &tally->levels) {
         uint64_t wanted = add_or_max(level_used_bytes(level), bytes);
-        uint64_t limit = level_malloc_limit(level);
+        uint64_t limit = sub_or_zero(level->max_bytes, groups_value(level->group, CGM_RESERVE));
 
         if (!level->count_only && wanted > sub_or_zero(limit, MIB)) {
             full = level;

@@ -16,9 +16,9 @@ bool requests_collect(const struct tally *tally);
 void requests_prepare(struct tally *tally);
 
 /* Once it is published. */
-void requests_answer(const struct tally *tally);
+void requests_answer(void);
 
-/* Lets go of those that are being refused, unless a pacer decides. */
+/* Refuses those that have no room, or lets them wait, unless a pacer decides. */
 void requests_refuse(const struct tally *tally);
 
 /* A request that a memory.min covers is told to wait instead. */

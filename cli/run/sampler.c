@@ -170,8 +170,6 @@ static void follow_promises(struct process *process, uint64_t now_ms)
                 sample->member.held >=
             sample->promised_bytes + held + BOLT_BYTES + freed;
     sample->cpu_ns = process->cpu_ns;
-    if (held >= sample->member.held + BOLT_BYTES || process->member.wants_sample)
-        sample->swollen_ms = now_ms;
     if (promised > sample->promised_bytes + NOTABLE_BYTES)
         sample->promised_ms = now_ms;
     sample->promised_bytes = lesser(promised, held);

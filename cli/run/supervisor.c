@@ -174,7 +174,7 @@ static uint64_t sample(struct supervisor *supervisor, const struct child *child,
         killer_make_room(tally, &supervisor->kills);
     tally_publish(tally);
     supervisor->published_ms = now_ms;
-    requests_answer(tally);
+    requests_answer();
     history_note_sample();
     killer_follow_group_kills(tally);
     blind_check(tally, child->pid);

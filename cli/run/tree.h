@@ -33,7 +33,8 @@ struct process {
     uint32_t history; /* Its place in history.c, counted from 1. */
 
     uint64_t score;           /* The killer's. */
-    uint64_t gave_way_ms;     /* See requests.c. */
+    uint64_t settled_bytes;   /* greed.c's: the size from which its growth counts. */
+    uint64_t asked_ms;        /* Likewise: when its request came. */
     bool is_braked;           /* Paused by brake.c, and not by the pacer. */
     bool is_opaque;           /* The kernel keeps its exact figures and its descriptors from us. */
     uint64_t open_file_bytes; /* Written by memory_files.c. */
@@ -68,7 +69,6 @@ struct process {
         uint64_t promised_bytes; /* Allocated, but not touched yet. */
         uint64_t promised_ms;    /* When that last rose. */
         uint64_t grown_ms;       /* When it last had a page fault. */
-        uint64_t swollen_ms;     /* When its heap last grew by much. */
     } sample;
 
     /* Written by pacer.c and its helpers. */

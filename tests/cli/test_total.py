@@ -149,26 +149,6 @@ class Refusal(TotalTest):
         self.assertEqual(job.finish()[0], 0)
 
 
-class SmallProcessWaitsForTheOneThatFilledTheBudget(TotalTest):
-    def assert_is_served(self, steps, small_steps="wait malloc 16"):
-        script = shell("mkfifo go; {} <go & {} >go; wait", workload(small_steps),
-                       workload(f"map 4 {steps} nap 250"))
-        self.assertEqual(self.start("--max 64M", script).line(), "got 16")
-
-    def test_with_touched_memory(self):
-        self.assert_is_served("malloc 99")
-
-    def test_with_untouched_memory(self):
-        self.assert_is_served("reserve 56")
-
-    def test_the_hook_of_another_limit_still_runs(self):
-        self.assert_is_served("reserve 56", "hooked 4 wait reserve 16")
-
-    def test_but_not_for_each_of_many_refusals(self):
-        self.assertEqual(self.start("-g other", workload("malloc 80 wait")).line(), "got 80")
-        self.assertLess(int(self.call(run("--max 32M", workload("pester 40"))).stdout), 2000)
-
-
 class JobsThatFit(TotalTest):
     def assert_fits(self, steps, output):
         result = self.call(run("--max 64M --fail-if-hit", workload(steps)))

@@ -278,12 +278,13 @@ show()"""
             "./cgmalloc", "run", "--group", "server", "--max", "90%", "--",
             "gunicorn", "--workers=4", "--preload", "--timeout=0", "--bind=unix:socket",
             "server:application"])
-        wait_until((self.folder / "socket").exists, "the server listens")
+        log_file = self.folder / "log"
+        wait_until(lambda: log_file.exists() and "Listening" in log_file.read_text(), "it listens")
 
         with concurrent.futures.ThreadPoolExecutor(4) as clients:
             greedy = clients.submit(lambda: [self.request(400) for _ in range(3)])
             served = list(clients.map(self.request, [2] * 100))
-        log = (self.folder / "log").read_text()
+        log = log_file.read_text()
         self.assertEqual(greedy.result(), ["503"] * 3, log)
         self.assertEqual(set(served), {"200"}, log)
         self.assertEqual((self.request(100), log.count("Booting worker")), ("200", 4), log)

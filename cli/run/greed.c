@@ -1,0 +1,48 @@
+#include "cli/run/greed.h"
+
+#include "cli/common/numbers.h"
+#include "cli/run/machine.h"
+
+#define FACTOR 2 /* How many times as large the other must be. */
+#define GROWTH_BYTES (MIB / 4)
+#define PERIOD_MS 1000
+#define WAIT_MS 2500 /* Less than the library waits, so that we see whom it refuses. */
+
+/*
+ * The largest size of a process that grew or asked, in this period and in the last. It outlasts
+ * the process and its memory, so that those who wait get to try again once there is room.
+ */
+static uint64_t greedy_bytes[2];
+static uint64_t period;
+
+static uint64_t size_of(const struct process *process)
+{
+    return greater(process->sample.total_bytes, process->member.charged);
+}
+
+void greed_observe(void)
+{
+    uint64_t now_ms = machine_now_ms();
+
+    if (now_ms / PERIOD_MS != period) {
+        greedy_bytes[1] = now_ms / PERIOD_MS == period + 1 ? greedy_bytes[0] : 0;
+        greedy_bytes[0] = 0;
+        period = now_ms / PERIOD_MS;
+    }
+    FOR_EACH_DESCENDANT (each) {
+        uint64_t bytes = size_of(each);
+        bool has_asked = each->member.request == CGM_REQUEST_ASKED;
+        bool is_greedy = has_asked || bytes >= each->settled_bytes + GROWTH_BYTES;
+
+        each->asked_ms = has_asked ? now_ms : each->asked_ms;
+        each->settled_bytes = is_greedy ? bytes : lesser(bytes, each->settled_bytes);
+        greedy_bytes[0] = greater(greedy_bytes[0], is_greedy ? bytes : 0);
+    }
+}
+
+bool greed_outweighs(const struct process *asker)
+{
+    return greater(greedy_bytes[0], greedy_bytes[1]) / FACTOR >
+               size_of(asker) + asker->member.request_bytes &&
+           machine_now_ms() - asker->asked_ms < WAIT_MS;
+}

@@ -1,0 +1,101 @@
+"""run: a small process waits for the large one that has just filled the budget."""
+
+import os
+import signal
+from pathlib import Path
+
+from harness import CommandTest, run, shell, state_of, wait_until, workload
+
+
+def sleep_count(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.split("\nvoluntary_ctxt_switches:")[1].split()[0])
+
+
+def await_polling(pid):
+    first = sleep_count(pid)
+    wait_until(lambda: sleep_count(pid) > first + 20, "it waits in malloc")
+
+
+class GivingWay(CommandTest):
+    def start_pair(self, small, large, options=""):
+        """The small one goes on when the large one prints."""
+        return self.start(f"--max 64M {options}", shell(
+            "mkfifo go; {} <go & {} >go; wait", workload(small), workload(f"map 4 {large}")))
+
+    def assert_is_served(self, large, small="wait malloc 16"):
+        self.assertEqual(self.start_pair(small, f"{large} nap 250").line(), "got 16")
+
+    def start_apart(self, small, large):
+        """Returns the job and the small one's pid. The large one waits for self.let_large_go."""
+        os.mkfifo(self.folder / "go")
+        job = self.start("--max 64M", shell(
+            "exec 3<&0; {} <&3 & echo $!; {} <go; wait", workload(small), workload(large)))
+        self.go = self.enterContext(open(self.folder / "go", "w", buffering=1))
+        return job, int(job.line())
+
+    def let_large_go(self):
+        self.go.write("\n")
+
+    def test_with_touched_memory(self):
+        self.assert_is_served("malloc 99")
+
+    def test_with_untouched_memory(self):
+        self.assert_is_served("reserve 56")
+
+    def test_with_memory_that_bypasses_malloc(self):
+        self.assert_is_served("map 52 say full")
+
+    def test_the_hook_of_another_limit_still_runs(self):
+        self.assert_is_served("reserve 56", "hooked 4 wait reserve 16")
+
+    def test_when_the_budget_fills_after_its_sample_was_taken(self):
+        job, small = self.start_apart("wait say ready wait nap 50 reserve 16",
+                                      "wait map 4 malloc 99 nap 250")
+        job.proceed()  # So that it prints after the shell.
+        job.line()
+        job.send_signal(signal.SIGSTOP)
+        job.proceed()
+        await_polling(small)
+        os.kill(small, signal.SIGSTOP)
+        wait_until(lambda: state_of(small) == "T", "it has stopped")
+        job.send_signal(signal.SIGCONT)
+        self.call(["sleep", "0.1"])
+        self.let_large_go()
+        self.assertRegex(job.line(), "refused")
+        os.kill(small, signal.SIGCONT)
+        self.assertEqual(job.line(), "got 16")
+
+    def test_when_it_was_itself_the_large_one_a_moment_ago(self):
+        job, _ = self.start_apart("wait reserve 99 wait reserve 16", "wait reserve 56 nap 250")
+        job.proceed()
+        self.assertEqual(job.line(), "refused 0")
+        self.let_large_go()
+        self.assertEqual(job.line(), "got 56")
+        job.proceed()
+        self.assertEqual(job.line(), "got 16")
+
+    def test_not_for_good_if_the_large_one_stays_busy(self):
+        large = "reserve 52" + " malloc 2 nap 10 free 2 nap 10" * 999
+        for options in "", "--min 1M":
+            job = self.start_pair("wait reserve 16", large, options)
+            self.assertEqual(job.line(), "refused 0")
+            job.dispose()
+            os.remove(self.folder / "go")
+
+    def test_not_for_good_if_run_is_stopped_or_killed_meanwhile(self):
+        for number in signal.SIGSTOP, signal.SIGKILL:
+            job, small = self.start_apart("wait reserve 16" + " nap 10" * 999,
+                                          "wait reserve 56 wait")
+            self.let_large_go()
+            job.line()
+            job.proceed()
+            await_polling(small)
+            job.send_signal(number)
+            self.assertEqual(job.line(), "refused 0")
+            job.dispose()
+            os.remove(self.folder / "go")
+
+    def test_not_for_each_of_many_refusals(self):
+        self.assertEqual(self.start("-g other", workload("malloc 80 wait")).line(), "got 80")
+        self.assertLess(int(self.call(run("--max 32M", workload("pester 40"))).stdout), 2000)
