@@ -193,7 +193,7 @@ static bool relieve(struct charge *charge, struct shortage shortage)
     lock_assert_none_held();
     home_ensure_joined();
     if (shortage.limit == CGM_REFUSED_BY_RESIDENT &&
-        room_renew(&shortage, charge->patience_ms != 0))
+        room_renew(&shortage, charge->appealed_ms != 0))
         return true;
     if (shortage.limit != CGM_REFUSED_BY_OS &&
         percent_follow(is_a_groups(shortage) ? shortage.slot : 0))
@@ -218,8 +218,8 @@ bool charge_relieve(struct charge *charge, struct shortage shortage)
 {
     if (relieve(charge, shortage))
         return true;
-    if (charge->patience_ms != 0) /* It waited at one limit, and another has refused it. */
-        appeal_withdraw(&charge->patience_ms);
+    if (charge->appealed_ms != 0) /* It waited at one limit, and another has refused it. */
+        appeal_withdraw(&charge->appealed_ms);
     return false;
 }
 

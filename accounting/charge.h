@@ -36,7 +36,7 @@ struct charge {
     uint8_t trim_round;     /* Trims that have stopped short so far. */
     uint8_t trimmed_height; /* How far up free memory has all gone back, since those last ran. */
     uint8_t awaited_limit;  /* The limit of last_refuser that it waits at. Its hooks have run. */
-    uint64_t patience_ms;   /* See appeal in hooks.h. */
+    uint64_t appealed_ms;   /* See appeal in hooks.h. */
 };
 
 NOINLINE bool charge_begin_slow(struct charge *charge);
@@ -91,8 +91,8 @@ FAST_PATH bool charge_insist(struct charge *charge, attempt_fn *attempt, void *r
         if (!charge_relieve(charge, shortage))
             return false;
     }
-    if (unlikely(charge->patience_ms != 0))
-        appeal_withdraw(&charge->patience_ms);
+    if (unlikely(charge->appealed_ms != 0))
+        appeal_withdraw(&charge->appealed_ms);
     return true;
 }
 

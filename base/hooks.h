@@ -111,11 +111,11 @@ bool shortage_may_shrink(struct shortage shortage);
 bool may_make_room(uint32_t slot);
 
 /*
- * appeal.c: true, after a wait, if the charge should be tried again. If its `patience_ms` is no
+ * appeal.c: true, after a wait, if the charge should be tried again. If its `appealed_ms` is no
  * longer 0 when it ends, appeal_withdraw must follow.
  */
 bool appeal(struct charge *charge, struct shortage shortage);
-void appeal_withdraw(uint64_t *patience_ms);
+void appeal_withdraw(uint64_t *appealed_ms);
 
 /* abort.c: prints the group that has no room, with its ancestors and descendants. */
 _Noreturn void abort_at_max(struct shortage shortage);

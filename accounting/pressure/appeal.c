@@ -11,15 +11,14 @@
 #include "accounting/stock/home.h"
 #include "base/hooks.h"
 #include "base/os.h"
-#include "base/resident.h"
 
-/* How long we wait. The supervisor may be stopped, or not be ours. A pacer's answer renews it. */
+/* How long we wait. The supervisor may be stopped, or not be ours. */
 #define ANSWER_MS 500
-#define PATIENCE_MS 3000
+#define PATIENT_ANSWER_MS 3000 /* From one that may tell us to wait. */
+#define WAIT_MS 10000          /* In all, since the last word from a pacer. */
 
-/* After a refusal we rest from asking, unless the process would now be only half as large. */
+/* After a refusal we rest from asking for this long, and for as long as we waited in vain. */
 #define REST_MS 1000
-#define REST_FACTOR 10 /* And this many times as long as the answer took, or did not come. */
 
 #define POLL_US 2000
 #define RETRY_US 10000 /* A retry looks for dead processes. */
@@ -28,23 +27,26 @@
 static _Atomic uint64_t rested_ms;
 static _Atomic uint64_t refused_size_bytes;
 
+/* Without what it inherited, which it has in common with the processes that it is compared to. */
 static uint64_t size_with(uint64_t bytes)
 {
-    return resident_bytes() + min_u64(bytes, USAGE_MAX_BYTES);
+    return notes_own_usage() + min_u64(bytes, USAGE_MAX_BYTES);
 }
 
-static void rest(uint64_t waited_ms, uint64_t bytes)
-{
-    store_relaxed(&rested_ms,
-                  os_coarse_ms() + REST_MS + REST_FACTOR * min_u64(waited_ms, PATIENCE_MS));
-    store_relaxed(&refused_size_bytes, size_with(bytes));
-}
-
+/* One that is now only half as large may have become a small process, which gets to wait. */
 static bool is_resting(uint64_t bytes)
 {
     return notes_request(ledger.self) == CGM_REQUEST_REFUSED &&
            os_coarse_ms() < load_relaxed(&rested_ms) &&
            size_with(bytes) > load_relaxed(&refused_size_bytes) / 2;
+}
+
+static void give_up(uint64_t bytes, uint64_t waited_ms)
+{
+    store_relaxed(&rested_ms, os_coarse_ms() + REST_MS + min_u64(waited_ms, WAIT_MS));
+    store_relaxed(&refused_size_bytes, size_with(bytes));
+    notes_change_request(ledger.self, CGM_REQUEST_ASKED, CGM_REQUEST_REFUSED, 0);
+    notes_change_request(ledger.self, CGM_REQUEST_WAITING, CGM_REQUEST_REFUSED, 0);
 }
 
 static bool may_wait_for(enum role role)
@@ -67,50 +69,49 @@ bool appeal(struct charge *charge, struct shortage shortage)
 {
     uint32_t home = home_slot();
     uint64_t bytes = charge->counter.bytes;
-    uint64_t *patience_ms = &charge->patience_ms;
 
     /* A tenant's limit is the program's own business. A filter might kill us for waiting. */
     if (!ledger_is_shared() || !group_is_within(home, shortage.slot) || os_is_sandboxed() ||
-        (*patience_ms == 0 && is_resting(bytes)))
+        (charge->appealed_ms == 0 && is_resting(bytes)))
         return false;
 
     uint64_t start_us = os_now_us();
     enum role role = notes_role_over(home, false); /* This takes a look at every process. */
 
-    if (*patience_ms == 0) {
+    if (charge->appealed_ms == 0) {
         if (!ask(role, bytes, shortage.limit))
             return false;
         notes_role_over(home, true);
-        *patience_ms = os_coarse_ms() + (may_wait_for(role) ? PATIENCE_MS : ANSWER_MS);
+        charge->appealed_ms = os_coarse_ms();
     }
+
+    uint64_t end_ms = os_coarse_ms() + (may_wait_for(role) ? PATIENT_ANSWER_MS : ANSWER_MS);
 
     /* Threads share one request, so another thread may have withdrawn ours. */
     notes_change_request(ledger.self, CGM_REQUEST_NONE, CGM_REQUEST_ASKED, bytes);
-    while (notes_request(ledger.self) == CGM_REQUEST_ASKED && os_coarse_ms() < *patience_ms)
+    while (notes_request(ledger.self) == CGM_REQUEST_ASKED && os_coarse_ms() < end_ms)
         os_sleep_us(POLL_US);
 
     cgm_request answer = notes_request(ledger.self);
+    uint64_t waited_ms = os_coarse_ms() - charge->appealed_ms;
     bool waits = may_wait_for(role) && answer != CGM_REQUEST_ASKED &&
-                 answer != CGM_REQUEST_REFUSED &&
-                 (role == ROLE_PACER || os_coarse_ms() < *patience_ms);
+                 answer != CGM_REQUEST_REFUSED && (role == ROLE_PACER || waited_ms < WAIT_MS);
 
     if (waits) {
         os_sleep_us(RETRY_US);
         charge->awaited_limit = (uint8_t)shortage.limit;
-        *patience_ms = role == ROLE_PACER ? os_coarse_ms() + PATIENCE_MS : *patience_ms;
+        charge->appealed_ms = role == ROLE_PACER ? os_coarse_ms() : charge->appealed_ms;
     } else {
-        rest((os_now_us() - start_us) / 1000, bytes);
-        notes_change_request(ledger.self, CGM_REQUEST_ASKED, CGM_REQUEST_REFUSED, 0);
-        notes_change_request(ledger.self, CGM_REQUEST_WAITING, CGM_REQUEST_REFUSED, 0);
-        *patience_ms = 0;
+        give_up(bytes, waited_ms);
+        charge->appealed_ms = 0;
     }
     stall_ended(home, start_us);
     return waits;
 }
 
-void appeal_withdraw(uint64_t *patience_ms)
+void appeal_withdraw(uint64_t *appealed_ms)
 {
-    *patience_ms = 0;
+    *appealed_ms = 0;
     notes_change_request(ledger.self, CGM_REQUEST_WAITING, CGM_REQUEST_NONE, 0);
     notes_change_request(ledger.self, CGM_REQUEST_ASKED, CGM_REQUEST_NONE, 0);
 }

@@ -114,6 +114,13 @@ void notes_add_usage(uint64_t delta)
         raise_to(&record->peak_note, (uint64_t)usage);
 }
 
+uint64_t notes_own_usage(void)
+{
+    int64_t usage = load_relaxed(&own_usage);
+
+    return usage > 0 ? (uint64_t)usage : 0;
+}
+
 void notes_supervise(enum role role, uint64_t managed_bytes)
 {
     struct ledger_member *record = ledger_member(ledger.self);

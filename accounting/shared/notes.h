@@ -25,6 +25,8 @@ void notes_start(void);
 int member_pid(uint32_t index);
 uint32_t member_namespace(uint32_t index); /* 0 if it is unknown. */
 
+uint64_t notes_own_usage(void); /* What this process has charged since it took its place. */
+
 void notes_supervise(enum role role, uint64_t managed_bytes);
 void notes_report(const cgm_sample *sample);
 

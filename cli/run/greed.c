@@ -5,15 +5,20 @@
 
 #define FACTOR 2 /* How many times as large the other must be. */
 #define GROWTH_BYTES (MIB / 4)
-#define PERIOD_MS 1000
-#define WAIT_MS 2500 /* Less than the library waits, so that we see whom it refuses. */
+#define PERIOD_MS 1500
+
+/*
+ * Near the limit, each step of the large one takes a measurement, which can be slow. This is less
+ * than the library waits, so that we see whom it refuses.
+ */
+#define WAIT_MS 8000
 
 /*
  * The largest size of a process that grew or asked, in this period and in the last. It outlasts
  * the process and its memory, so that those who wait get to try again once there is room.
  */
 static uint64_t greedy_bytes[2];
-static uint64_t period;
+static uint64_t period_ms; /* When it began. A gap in our glances ends only one. */
 
 static uint64_t size_of(const struct process *process)
 {
@@ -24,15 +29,16 @@ void greed_observe(void)
 {
     uint64_t now_ms = machine_now_ms();
 
-    if (now_ms / PERIOD_MS != period) {
-        greedy_bytes[1] = now_ms / PERIOD_MS == period + 1 ? greedy_bytes[0] : 0;
+    if (now_ms - period_ms >= PERIOD_MS) {
+        greedy_bytes[1] = greedy_bytes[0];
         greedy_bytes[0] = 0;
-        period = now_ms / PERIOD_MS;
+        period_ms = now_ms;
     }
     FOR_EACH_DESCENDANT (each) {
         uint64_t bytes = size_of(each);
         bool has_asked = each->member.request == CGM_REQUEST_ASKED;
-        bool is_greedy = has_asked || bytes >= each->settled_bytes + GROWTH_BYTES;
+        bool is_greedy =
+            has_asked || each->member.wants_sample || bytes >= each->settled_bytes + GROWTH_BYTES;
 
         each->asked_ms = has_asked ? now_ms : each->asked_ms;
         each->settled_bytes = is_greedy ? bytes : lesser(bytes, each->settled_bytes);

@@ -85,6 +85,17 @@ uint64_t level_used_bytes(const struct level *level)
     return greater(level->total_bytes, groups_value(level->group, CGM_CURRENT));
 }
 
+uint64_t level_malloc_limit(const struct level *level)
+{
+    return sub_or_zero(level->max_bytes, groups_value(level->group, CGM_RESERVE));
+}
+
+bool level_is_full(const struct level *level, uint64_t bytes)
+{
+    return !level->count_only &&
+           add_or_max(level_used_bytes(level), bytes) > sub_or_zero(level_malloc_limit(level), MIB);
+}
+
 static void count_if_passed(cgm_group group, cgm_key event, bool is_over, bool *was_over)
 {
     if (is_over && !*was_over)

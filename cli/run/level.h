@@ -54,6 +54,10 @@ void level_read(struct level *level, uint64_t own_bytes);
 /* A request can be refused for the total or for what is charged. This is the greater. */
 uint64_t level_used_bytes(const struct level *level);
 
+uint64_t level_malloc_limit(const struct level *level); /* The max, less the reserve. */
+
+bool level_is_full(const struct level *level, uint64_t bytes); /* It might refuse that request. */
+
 /* Tells the ledger the total and the peak, and counts an event when they pass a limit. */
 void level_publish(struct level *level, const struct usage *usage);
 

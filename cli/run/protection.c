@@ -112,11 +112,10 @@ bool protection_covers_request(const struct tally *tally, const struct process *
         return false;
     FOR_EACH_LEVEL (level, &tally->levels) {
         uint64_t wanted = add_or_max(level_used_bytes(level), bytes);
-        uint64_t limit = sub_or_zero(level->max_bytes, groups_value(level->group, CGM_RESERVE));
 
-        if (!level->count_only && wanted > sub_or_zero(limit, MIB)) {
+        if (level_is_full(level, bytes)) {
             full = level;
-            missing = sub_or_zero(wanted, limit);
+            missing = sub_or_zero(wanted, level_malloc_limit(level));
             break;
         }
         is_covered |= wanted <= level->min_bytes;

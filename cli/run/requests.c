@@ -4,6 +4,7 @@
 #include "cli/common/numbers.h"
 #include "cli/run/greed.h"
 #include "cli/run/history.h"
+#include "cli/run/machine.h"
 #include "cli/run/neighbours.h"
 #include "cli/run/protection.h"
 
@@ -12,7 +13,7 @@
 
 static struct buffer ids;
 static uint64_t most_bytes;
-static uint64_t yielding_bytes; /* The largest request that waits for a greedy process. */
+static uint64_t yielding_bytes; /* The largest request that lets_wait has let wait. */
 
 /* Those who wait decide on whatever we publish, so it must be as good as if they had asked. */
 static bool is_sample_wanted(void)
@@ -88,9 +89,19 @@ void requests_refuse_one(const struct tally *tally, struct process *process)
     cgm_answer(process->member.id, waits ? CGM_REQUEST_WAITING : CGM_REQUEST_REFUSED);
 }
 
-static bool gives_way(const struct process *process)
+/* Room may have come since it asked, from a process that we never saw take it. */
+static bool deserves_retry(const struct tally *tally, const struct process *process)
 {
-    if (!greed_outweighs(process))
+    FOR_EACH_LEVEL (level, &tally->levels)
+        if (level_is_full(level, process->member.request_bytes))
+            return false;
+    return process->member.request_limit != CGM_REFUSED_BY_CONTAINER &&
+           machine_now_ms() - process->asked_ms < TALLY_RETRY_MS;
+}
+
+static bool lets_wait(const struct tally *tally, const struct process *process)
+{
+    if (!greed_outweighs(process) && !deserves_retry(tally, process))
         return false;
     yielding_bytes = greater(yielding_bytes, process->member.request_bytes);
     if (process->member.request == CGM_REQUEST_ASKED) /* Else we might answer one unseen. */
@@ -108,7 +119,7 @@ void requests_refuse(const struct tally *tally)
         if (request == CGM_REQUEST_REFUSED)
             history_note_refusal(each);
         else if (request != CGM_REQUEST_NONE && (tally->flags & CGM_SUPERVISE_PACE) == 0 &&
-                 is_ours_to_refuse(each) && !gives_way(each))
+                 is_ours_to_refuse(each) && !lets_wait(tally, each))
             requests_refuse_one(tally, each);
     }
     protection_settle(tally);

@@ -75,26 +75,68 @@ class GivingWay(CommandTest):
         job.proceed()
         self.assertEqual(job.line(), "got 16")
 
-    def test_not_for_good_if_the_large_one_stays_busy(self):
-        large = "reserve 52" + " malloc 2 nap 10 free 2 nap 10" * 999
-        for options in "", "--min 1M":
-            job = self.start_pair("wait reserve 16", large, options)
-            self.assertEqual(job.line(), "refused 0")
-            job.dispose()
-            os.remove(self.folder / "go")
+    def test_when_it_was_the_large_one_and_both_inherited_a_heap(self):
+        script = """if True:
+            import os, time
+            def fill():
+                rows = []
+                try:
+                    while True:
+                        rows.append(bytearray(b"x") * (1 << 20))
+                except MemoryError:
+                    return rows
+            inherited, turn, full = bytearray(b"x") * (76 << 20), os.pipe(), os.pipe()
+            if os.fork() == 0:
+                fill()
+                os.write(turn[1], b".")
+                os.read(full[0], 1)
+                print(len(bytearray(b"x") * (3 << 20)) >> 20)
+            elif os.fork() == 0:
+                os.read(turn[0], 1)
+                rows = fill()
+                os.write(full[1], b".")
+                time.sleep(0.25)
+            else:
+                os.wait(), os.wait()"""
+        self.assertEqual(self.call(run("--max 144M", ["/usr/bin/python3", "-Sc", script])).stdout,
+                         "3\n")
 
-    def test_not_for_good_if_run_is_stopped_or_killed_meanwhile(self):
-        for number in signal.SIGSTOP, signal.SIGKILL:
-            job, small = self.start_apart("wait reserve 16" + " nap 10" * 999,
-                                          "wait reserve 56 wait")
-            self.let_large_go()
-            job.line()
-            job.proceed()
-            await_polling(small)
-            job.send_signal(number)
-            self.assertEqual(job.line(), "refused 0")
-            job.dispose()
-            os.remove(self.folder / "go")
+    def test_when_room_came_while_run_did_not_look(self):
+        self.cgmalloc("create", "ci", "--max", "64M")
+        large = self.start("-g ci/large", workload("reserve 56 wait"))
+        job = self.start("-g ci/small", shell("echo $$; exec {}",
+                                              workload("say ready wait reserve 16 wait")))
+        small = int(job.line())
+        self.assertEqual((job.line(), large.line()), ("ready", "got 56"))
+        job.send_signal(signal.SIGSTOP)
+        job.proceed()
+        await_polling(small)
+        large.finish()
+        job.send_signal(signal.SIGCONT)
+        self.assertEqual(job.line(), "got 16")
+
+    def test_while_the_large_one_asks_for_seconds_and_hardly_grows(self):
+        self.assert_is_served("map 46 say full" + " nap 50 blip 5" * 70, "wait reserve 16")
+
+    def test_not_for_good_if_the_large_one_stays_busy(self):
+        job = self.start_pair("wait reserve 16", "reserve 52" + " malloc 2 nap 99 free 2" * 600,
+                              "--min 1M")
+        self.assertEqual(job.line(), "refused 0")
+
+    def assert_is_refused_after_run_gets(self, number):
+        job, small = self.start_apart("wait reserve 16" + " nap 10" * 999, "wait reserve 56 wait")
+        self.let_large_go()
+        job.line()
+        job.proceed()
+        await_polling(small)
+        job.send_signal(number)
+        self.assertEqual(job.line(), "refused 0")
+
+    def test_not_for_good_if_run_is_stopped_meanwhile(self):
+        self.assert_is_refused_after_run_gets(signal.SIGSTOP)
+
+    def test_not_for_good_if_run_is_killed_meanwhile(self):
+        self.assert_is_refused_after_run_gets(signal.SIGKILL)
 
     def test_not_for_each_of_many_refusals(self):
         self.assertEqual(self.start("-g other", workload("malloc 80 wait")).line(), "got 80")

@@ -24,7 +24,7 @@ bool make_room(struct shortage shortage, unsigned attempt) { return false; }
 bool shortage_may_shrink(struct shortage shortage) { return false; }
 bool may_make_room(uint32_t slot) { return false; }
 bool appeal(struct charge *charge, struct shortage shortage) { return false; }
-void appeal_withdraw(uint64_t *patience_ms) {}
+void appeal_withdraw(uint64_t *appealed_ms) {}
 void abort_at_max(struct shortage shortage) { abort(); }
 void high_add_debt(uint32_t slot, uint64_t bytes) {}
 void high_reclaim_early(uint32_t slot, uint64_t bytes) {}
