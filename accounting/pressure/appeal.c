@@ -15,10 +15,11 @@
 /* How long we wait. The supervisor may be stopped, or not be ours. */
 #define ANSWER_MS 500
 #define PATIENT_ANSWER_MS 3000 /* From one that may tell us to wait. */
-#define WAIT_MS 10000          /* In all, since the last word from a pacer. */
+#define WAIT_MS 10000          /* In all. A pacer can keep us for longer. */
 
 /* After a refusal we rest from asking for this long, and for as long as we waited in vain. */
 #define REST_MS 1000
+#define UNHEARD_REST_MS 60000 /* The supervisor is stopped, or watches other processes. */
 
 #define POLL_US 2000
 #define RETRY_US 10000 /* A retry looks for dead processes. */
@@ -41,9 +42,9 @@ static bool is_resting(uint64_t bytes)
            size_with(bytes) > load_relaxed(&refused_size_bytes) / 2;
 }
 
-static void give_up(uint64_t bytes, uint64_t waited_ms)
+static void give_up(uint64_t bytes, uint64_t rest_ms)
 {
-    store_relaxed(&rested_ms, os_coarse_ms() + REST_MS + min_u64(waited_ms, WAIT_MS));
+    store_relaxed(&rested_ms, os_coarse_ms() + rest_ms);
     store_relaxed(&refused_size_bytes, size_with(bytes));
     notes_change_request(ledger.self, CGM_REQUEST_ASKED, CGM_REQUEST_REFUSED, 0);
     notes_change_request(ledger.self, CGM_REQUEST_WAITING, CGM_REQUEST_REFUSED, 0);
@@ -102,7 +103,9 @@ bool appeal(struct charge *charge, struct shortage shortage)
         charge->awaited_limit = (uint8_t)shortage.limit;
         charge->appealed_ms = role == ROLE_PACER ? os_coarse_ms() : charge->appealed_ms;
     } else {
-        give_up(bytes, waited_ms);
+        give_up(bytes, answer == CGM_REQUEST_ASKED && role != ROLE_PACER
+                           ? UNHEARD_REST_MS
+                           : REST_MS + min_u64(waited_ms, WAIT_MS));
         charge->appealed_ms = 0;
     }
     stall_ended(home, start_us);

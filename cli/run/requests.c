@@ -99,9 +99,23 @@ static bool deserves_retry(const struct tally *tally, const struct process *proc
            machine_now_ms() - process->asked_ms < TALLY_RETRY_MS;
 }
 
+/* A limit below the run's, such as CGMALLOC_MAX makes, is not one that its neighbours fill. */
+static bool is_at_own_limit(const struct tally *tally, const struct process *process)
+{
+    struct level level = {.group = process->member.home};
+
+    for (; level.group != 0 && level.group != tally->levels.each[0].group;
+         level.group = cgm_parent(level.group))
+        if (cgm_get(level.group, CGM_MAX, &level.max_bytes) == 0 &&
+            level_is_full(&level, process->member.request_bytes))
+            return true;
+    return false;
+}
+
 static bool lets_wait(const struct tally *tally, const struct process *process)
 {
-    if (!greed_outweighs(process) && !deserves_retry(tally, process))
+    if (is_at_own_limit(tally, process) ||
+        (!greed_outweighs(process) && !deserves_retry(tally, process)))
         return false;
     yielding_bytes = greater(yielding_bytes, process->member.request_bytes);
     if (process->member.request == CGM_REQUEST_ASKED) /* Else we might answer one unseen. */

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from harness import CommandTest, run, shell, state_of, wait_until, workload
 
+STAYS_BUSY = "reserve 52" + " malloc 2 nap 50 free 2 nap 50" * 600
+
 
 def sleep_count(pid):
     status = Path(f"/proc/{pid}/status").read_text()
@@ -116,11 +118,10 @@ class GivingWay(CommandTest):
         self.assertEqual(job.line(), "got 16")
 
     def test_while_the_large_one_asks_for_seconds_and_hardly_grows(self):
-        self.assert_is_served("map 46 say full" + " nap 50 blip 5" * 70, "wait reserve 16")
+        self.assert_is_served("map 46 say full" + " nap 400 blip 5" * 9, "wait reserve 16")
 
     def test_not_for_good_if_the_large_one_stays_busy(self):
-        job = self.start_pair("wait reserve 16", "reserve 52" + " malloc 2 nap 99 free 2" * 600,
-                              "--min 1M")
+        job = self.start_pair("wait reserve 16", STAYS_BUSY, "--min 1M")
         self.assertEqual(job.line(), "refused 0")
 
     def assert_is_refused_after_run_gets(self, number):
@@ -137,6 +138,19 @@ class GivingWay(CommandTest):
 
     def test_not_for_good_if_run_is_killed_meanwhile(self):
         self.assert_is_refused_after_run_gets(signal.SIGKILL)
+
+    def test_not_at_a_limit_of_its_own(self):
+        job = self.start("", shell("mkfifo go; {} >go & CGMALLOC_MAX=16M {} <go",
+                                   workload(STAYS_BUSY), workload("wait pester 20")))
+        self.assertLess(int(job.line()), 500, "times that it slept")
+
+    def test_not_again_for_a_run_that_did_not_answer(self):
+        job = self.start("--max 32M", workload("say ready wait reserve 40 nap 4500 pester 40"))
+        job.line()
+        job.send_signal(signal.SIGSTOP)
+        job.proceed()
+        self.assertEqual(job.line(), "refused 0")
+        self.assertLess(int(job.line()), 100, "times that it slept")
 
     def test_not_for_each_of_many_refusals(self):
         self.assertEqual(self.start("-g other", workload("malloc 80 wait")).line(), "got 80")

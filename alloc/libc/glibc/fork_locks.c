@@ -50,9 +50,9 @@ void walk_end(bool is_locked)
         pthread_rwlock_unlock(&walks);
 }
 
-static bool stop_walks(long appealed_ms)
+static bool stop_walks(long patience_ms)
 {
-    long deadline_ns = (long)os_time_of_day_ns() + appealed_ms * 1000000;
+    long deadline_ns = (long)os_time_of_day_ns() + patience_ms * 1000000;
     const struct timespec deadline = {deadline_ns / NS_PER_SECOND, deadline_ns % NS_PER_SECOND};
 
     return pthread_rwlock_timedwrlock(&walks, &deadline) == 0;
@@ -64,11 +64,11 @@ static bool stop_walks(long appealed_ms)
  */
 void libc_before_fork(void)
 {
-    for (long appealed_ms = 2;; appealed_ms *= 2) {
+    for (long patience_ms = 2;; patience_ms *= 2) {
         fork_hold_off();
         _IO_list_lock();
-        are_walks_stopped = stop_walks(appealed_ms);
-        if (are_walks_stopped || appealed_ms >= 512)
+        are_walks_stopped = stop_walks(patience_ms);
+        if (are_walks_stopped || patience_ms >= 512)
             return;
         _IO_list_unlock();
         fork_allow();
