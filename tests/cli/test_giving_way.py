@@ -140,8 +140,8 @@ class GivingWay(CommandTest):
         self.assert_is_refused_after_run_gets(signal.SIGKILL)
 
     def test_not_at_a_limit_of_its_own(self):
-        job = self.start("", shell("mkfifo go; {} >go & CGMALLOC_MAX=16M {} <go",
-                                   workload(STAYS_BUSY), workload("wait pester 20")))
+        job = self.start("--max 80M", shell("mkfifo go; {} >go & CGMALLOC_MAX=16M {} <go",
+                                            workload(STAYS_BUSY), workload("wait pester 20")))
         self.assertLess(int(job.line()), 500, "times that it slept")
 
     def test_not_again_for_a_run_that_did_not_answer(self):
