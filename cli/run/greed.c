@@ -20,11 +20,6 @@
 static uint64_t greedy_bytes[2];
 static uint64_t period_ms; /* When it began. A gap in our glances ends only one. */
 
-static uint64_t size_of(const struct process *process)
-{
-    return greater(process->sample.total_bytes, process->member.charged);
-}
-
 void greed_observe(void)
 {
     uint64_t now_ms = machine_now_ms();
@@ -35,7 +30,7 @@ void greed_observe(void)
         period_ms = now_ms;
     }
     FOR_EACH_DESCENDANT (each) {
-        uint64_t bytes = size_of(each);
+        uint64_t bytes = tree_size_of(each);
         bool has_asked = each->member.request == CGM_REQUEST_ASKED;
         bool is_greedy =
             has_asked || each->member.wants_sample || bytes >= each->settled_bytes + GROWTH_BYTES;
@@ -49,6 +44,6 @@ void greed_observe(void)
 bool greed_outweighs(const struct process *asker)
 {
     return greater(greedy_bytes[0], greedy_bytes[1]) / FACTOR >
-               size_of(asker) + asker->member.request_bytes &&
+               tree_size_of(asker) + asker->member.request_bytes &&
            machine_now_ms() - asker->asked_ms < WAIT_MS;
 }

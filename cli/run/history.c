@@ -119,7 +119,7 @@ void history_note_sample(void)
     FOR_EACH_DESCENDANT (each) {
         count++;
         charged_bytes += each->member.peak;
-        job_count += greater(each->sample.total_bytes, each->member.charged) >= JOB_MIN_BYTES;
+        job_count += tree_size_of(each) >= JOB_MIN_BYTES;
         if (is_keeping)
             update_record(each);
         if (each->status.high_water_bytes >= largest.sample.status.high_water_bytes) {
@@ -131,11 +131,6 @@ void history_note_sample(void)
     seen_count = greater(seen_count, count);
     history.most_jobs = (unsigned)greater(history.most_jobs, job_count);
     timeline_note_sample();
-}
-
-static uint64_t size_of(const struct process *process)
-{
-    return greater(process->sample.total_bytes, process->member.charged);
 }
 
 static bool is_above(const struct process *ancestor, const struct process *process)
@@ -157,10 +152,10 @@ static void look_for_rivals(const struct process *job, uint64_t wanted_bytes)
     FOR_EACH_LEVEL (level, run_levels)
         max_bytes = lesser(max_bytes, level->max_bytes);
     FOR_EACH_DESCENDANT (each)
-        if (!each->stat.is_forked && size_of(each) >= JOB_MIN_BYTES && !is_above(each, job))
-            rival_bytes += size_of(each);
+        if (!each->stat.is_forked && tree_size_of(each) >= JOB_MIN_BYTES && !is_above(each, job))
+            rival_bytes += tree_size_of(each);
     history.could_take_turns |= job->entry.pid != command_pid && rival_bytes >= max_bytes / 5 &&
-                                size_of(job) + wanted_bytes <= max_bytes / 5 * 4;
+                                tree_size_of(job) + wanted_bytes <= max_bytes / 5 * 4;
 }
 
 void history_note_refusal(struct process *process)

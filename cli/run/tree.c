@@ -1,6 +1,7 @@
 #include "cli/run/tree.h"
 
 #include "cli/common/groups.h"
+#include "cli/common/numbers.h"
 #include "cli/run/machine.h"
 
 #include <signal.h>
@@ -89,6 +90,11 @@ bool tree_is_in_nested_run(const struct process *process)
     const struct process *supervisor = tree_supervisor(process);
 
     return supervisor != NULL && supervisor->kinship == KINSHIP_DESCENDANT;
+}
+
+uint64_t tree_size_of(const struct process *process)
+{
+    return greater(process->sample.total_bytes, process->member.charged);
 }
 
 static uint64_t cpu_ns_of(pid_t pid)

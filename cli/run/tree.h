@@ -122,6 +122,9 @@ struct process *tree_supervisor(const struct process *process);
 /* Whether another run, which is our descendant, samples and kills it in our place. */
 bool tree_is_in_nested_run(const struct process *process);
 
+/* A limit bounds both what it holds and what it is charged. This is the greater. */
+uint64_t tree_size_of(const struct process *process);
+
 /* As kill, but never hits another process with the same pid. False if nothing was sent. */
 bool tree_signal(const struct process *process, int number);
 
