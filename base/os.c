@@ -242,6 +242,20 @@ void os_sleep_us(uint64_t delay_us)
         continue;
 }
 
+void os_pause_us(uint64_t delay_us)
+{
+    uint64_t end_us = os_now_us() + delay_us;
+    uint32_t never_woken = 0;
+
+    /* A filter may kill for any way to sleep, except that threads cannot do without futex. */
+    if (!os_is_sandboxed() || !host_is_single_threaded())
+        SYSCALL(futex, &never_woken, FUTEX_WAIT_PRIVATE, 0,
+                &(struct timespec){.tv_nsec = (long)delay_us * 1000});
+    else
+        while (os_now_us() < end_us)
+            continue;
+}
+
 void os_expect_filter(void)
 {
     store_relaxed(&expects_filter, true);

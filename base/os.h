@@ -78,6 +78,9 @@ uint64_t os_now_us(void);
 uint64_t os_time_of_day_ns(void);
 void os_sleep_us(uint64_t delay_us);
 
+/* Between two polls: under a second, and a signal may cut it short. Safe in a sandbox. */
+void os_pause_us(uint64_t delay_us);
+
 /*
  * The program is confining itself. Its filter may kill for membarrier, and even for madvise, which
  * glibc's malloc calls only once there are threads. So we avoid those where no limit needs them.

@@ -126,8 +126,7 @@ bool total_ask(uint32_t home, uint64_t bytes)
         looked_ms = os_coarse_ms();
         if (is_heard || looked_ms >= deadline_ms)
             break;
-        if (!os_is_sandboxed()) /* A filter might kill us for sleeping. */
-            os_sleep_us(poll_us);
+        os_pause_us(poll_us);
     }
     store_relaxed(&is_unheard, !is_heard);
     return is_heard;

@@ -51,6 +51,14 @@ class GivingWay(CommandTest):
     def test_the_hook_of_another_limit_still_runs(self):
         self.assert_is_served("reserve 56", "hooked 4 wait reserve 16")
 
+    def test_behind_a_filter_that_kills_for_sleeping(self):
+        for steps in ["no-futex closed kill", "thread closed kill"]:
+            with self.subTest(steps):
+                small = [os.environ["CGM_TEST_CONFINED"], *steps.split(), "wait", "hold", "16"]
+                result = self.call(run("--max 64M", shell(
+                    "{} | read -r _ | {}", workload("map 4 reserve 56 nap 500"), small)))
+                self.assertEqual(result.stdout, "held\n")
+
     def test_when_the_budget_fills_after_its_sample_was_taken(self):
         job, small = self.start_apart("wait say ready wait nap 50 reserve 16",
                                       "wait map 4 malloc 99 nap 250")
