@@ -140,7 +140,8 @@ class Runtimes(CommandTest):
     def test_go_fits(self):
         (self.folder / "ring.go").write_text(GO_RING)
         self.call([self.need("go"), "build", "ring.go"])
-        self.assert_fits_quietly("224M", ["./ring"])
+        # Go passes its limit while its collector's thread waits for a processor.
+        self.assert_fits_quietly("224M", ["env", "GOMAXPROCS=1", "./ring"])
 
     def test_pytest_names_the_test_that_ran_out(self):
         if self.spawn([PYTHON, "-c", "import pytest"]).finish()[0] != 0:
