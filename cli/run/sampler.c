@@ -102,6 +102,11 @@ static void measure(struct process *process, bool only_private)
     unshared = lesser(unshared, sub_or_zero(whole, proc_size(text, "\nShared_Dirty:")));
     sample->common_bytes = whole - unshared;
     sample->common_part_bytes = own - unshared;
+
+    /* The walk can miss a mapping that moves, and pages in swap. */
+    sample->inherited_bytes =
+        lesser(sample->inherited_bytes,
+               greater(whole, status->anonymous_bytes) + status->swap_bytes - unshared);
     own = sub_or_zero(own, proc_size(text, "\nLazyFree:")); /* The kernel may take these at will. */
     sample->others_bytes = sub_or_zero(whole, own);
     sample->exact_bytes = own;
@@ -141,6 +146,7 @@ static void meet(struct process *process)
         return;
     sample->others_bytes = process->status.anonymous_bytes;
     sample->others_swap_bytes = process->status.swap_bytes;
+    sample->inherited_bytes = sample->others_bytes + sample->others_swap_bytes + NOTABLE_BYTES;
     sample->status = has_parent ? parent->status : process->status;
     sample->member = has_parent ? parent->member : process->member;
 
@@ -397,14 +403,26 @@ static uint64_t family_signature(void)
     return signature;
 }
 
+static bool was_measured(const struct process *process)
+{
+    return process->sample.exact_bytes != UINT64_MAX && process->status.anonymous_bytes != 0;
+}
+
+/* What it made and shares with its descendants. No two processes can say that of the same page. */
+static uint64_t bequeathed_bytes(const struct sample *sample)
+{
+    return sub_or_zero(sample->common_bytes, sample->inherited_bytes);
+}
+
 /*
  * A child that came or went during a measurement has a share that nobody was seen with. But the
- * parts of what is shared add up to at least what one process shares, which then pays the rest.
+ * parts of what is shared add up to at least what any one process shares, and to at least what all
+ * have bequeathed. Those processes then pay the rest.
  */
 static void assign_missing_shares(void)
 {
     struct sample *most = NULL;
-    uint64_t parts_bytes = 0;
+    uint64_t parts_bytes = 0, bequests_bytes = 0;
 
     FOR_EACH_DESCENDANT (each) {
         struct sample *sample = &each->sample;
@@ -412,18 +430,28 @@ static void assign_missing_shares(void)
         if (each->is_opaque) /* It may hold the rest, and is counted whole. */
             return;
         meet(each);
-        if (sample->exact_bytes == UINT64_MAX || each->status.anonymous_bytes == 0)
+        if (!was_measured(each))
             continue;
         parts_bytes += sample->common_part_bytes;
+        bequests_bytes += bequeathed_bytes(sample);
         most = most == NULL || sample->common_bytes > most->common_bytes ? sample : most;
     }
     if (most == NULL)
         return;
 
-    uint64_t missing_bytes = sub_or_zero(most->common_bytes, parts_bytes);
+    uint64_t missing_bytes = sub_or_zero(greater(most->common_bytes, bequests_bytes), parts_bytes);
 
-    most->exact_bytes += missing_bytes;
-    most->others_bytes -= missing_bytes;
+    FOR_EACH_DESCENDANT (each) {
+        struct sample *sample = &each->sample;
+        uint64_t owed_bytes = sample == most ? sample->common_bytes : bequeathed_bytes(sample);
+        uint64_t bytes = lesser(missing_bytes, sub_or_zero(owed_bytes, sample->common_part_bytes));
+
+        if (!was_measured(each))
+            continue;
+        sample->exact_bytes += bytes;
+        sample->others_bytes -= bytes;
+        missing_bytes -= bytes;
+    }
 }
 
 static struct usage measure_and_add_up(bool reads_all)

@@ -58,6 +58,7 @@ struct process {
         uint64_t exact_bytes;       /* Its own part, while the measurement is new. */
         uint64_t common_bytes;      /* Anonymous memory that it may share with relatives. */
         uint64_t common_part_bytes; /* Its part of that. */
+        uint64_t inherited_bytes;   /* The most that it shares beyond its own descendants. */
         uint64_t shared_bytes;      /* Its part of shared memory, but for open memory files. */
         uint64_t mapped_file_bytes; /* Its part of what is mapped of those. */
         uint64_t shared_swap_bytes; /* Whole. */

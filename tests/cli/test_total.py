@@ -8,8 +8,8 @@ import signal
 import tempfile
 import time
 
-from harness import (COMMAND, MIB, WORKLOAD, CommandTest, run, shell, state_of, wait_until,
-                     workload)
+from harness import (COMMAND, MIB, WORKLOAD, CommandTest, concurrently, run, shell, state_of,
+                     wait_until, workload)
 
 KILLED = -signal.SIGKILL
 AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
@@ -134,6 +134,35 @@ class Refusal(TotalTest):
         for _ in range(3):
             report = self.report("--max 192M", ["/usr/bin/python3", "-Sc", hog])
             self.assertEqual(report["kills"], 0)
+
+    def test_it_comes_while_several_processes_fork_brief_children(self):
+        forker = """if True:
+            import mmap, os, sys, time
+            for _ in range(int(sys.argv[1]) - 1):
+                if os.fork() == 0:
+                    break
+            os.write(1, b"ready\\n")
+            while not os.path.exists("go"):
+                time.sleep(0.01)
+            ballast = mmap.mmap(-1, 50 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+            os.write(1, b"ready\\n")
+            while os.path.exists("go"):
+                if os.fork() == 0:
+                    time.sleep(0.001)
+                    os._exit(0)
+                os.wait()"""
+        python = ["/usr/bin/python3", "-Sc", forker]
+        asker = workload("wait reserve 500 wait" + " reserve 50 nap 10" * 20)
+        for forkers in [[*python, "3"], concurrently(3, [*python, "1"])]:
+            job = self.start("--max 192M", shell("{} & {}; rm go; wait", forkers, asker))
+            self.assertEqual([job.line() for _ in range(3)], ["ready"] * 3)
+            job.proceed()  # So that run has seen them all.
+            self.assertEqual(job.line(), "refused 0")
+            (self.folder / "go").touch()
+            self.assertEqual([job.line() for _ in range(3)], ["ready"] * 3)
+            job.proceed()
+            self.assertEqual({job.line() for _ in range(20)}, {"refused 0"})
+            self.assertNotIn("killed", job.finish()[1])
 
     def test_direct_shrinkers_run_first(self):
         job = self.start("-g job --max 64M", workload("map 40 wait cache 100"))
