@@ -195,8 +195,6 @@ void history_note_ended_peak(uint64_t mark_bytes, uint64_t touched_bytes,
     uint64_t bytes =
         sampler_burst_bytes(&largest.sample, mark_bytes, touched_bytes + allocated_bytes);
 
-    if (seen_count <= 1)
-        history.last_mapped_bytes = sub_or_zero(bytes, history.peak_bytes + allocated_bytes);
     history.peak_bytes = greater(history.peak_bytes, bytes);
     if (bytes != 0 && (seen_count <= 1 || largest.sample.is_growing))
         record_at(largest.record)->peak_bytes = bytes;

@@ -18,7 +18,6 @@ struct record {
 struct history {
     uint64_t peak_bytes;
     uint64_t unmanaged_peak_bytes;
-    uint64_t last_mapped_bytes; /* Of the peak, what a lone process gained unseen without malloc. */
     uint64_t kills;
     unsigned most_jobs;    /* Sizable processes at one time. */
     bool could_take_turns; /* Some job that was refused or killed was crowded out by others. */

@@ -1,7 +1,6 @@
 #include "cli/run/runtimes.h"
 
 #include "cli/common/numbers.h"
-#include "cli/run/history.h"
 #include "cli/run/machine.h"
 #include "cli/run/tree.h"
 
@@ -44,7 +43,6 @@ struct guest {
 
 static struct buffer guests;
 static struct runtime_needs needs;
-static struct jvm last_jvm;
 static bool sees_budget;
 
 void runtimes_start(bool is_hinted)
@@ -116,7 +114,6 @@ static void see_off(struct guest *guest)
     if (guest->kind == GUEST_JVM) {
         jvm_read(&guest->jvm);
         jvm_close(&guest->jvm);
-        last_jvm = guest->jvm;
         jvm_add_habits(&needs.habits, &guest->jvm, sees_budget);
         least_bytes = jvm_least_budget(&guest->jvm, guest->peak_bytes);
     }
@@ -205,14 +202,5 @@ struct java_heaps runtimes_note_sample(void)
 struct runtime_needs runtimes_finish(void)
 {
     see_off_unseen();
-
-    /* As in heap_part, growth that does not come from malloc is the heap's. */
-    if (last_jvm.has_figures) {
-        needs.unseen_heap_bytes =
-            lesser(history.last_mapped_bytes,
-                   sub_or_zero(last_jvm.max_heap_bytes, last_jvm.touched_bytes));
-        last_jvm.touched_bytes += needs.unseen_heap_bytes;
-        jvm_add_habits(&needs.habits, &last_jvm, sees_budget);
-    }
     return needs;
 }

@@ -17,7 +17,6 @@ struct java_heaps {
 
 struct runtime_needs {
     uint64_t least_budget_bytes; /* For the heap that the neediest one must have. */
-    uint64_t unseen_heap_bytes;  /* Of the peak, what a JVM's heap gained after the last sample. */
     bool may_be_garbage;
     struct jvm_habits habits;
 };

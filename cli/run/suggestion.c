@@ -108,9 +108,8 @@ struct suggestion suggestion_make(const struct evidence *evidence)
         return (struct suggestion){CGM_UNLIMITED, why_not(evidence)};
 
     struct runtime_needs needs = runtimes_finish();
-    uint64_t burst_bytes = sub_or_zero(history.peak_bytes, whole_bytes + needs.unseen_heap_bytes);
-    uint64_t held_bytes =
-        greater(greater(whole_bytes, history.peak_bytes), evidence->charged_peak_bytes);
+    uint64_t burst_bytes = sub_or_zero(history.peak_bytes, whole_bytes);
+    uint64_t held_bytes = greater(whole_bytes + burst_bytes, evidence->charged_peak_bytes);
     uint64_t plain_bytes = with_margin(
         with_overlap(greater(without_java_bytes + burst_bytes, evidence->charged_peak_bytes)));
 
