@@ -1,6 +1,8 @@
 #include "cli/run/machine.h"
 
+#include <fcntl.h>
 #include <sched.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
@@ -79,4 +81,18 @@ uint64_t machine_shared_bytes(void)
 
     sysinfo(&machine);
     return (uint64_t)machine.sharedram * machine.mem_unit;
+}
+
+uint64_t machine_merged_bytes(void)
+{
+    char text[24] = "";
+    int descriptor = open("/sys/kernel/mm/ksm/pages_sharing", O_RDONLY | O_CLOEXEC);
+
+    if (descriptor < 0)
+        return 0;
+
+    ssize_t length = read(descriptor, text, sizeof(text) - 1);
+
+    close(descriptor);
+    return length > 0 ? strtoull(text, NULL, 10) * machine_page_bytes() : 0;
 }

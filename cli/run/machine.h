@@ -17,5 +17,6 @@ void machine_ask_for_short_turns(void);
 size_t machine_processor_count(void); /* Those that we may run on. */
 uint64_t machine_page_bytes(void);
 uint64_t machine_shared_bytes(void); /* All shared memory and files in tmpfs. Cheap. */
+uint64_t machine_merged_bytes(void); /* What merging equal pages has saved. */
 
 #endif

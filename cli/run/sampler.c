@@ -408,7 +408,7 @@ static bool was_measured(const struct process *process)
     return process->sample.exact_bytes != UINT64_MAX && process->status.anonymous_bytes != 0;
 }
 
-/* What it made and shares with its descendants. No two processes can say that of the same page. */
+/* What it made and shares with its descendants. No two can say that of the same page. */
 static uint64_t bequeathed_bytes(const struct sample *sample)
 {
     return sub_or_zero(sample->common_bytes, sample->inherited_bytes);
@@ -438,6 +438,9 @@ static void assign_missing_shares(void)
     }
     if (most == NULL)
         return;
+
+    /* Merged pages are shared without a fork. */
+    bequests_bytes = sub_or_zero(bequests_bytes, machine_merged_bytes());
 
     uint64_t missing_bytes = sub_or_zero(greater(most->common_bytes, bequests_bytes), parts_bytes);
 

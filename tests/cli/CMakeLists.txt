@@ -28,7 +28,6 @@ foreach(name cli_workload cli_workload_static)
 endforeach()
 target_link_options(cli_workload_static PRIVATE -static)
 add_executable(cli_confined confined.c)
-target_link_libraries(cli_confined PRIVATE Threads::Threads)
 target_include_directories(cli_confined PRIVATE ${PROJECT_SOURCE_DIR}/include)
 
 list(APPEND environment

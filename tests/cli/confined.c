@@ -4,8 +4,6 @@
  *   filter ACTION  forbids all that this program and glibc do not need: kill, trap or errno
  *   closed ACTION  the same, and no file may be opened at all
  *   unseen ACTION  as closed, without the C library's prctl
- *   thread         starts one that sleeps
- *   no-futex       a later filter forbids that call too
  *   user N         becomes that user
  *   unlink         deletes the ledger
  *   descriptors    leaves no descriptor free
@@ -23,7 +21,6 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,7 +40,6 @@
 #define MIB ((size_t)1 << 20)
 #define OBJECT_BYTES 1000
 
-static int forbids_futex;
 static cgm_group tenant;
 static void *tenants_object;
 static void *volatile last_object;
@@ -60,30 +56,13 @@ static void filter(const char *action, int is_closed, int is_unseen)
 {
     static const unsigned allowed[] = {
 #ifdef __x86_64__
-        SYS_access,
-        SYS_arch_prctl,
+        SYS_access,    SYS_arch_prctl,
 #endif
-        SYS_brk,
-        SYS_clone,
-        SYS_close,
-        SYS_execve,
-        SYS_exit_group,
-        SYS_faccessat,
-        SYS_fstat,
-        SYS_getrandom,
-        SYS_mmap,
-        SYS_mprotect,
-        SYS_munmap,
-        SYS_newfstatat,
-        SYS_pread64,
-        SYS_prlimit64,
-        SYS_read,
-        SYS_rseq,
-        SYS_rt_sigprocmask,
-        SYS_set_robust_list,
-        SYS_set_tid_address,
-        SYS_wait4,
-        SYS_write};
+        SYS_brk,       SYS_clone,      SYS_close,          SYS_execve,          SYS_exit_group,
+        SYS_faccessat, SYS_fstat,      SYS_futex,          SYS_getrandom,       SYS_mmap,
+        SYS_mprotect,  SYS_munmap,     SYS_newfstatat,     SYS_pread64,         SYS_prlimit64,
+        SYS_read,      SYS_rseq,       SYS_rt_sigprocmask, SYS_set_robust_list, SYS_set_tid_address,
+        SYS_wait4,     SYS_write};
     unsigned refusal = strcmp(action, "kill") == 0   ? SECCOMP_RET_KILL_PROCESS
                        : strcmp(action, "trap") == 0 ? SECCOMP_RET_TRAP
                                                      : SECCOMP_RET_ERRNO | ENOSYS;
@@ -93,10 +72,6 @@ static void filter(const char *action, int is_closed, int is_unseen)
     *at++ = (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0);
     for (size_t i = 0; i < sizeof(allowed) / sizeof(allowed[0]); i++) {
         *at++ = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, allowed[i], 0, 1);
-        *at++ = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
-    }
-    if (!forbids_futex) {
-        *at++ = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_futex, 0, 1);
         *at++ = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
     }
     if (is_closed) { /* Only a process under a supervisor does without this. */
@@ -117,19 +92,6 @@ static void filter(const char *action, int is_closed, int is_unseen)
                      : prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)) == 0,
           "prctl");
     check(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) == 0, "seccomp");
-}
-
-static void *sleep_for_good(void *unused)
-{
-    pause();
-    return unused;
-}
-
-static void start_thread(void)
-{
-    pthread_t thread;
-
-    check(pthread_create(&thread, NULL, sleep_for_good, NULL) == 0, "pthread_create");
 }
 
 static void limit(int resource, rlim_t value)
@@ -189,10 +151,6 @@ int main(int argc, char **argv)
             filter(*++word, 1, 0);
         else if (strcmp(*word, "unseen") == 0)
             filter(*++word, 1, 1);
-        else if (strcmp(*word, "thread") == 0)
-            start_thread();
-        else if (strcmp(*word, "no-futex") == 0)
-            forbids_futex = 1;
         else if (strcmp(*word, "user") == 0)
             check(setuid((uid_t)strtoul(*++word, NULL, 10)) == 0, "setuid");
         else if (strcmp(*word, "unlink") == 0)

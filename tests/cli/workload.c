@@ -8,6 +8,7 @@
  *   fragment N  allocates N in small objects, and frees all but one in each slab
  *   pin N       the same, but keeps one in each page
  *   small-pages N  sets PR_SET_THP_DISABLE
+ *   confine N   sets PR_SET_NO_NEW_PRIVS
  *   map N       maps and touches private memory; also map-shared, map-noreserve and
  *               map-posix, and map-like-ours with the flags of cgmalloc's heaps
  *   cycle N     allocates N in pieces and frees them, three times, so that it has shown reuse
@@ -23,6 +24,7 @@
  *   hide N      sets PR_SET_DUMPABLE to N
  *   burst N     maps, touches and unmaps
  *   touch N     fills the last mapping with the byte N
+ *   offer 0     lets the kernel merge equal pages of the last mapping
  *   merge N     keeps splitting the last mapping and letting it merge, N times over
  *   climb N     maps and touches 1 at a time, with 3 ms of work for each, as a compiler might
  *   reserve N   allocates N in one block, and touches none of it; prints as malloc does
@@ -496,6 +498,8 @@ static void perform(const char *step, const char *operand)
         burst(number);
     else if (strcmp(step, "touch") == 0 && mapping != NULL)
         memset(mapping, (int)number, mapping_bytes);
+    else if (strcmp(step, "offer") == 0)
+        check(madvise(mapping, mapping_bytes, MADV_MERGEABLE) == 0, "madvise");
     else if (strcmp(step, "merge") == 0)
         split_and_merge(number);
     else if (strcmp(step, "climb") == 0)
@@ -514,6 +518,8 @@ static void perform(const char *step, const char *operand)
         fragment(number, 4);
     else if (strcmp(step, "small-pages") == 0)
         check(prctl(PR_SET_THP_DISABLE, number, 0, 0, 0) == 0, "prctl");
+    else if (strcmp(step, "confine") == 0)
+        check(prctl(PR_SET_NO_NEW_PRIVS, number, 0, 0, 0) == 0, "prctl");
     else if (strcmp(step, "nap") == 0)
         usleep((useconds_t)number * 1000);
     else if (strcmp(step, "say") == 0)

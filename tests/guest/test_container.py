@@ -218,6 +218,21 @@ class Version2(Box, BothVersions):
         self.assert_gets(job, 10, 22)
         job.finish()
 
+    def test_pages_that_the_kernel_has_merged_count_once(self):
+        ksm = Path("/sys/kernel/mm/ksm")
+        if not ksm.exists():
+            self.skipTest("this kernel merges no pages")
+        holder = workload("small-pages 1 map 20 offer 0 say ready nap 999000")
+        job = self.boxed(run("--max 64M", shell("{0} & {0} & exec {1}", holder,
+                                                workload("wait malloc 40"))))
+        self.assertEqual([job.line(), job.line()], ["ready"] * 2)
+        self.addCleanup((ksm / "run").write_text, "0")
+        (ksm / "pages_to_scan").write_text("5000")
+        (ksm / "run").write_text("1")
+        wait_until(lambda: int((ksm / "pages_sharing").read_text()) > 10000, "they are merged")
+        job.proceed()
+        self.assertEqual(job.line(), "got 40")
+
     def test_limit_that_cannot_be_read_is_not_passed_over_in_silence(self):
         hidden = ["unshare", "--mount", "sh", "-c", f'umount {ROOT} && exec "$@"', "sh"]
         self.assertIn("percentage is of the machine's RAM",
