@@ -244,16 +244,15 @@ void os_sleep_us(uint64_t delay_us)
 
 void os_pause_us(uint64_t delay_us)
 {
-    uint64_t end_us = os_now_us() + delay_us;
-    uint32_t never_woken = 0;
+    if (!os_is_sandboxed()) {
+        os_sleep_us(delay_us);
+        return;
+    }
 
-    /* A filter may kill for any way to sleep, except that threads cannot do without futex. */
-    if (!os_is_sandboxed() || !host_is_single_threaded())
-        SYSCALL(futex, &never_woken, FUTEX_WAIT_PRIVATE, 0,
-                &(struct timespec){.tv_nsec = (long)delay_us * 1000});
-    else
-        while (os_now_us() < end_us)
-            continue;
+    /* Even a futex will not do: after a stop, it goes on through restart_syscall. */
+    for (uint64_t end_us = os_now_us() + delay_us, now_us;
+         (now_us = os_now_us()) != 0 && now_us < end_us;)
+        continue;
 }
 
 void os_expect_filter(void)

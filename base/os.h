@@ -78,7 +78,7 @@ uint64_t os_now_us(void);
 uint64_t os_time_of_day_ns(void);
 void os_sleep_us(uint64_t delay_us);
 
-/* Between two polls: under a second, and a signal may cut it short. Safe in a sandbox. */
+/* Between two polls. In a sandbox it spins, as a filter might kill us for sleeping. */
 void os_pause_us(uint64_t delay_us);
 
 /*

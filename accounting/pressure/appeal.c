@@ -103,7 +103,8 @@ bool appeal(struct charge *charge, struct shortage shortage)
         charge->awaited_limit = (uint8_t)shortage.limit;
         charge->appealed_ms = role == ROLE_PACER ? os_coarse_ms() : charge->appealed_ms;
     } else {
-        give_up(bytes, answer == CGM_REQUEST_ASKED && role != ROLE_PACER
+        /* A sandbox cannot find out that its pacer has died. */
+        give_up(bytes, answer == CGM_REQUEST_ASKED && (role != ROLE_PACER || os_is_sandboxed())
                            ? UNHEARD_REST_MS
                            : REST_MS + min_u64(waited_ms, WAIT_MS));
         charge->appealed_ms = 0;

@@ -52,12 +52,10 @@ class GivingWay(CommandTest):
         self.assert_is_served("reserve 56", "hooked 4 wait reserve 16")
 
     def test_behind_a_filter_that_kills_for_sleeping(self):
-        for steps in ["no-futex closed kill", "thread closed kill"]:
-            with self.subTest(steps):
-                small = [os.environ["CGM_TEST_CONFINED"], *steps.split(), "wait", "hold", "16"]
-                result = self.call(run("--max 64M", shell(
-                    "{} | read -r _ | {}", workload("map 4 reserve 56 nap 500"), small)))
-                self.assertEqual(result.stdout, "held\n")
+        small = [os.environ["CGM_TEST_CONFINED"], "closed", "kill", "wait", "hold", "16"]
+        result = self.call(run("--max 64M", shell(
+            "{} | read -r _ | {}", workload("map 4 reserve 56 nap 500"), small)))
+        self.assertEqual(result.stdout, "held\n")
 
     def test_when_the_budget_fills_after_its_sample_was_taken(self):
         job, small = self.start_apart("wait say ready wait nap 50 reserve 16",
@@ -159,6 +157,18 @@ class GivingWay(CommandTest):
         job.proceed()
         self.assertEqual(job.line(), "refused 0")
         self.assertLess(int(job.line()), 100, "times that it slept")
+
+    def test_not_again_in_a_sandbox_for_a_pacer_that_did_not_answer(self):
+        job = self.start("-g job --pace --max 32M", workload(
+            "confine 1 say ready wait reserve 40 nap 4500 wait reserve 40 wait"))
+        job.line()
+        job.send_signal(signal.SIGSTOP)
+        job.proceed()
+        self.assertEqual(job.line(), "refused 0")
+        lost_us = self.lost_us("job")
+        job.proceed()
+        self.assertEqual(job.line(), "refused 0")
+        self.assertLess(self.lost_us("job"), lost_us * 1.2)
 
     def test_not_for_each_of_many_refusals(self):
         self.assertEqual(self.start("-g other", workload("malloc 80 wait")).line(), "got 80")
