@@ -147,8 +147,12 @@ static void survey_if_due(struct guest *guest, pid_t pid, uint64_t unmanaged_byt
         return;
 
     uint64_t started_us = machine_own_cpu_us();
+    uint64_t heap_bytes = jvm_resident_heap(proc_read_whole(pid, "smaps"));
 
-    guest->survey.heap_bytes = jvm_resident_heap(proc_read_whole(pid, "smaps"));
+    /* It has ended since the sample, so the file may have been cut short. */
+    if (proc_read_status(pid).anonymous_bytes == 0)
+        return;
+    guest->survey.heap_bytes = heap_bytes;
     guest->survey.unmanaged_bytes = unmanaged_bytes;
     guest->survey.next_ms =
         machine_now_ms() + (machine_own_cpu_us() - started_us) * SURVEY_REST_FACTOR / 1000;
