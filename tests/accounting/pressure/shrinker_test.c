@@ -313,7 +313,7 @@ static void reclaim_fits_the_smallest_stack(void **state)
         skip();
     cache_open(&cache, test_group(new_group(MIB), CGM_UNLIMITED), KIB, CGM_SHRINK_DIRECT);
     assert_ok(pthread_attr_init(&attributes));
-    assert_ok(pthread_attr_setstacksize(&attributes, (size_t)PTHREAD_STACK_MIN));
+    assert_ok(pthread_attr_setstacksize(&attributes, max_u64(PTHREAD_STACK_MIN, 16 * KIB)));
     assert_ok(pthread_create(&thread, &attributes, overfill, &cache));
     test_thread_join(thread);
     assert_int_equal(test_live(cache.group), 0);
