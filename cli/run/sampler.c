@@ -440,7 +440,8 @@ static void assign_missing_shares(void)
         return;
 
     /* Merged pages are shared without a fork. */
-    bequests_bytes = sub_or_zero(bequests_bytes, machine_merged_bytes());
+    if (bequests_bytes > greater(most->common_bytes, parts_bytes))
+        bequests_bytes = sub_or_zero(bequests_bytes, machine_merged_bytes());
 
     uint64_t missing_bytes = sub_or_zero(greater(most->common_bytes, bequests_bytes), parts_bytes);
 
